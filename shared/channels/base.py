@@ -1,0 +1,81 @@
+"""What a channel is. Timeouts, retries, pacing, redaction and the audit trail are the caller's work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from shared.model.notification import Notification
+from shared.model.outcome import Outcome
+from shared.model.units import Rate
+
+
+@dataclass(slots=True)
+class Envelope:
+    """One provider call: one part of one notification for one contact."""
+
+    key: str
+    client: str
+    notification: Notification
+    contact_index: int
+    address: str
+    text: str
+    part: int = 0
+
+    @property
+    def delivery_id(self) -> str:
+        """The same on every repeat, and different for each contact, so that a receiver can drop repeats."""
+        return f"{self.key}-{self.contact_index}" if self.contact_index else self.key
+
+
+class Channel(ABC):
+    name: ClassVar[str]
+
+    #: Limits that hold unless TIDINGS_RATE_LIMITS overrides them. A key is the channel's name, for all its
+    #: traffic, or `name.unit`, for each unit that `rate_units` reports.
+    default_rates: ClassVar[Mapping[str, Rate]] = {}
+
+    #: The most calls that one process makes to one destination at a time.
+    max_concurrency: int = 512
+
+    @abstractmethod
+    def parse(self, value: str) -> str:
+        """The clean form of an address as people write it. Does no I/O.
+
+        Raises ValueError, with the cause but never a secret part of the value, if the address is wrong or
+        the settings needed to reach it are absent.
+        """
+
+    def check(self, notification: Notification) -> None:  # noqa: B027 - optional
+        """Raises InvalidInputError if this channel can never carry the content."""
+
+    @abstractmethod
+    def destination(self, address: str) -> str:
+        """Names what is slow, or asks for a pause, as one. It is stored and logged, so it holds no secret."""
+
+    def rate_units(self, address: str) -> Mapping[str, str]:
+        """For each `name.unit` limit that covers this address, which unit it is in. Holds no secret."""
+        return {}
+
+    def parts(self, notification: Notification) -> Sequence[str]:
+        """The text of each provider call, in order. Always the same for the same notification."""
+        return (notification.message,)
+
+    @abstractmethod
+    async def send(self, envelope: Envelope) -> Outcome:
+        """Makes one provider call and reports any failure as an outcome. Is cancelled at the send timeout."""
+
+    @abstractmethod
+    async def verify(self) -> Outcome | None:
+        """Checks the credentials without sending anything; None if there are none to check."""
+
+    def display(self, address: str) -> str:
+        """The address as API replies show it: without its secret part, if it has one."""
+        return address
+
+    def secrets(self, address: str) -> Iterable[str]:
+        """Texts to blank out of an outcome's detail, since providers echo what they are sent."""
+        return ()
+
+    async def close(self) -> None:  # noqa: B027 - optional
+        """Releases connections."""

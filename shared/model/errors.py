@@ -1,0 +1,40 @@
+"""The failures that cross layers. Each message is fit to show to a user and holds no secret."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class SetupError(Exception):
+    """The installation is wrong; the message says how to mend it."""
+
+
+class StoreUnavailableError(Exception):
+    """PostgreSQL did not answer. The statement may or may not have been committed."""
+
+
+class BrokerUnavailableError(Exception):
+    """RabbitMQ did not answer."""
+
+
+class MalformedBodyError(Exception):
+    """The bytes are not JSON."""
+
+
+class Fault(NamedTuple):
+    field: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.cause}" if self.field else self.cause
+
+
+class InvalidInputError(Exception):
+    """Well-formed input that cannot be accepted."""
+
+    def __init__(self, faults: Sequence[Fault]) -> None:
+        super().__init__("; ".join(map(str, faults)))
+        self.faults = faults
+
+    @classmethod
+    def of(cls, field: str, cause: str) -> "InvalidInputError":
+        return cls([Fault(field, cause)])

@@ -1,0 +1,29 @@
+"""A row's own key: a version 7 UUID, so that keys sort by time and new index entries stay together."""
+
+import os
+import re
+import time
+from datetime import UTC, datetime
+
+_KEY = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def new_key() -> str:
+    milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
+    stamp, noise = f"{milliseconds:012x}", os.urandom(8).hex()
+    return f"{stamp[:8]}-{stamp[8:]}-7{nanoseconds >> 8:03x}-8{noise[:3]}-{noise[4:]}"
+
+
+def is_key(text: object) -> bool:
+    return isinstance(text, str) and _KEY.fullmatch(text) is not None
+
+
+def created_at(key: str) -> datetime:
+    return datetime.fromtimestamp(int(key[:8] + key[9:13], 16) / 1000, UTC)
+
+
+def first_key_at(moment: datetime) -> str:
+    """The lowest key whose `created_at` is not before `moment`."""
+    milliseconds = -(-round(moment.timestamp() * 1_000_000) // 1000)
+    stamp = f"{max(0, milliseconds):012x}"
+    return f"{stamp[:8]}-{stamp[8:]}-0000-0000-000000000000"

@@ -1,0 +1,42 @@
+"""The one vocabulary in which every channel reports a provider call."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Result(StrEnum):
+    SENT = "sent"
+    TRANSIENT = "transient"
+    THROTTLED = "throttled"
+    PERMANENT = "permanent"
+
+
+@dataclass(slots=True)
+class Outcome:
+    result: Result
+    detail: str = ""
+    provider_id: str | None = None
+    retry_after: float = 0.0
+    dead_contact: bool = False
+    bad_credentials: bool = False
+
+    @classmethod
+    def sent(cls, detail: str = "", provider_id: str | None = None) -> "Outcome":
+        return cls(Result.SENT, detail, provider_id)
+
+    @classmethod
+    def transient(cls, detail: str) -> "Outcome":
+        return cls(Result.TRANSIENT, detail)
+
+    @classmethod
+    def misconfigured(cls, detail: str) -> "Outcome":
+        """Our credentials or set-up are wrong. Transient, as the operator can mend it before the next try."""
+        return cls(Result.TRANSIENT, detail, bad_credentials=True)
+
+    @classmethod
+    def throttled(cls, detail: str, retry_after: float) -> "Outcome":
+        return cls(Result.THROTTLED, detail, retry_after=retry_after)
+
+    @classmethod
+    def permanent(cls, detail: str, *, dead_contact: bool = False) -> "Outcome":
+        return cls(Result.PERMANENT, detail, dead_contact=dead_contact)

@@ -1,0 +1,20 @@
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RETRYING = "retrying"
+    SENT = "sent"
+    FAILED = "failed"
+
+
+UNFINISHED = frozenset({Status.QUEUED, Status.RETRYING})
+
+
+class DeadReason(StrEnum):
+    RETRIES_EXHAUSTED = "retries-exhausted"
+    PERMANENT = "permanent"
+    INVALID = "invalid"
+    QUEUE_TTL = "queue-ttl"
+    DELIVERY_LIMIT = "delivery-limit"
+    ROUTING_ERROR = "routing-error"

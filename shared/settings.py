@@ -1,0 +1,139 @@
+"""Settings come from the environment or `.env`, in sections, so that a command needs only those it uses."""
+
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from shared.model.errors import SetupError
+from shared.model.units import Rate, parse_duration, parse_rate
+
+PREFIX = "TIDINGS_"
+TEN_YEARS = 3650 * 86400  # the longest TTL that RabbitMQ takes
+
+
+def _split_commas(value: Any) -> Any:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+def _duration(value: Any) -> Any:
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+def _network(value: Any) -> Any:
+    return ip_network(value, strict=False)
+
+
+def _rates(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    rates: dict[str, Rate | None] = {}
+    for item in _split_commas(value.lower()):
+        name, equals, rate = map(str.strip, item.partition("="))
+        if not equals:
+            raise ValueError(f"{item!r} is not a limit; write it as email=30/s")
+        rates[name] = None if rate == "off" else parse_rate(rate)
+    return rates
+
+
+def _off_is_none(value: Any) -> Any:
+    return None if isinstance(value, str) and value.lower() == "off" else value
+
+
+def url_of(*schemes: str) -> AfterValidator:
+    """Checks a URL that may hold a password, without ever quoting it."""
+
+    def check(secret: SecretStr) -> SecretStr:
+        try:
+            url = urlsplit(secret.get_secret_value())
+            url.port  # noqa: B018 - reading it validates it
+        except ValueError:
+            raise ValueError("its host or port is unreadable; percent-encode / ? # in a password") from None
+        if url.scheme not in schemes:
+            raise ValueError(f"must start with {' or '.join(f'{scheme}://' for scheme in schemes)}")
+        return secret
+
+    return AfterValidator(check)
+
+
+_Item = TypeVar("_Item")
+CommaList = Annotated[list[_Item], NoDecode, BeforeValidator(_split_commas)]
+Duration = Annotated[float, Field(ge=0.001, le=TEN_YEARS), BeforeValidator(_duration)]
+Network = Annotated[IPv4Network | IPv6Network, BeforeValidator(_network)]
+
+
+class Section(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX,
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        str_strip_whitespace=True,
+        extra="ignore",
+        hide_input_in_errors=True,
+        frozen=True,
+    )
+
+
+class DatabaseSettings(Section):
+    database_url: Annotated[SecretStr, url_of("postgres", "postgresql", "postgresql+asyncpg")]
+    db_pool_size: int = Field(default=8, ge=2)
+    batch_size: int = Field(default=500, ge=1, le=10_000)
+
+
+class BrokerSettings(Section):
+    amqp_url: Annotated[SecretStr, url_of("amqp", "amqps")]
+    retry_delays: CommaList[Duration] = Field(default=[1800.0, 7200.0], max_length=100)
+    delivery_limit: int = Field(default=5, ge=1, le=1000)
+    message_ttl: Annotated[Duration | None, BeforeValidator(_off_is_none)] = None
+    max_queue_length: Annotated[Annotated[int, Field(ge=1)] | None, BeforeValidator(_off_is_none)] = None
+    prefetch: int = Field(default=1000, ge=1, le=2000)
+
+
+class DeliverySettings(Section):
+    send_timeout: Duration = 15.0
+    max_wait: Duration = 3600.0
+    claim_lease: Duration = Field(default=10.0, ge=1)
+    rate_limits: Annotated[dict[str, Rate | None], NoDecode, BeforeValidator(_rates)] = {}
+
+
+class NetworkSettings(Section):
+    allowed_networks: CommaList[Network] = []
+
+
+class SigningSettings(Section):
+    secret_key: SecretStr = Field(min_length=1)
+
+
+class AccessSettings(Section):
+    api_key: SecretStr = Field(min_length=1)
+
+
+class MetricsSettings(Section):
+    metrics_key: SecretStr | None = None
+
+
+class LogSettings(Section):
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+
+
+_Loaded = TypeVar("_Loaded", bound=Section)
+
+
+def load(section: type[_Loaded]) -> _Loaded:
+    """Reads one section, or raises a SetupError that names each setting at fault."""
+    try:
+        return section()
+    except UnicodeDecodeError:
+        raise SetupError(".env is not UTF-8 text; save it as UTF-8") from None
+    except ValidationError as error:
+        lines = []
+        for fault in error.errors():
+            name = f"{PREFIX}{fault['loc'][0]}".upper() if fault["loc"] else "Settings"
+            if fault["type"] == "missing":
+                lines.append(f"{name} is not set; put it in the environment or in .env")
+            else:
+                lines.append(f"{name}: {fault['msg'].removeprefix('Value error, ')}")
+        raise SetupError("\n".join(lines)) from None

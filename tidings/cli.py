@@ -1,0 +1,26 @@
+"""The `tidings` command. Commands import what they need when they run, which keeps start-up quick."""
+
+import sys
+
+import typer
+
+from shared.model.errors import BrokerUnavailableError, SetupError, StoreUnavailableError
+from tidings.commands import services
+
+app = typer.Typer(
+    help="A self-hosted notification service that loses nothing it has accepted.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(services.migrate)
+app.command()(services.gateway)
+app.command()(services.worker)
+app.command()(services.reconcile)
+
+
+def main() -> None:
+    try:
+        app()
+    except (SetupError, StoreUnavailableError, BrokerUnavailableError) as error:
+        sys.exit(f"tidings: {error}")
