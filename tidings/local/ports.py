@@ -1,0 +1,47 @@
+"""Loopback ports that stay ours while their server is down."""
+
+import random
+import socket
+import weakref
+
+from shared.model.errors import SetupError
+
+LOOPBACK = "127.0.0.1"
+# Below every system's ephemeral range, so that no outgoing connection is given one of these.
+_CANDIDATES = range(16_000, 32_000)
+
+
+def check_free(port: int, host: str = LOOPBACK) -> None:
+    """Raises OSError if a server could not listen there."""
+    socket.create_server((host, port)).close()
+
+
+class Port:
+    """A TCP port, reserved against other Tidings processes by holding the UDP port of the same number.
+
+    Unlike a lock file, that works across users and ends with the process.
+    """
+
+    def __init__(self, preferred: int | None = None) -> None:
+        for number in filter(None, [preferred, *random.SystemRandom().sample(_CANDIDATES, 200)]):
+            token = socket.socket(type=socket.SOCK_DGRAM)
+            try:
+                token.bind((LOOPBACK, number))
+                check_free(number)
+            except OSError:
+                token.close()
+                continue
+            self.number = number
+            self.release = weakref.finalize(self, token.close)
+            return
+        raise SetupError(f"no port from {_CANDIDATES[0]} to {_CANDIDATES[-1]} is free on {LOOPBACK}")
+
+
+def first_reply(port: int, request: bytes = b"") -> bytes:
+    """What the server there says first; nothing if it does not answer."""
+    try:
+        with socket.create_connection((LOOPBACK, port), timeout=1) as connection:
+            connection.sendall(request)
+            return connection.recv(4096)
+    except OSError:
+        return b""

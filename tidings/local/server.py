@@ -1,0 +1,139 @@
+"""What the local servers share: a directory, ports, a password, a log and a life cycle."""
+
+import secrets
+import signal
+import subprocess
+import threading
+import time
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from shared.model.errors import SetupError
+from tidings.local import programs
+from tidings.local.files import make_directory, remembered
+from tidings.local.ports import Port
+from tidings.local.process import Command, Process
+
+START_TIMEOUT = 90
+SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
+
+
+class Server(ABC):
+    title: ClassVar[str]
+    package: ClassVar[str]
+    stop_signal: ClassVar[int] = signal.SIGTERM
+
+    def __init__(self, directory: Path, version: str) -> None:
+        self.directory = directory.resolve()
+        self.version = version
+        self.prefix = programs.prefix_of(self.package, version)
+        self.log = self.directory / "server.log"
+        self.process: Process | None = None
+        self._ports: list[Port] = []
+        self._closed = False
+        self._lock = threading.Lock()
+        self._log_offset = 0
+        make_directory(self.directory)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int:
+        return self._started().popen.pid
+
+    def install(self) -> None:
+        programs.install(self.package, self.version)
+
+    def start(self) -> None:
+        """Returns when the server answers. After a stop or a kill, it has the same ports and data."""
+        if self.process and self.process.running:
+            return
+        self.install()
+        self.log.touch(mode=0o600)
+        self._log_offset = self.log.stat().st_size
+        try:
+            process = self._spawn(self._prepare())
+            deadline = time.monotonic() + START_TIMEOUT
+            while not self._answers():
+                if not process.running:
+                    raise self.failure(f"{process.ending} while starting")
+                if time.monotonic() > deadline:
+                    raise self.failure(f"did not answer within {START_TIMEOUT} s")
+                time.sleep(0.05)
+        except BaseException:
+            self.stop(patience=1)
+            raise
+
+    def stop(self, patience: float = 20) -> None:
+        with self._lock:
+            if self.process:
+                self.process.stop(patience)
+
+    def close(self, patience: float = 20) -> None:
+        """Stops for good and frees the ports. A `start` under way in another thread fails."""
+        self._closed = True
+        self.stop(patience)
+        for port in self._ports:
+            port.release()
+
+    def send_signal(self, number: int) -> None:
+        """Signals every process of this server. After SIGKILL, they are gone when this returns."""
+        self._started().send_signal(number)
+
+    def failure(self, what: str) -> SetupError:
+        with self.log.open("rb") as log:
+            log.seek(self._log_offset)
+            tail = "\n".join(log.read().decode(errors="replace").strip().splitlines()[-30:])
+        return SetupError(f"{self.title} {what}. The end of {self.log}:\n{tail}")
+
+    @abstractmethod
+    def _prepare(self) -> Command:
+        """Writes what the server needs, and returns the command that runs it in the foreground."""
+
+    @abstractmethod
+    def _answers(self) -> bool: ...
+
+    def _environment(self) -> dict[str, str]:
+        # Built from nothing, so that no PG*, RABBITMQ_* or MP_* setting of the user's leaks in.
+        return {"PATH": f"{self.prefix / 'bin'}:{SYSTEM_PATH}", "HOME": str(self.directory)}
+
+    def _process_options(self) -> dict[str, Any]:
+        return {"env": self._environment(), "cwd": self.directory, "umask": 0o077}
+
+    def _spawn(self, command: Command) -> Process:
+        with self._lock, self.log.open("ab") as log:
+            if self._closed:
+                raise SetupError(f"{self.title} has been closed")
+            if self.process:
+                self.process.stop(patience=0)
+            self.process = Process(
+                command,
+                stop_signal=self.stop_signal,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                **self._process_options(),
+            )
+            return self.process
+
+    def _started(self) -> Process:
+        if not self.process:
+            raise RuntimeError(f"{self.title} has not been started")
+        return self.process
+
+    def _port(self, name: str) -> int:
+        """The port that this directory had last time, if it is still free."""
+        with remembered(self.directory / "server.json") as values:
+            port = Port(values.get(name))
+            values[name] = port.number
+        self._ports.append(port)
+        return port.number
+
+    def _secret(self, name: str) -> str:
+        with remembered(self.directory / "server.json") as values:
+            return str(values.setdefault(name, secrets.token_hex(16)))
