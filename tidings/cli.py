@@ -5,14 +5,19 @@ import sys
 import typer
 
 from shared.model.errors import BrokerUnavailableError, SetupError, StoreUnavailableError
-from tidings.commands import services
+from tidings.commands import dev, notifications, services, webhooks
 
 app = typer.Typer(
     help="A self-hosted notification service that loses nothing it has accepted.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # importing Rich would double the time that --help takes
 )
+app.command()(dev.dev)
+app.command()(notifications.send)
+app.command()(notifications.status)
+app.command()(webhooks.webhook_secret)
 app.command()(services.migrate)
 app.command()(services.gateway)
 app.command()(services.worker)

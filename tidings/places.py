@@ -14,10 +14,18 @@ def is_root() -> bool:
 
 
 def programs_directory() -> Path:
-    if chosen := os.environ.get("TIDINGS_CACHE_DIR"):
-        return Path(chosen).expanduser().resolve()
-    return Path("/var/cache/tidings") if is_root() else platformdirs.user_cache_path("tidings")
+    return _chosen("TIDINGS_CACHE_DIR") or (
+        Path("/var/cache/tidings") if is_root() else platformdirs.user_cache_path("tidings")
+    )
 
 
-def default_data_directory() -> Path:
-    return (Path("/var/lib/tidings") if is_root() else platformdirs.user_data_path("tidings")) / "dev"
+def home_directory() -> Path:
+    """Holds the default data of `tidings dev`, and the list of those that are running."""
+    return _chosen("TIDINGS_HOME") or (
+        Path("/var/lib/tidings") if is_root() else platformdirs.user_data_path("tidings")
+    )
+
+
+def _chosen(variable: str) -> Path | None:
+    value = os.environ.get(variable)
+    return Path(value).expanduser().resolve() if value else None

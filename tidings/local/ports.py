@@ -11,11 +11,6 @@ LOOPBACK = "127.0.0.1"
 _CANDIDATES = range(16_000, 32_000)
 
 
-def check_free(port: int, host: str = LOOPBACK) -> None:
-    """Raises OSError if a server could not listen there."""
-    socket.create_server((host, port)).close()
-
-
 class Port:
     """A TCP port, reserved against other Tidings processes by holding the UDP port of the same number.
 
@@ -27,7 +22,7 @@ class Port:
             token = socket.socket(type=socket.SOCK_DGRAM)
             try:
                 token.bind((LOOPBACK, number))
-                check_free(number)
+                socket.create_server((LOOPBACK, number)).close()
             except OSError:
                 token.close()
                 continue

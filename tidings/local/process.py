@@ -3,7 +3,8 @@
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import psutil
 from tidings.local import tree
 
 Command = Sequence[str | Path]
+Pause = Callable[[float], None]  # sleeps, or raises to give the wait up
 
 
 def python_module(name: str, *arguments: str | Path) -> Command:
@@ -22,7 +24,15 @@ def python_module(name: str, *arguments: str | Path) -> Command:
 class Process:
     """Runs in its own session, so Ctrl-C reaches only the parent, which stops its children in order."""
 
-    def __init__(self, command: Command, *, stop_signal: int = signal.SIGTERM, **options: Any) -> None:
+    def __init__(
+        self,
+        command: Command,
+        *,
+        stop_signal: int = signal.SIGTERM,
+        locks: Sequence[int] = (),
+        **options: Any,
+    ) -> None:
+        """`locks` are descriptors to keep open until the child has been stopped; `options` go to Popen."""
         self._stop_signal = stop_signal
         self.popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
         self._root = psutil.Process(self.popen.pid)
@@ -30,6 +40,7 @@ class Process:
             python_module("tidings.local.guardian", str(self.popen.pid), str(int(stop_signal))),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
+            pass_fds=locks,
             start_new_session=True,
         )
 
@@ -45,9 +56,11 @@ class Process:
     def send_signal(self, number: int) -> None:
         tree.send_to_all(self._root, number)
 
-    def wait(self) -> int:
+    def wait(self, pause: Pause = time.sleep) -> int:
         try:
-            return self.popen.wait()
+            while self.running:
+                pause(0.05)
+            return self.popen.returncode
         finally:
             self.stop(patience=0)
 

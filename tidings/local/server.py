@@ -13,7 +13,8 @@ from shared.model.errors import SetupError
 from tidings.local import programs
 from tidings.local.files import make_directory, remembered
 from tidings.local.ports import Port
-from tidings.local.process import Command, Process
+from tidings.local.process import Command, Pause, Process
+from tidings.locks import try_lock
 
 START_TIMEOUT = 90
 SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
@@ -47,8 +48,8 @@ class Server(ABC):
     def pid(self) -> int:
         return self._started().popen.pid
 
-    def install(self) -> None:
-        programs.install(self.package, self.version)
+    def install(self, pause: Pause = time.sleep) -> None:
+        programs.install(self.package, self.version, pause)
 
     def start(self) -> None:
         """Returns when the server answers. After a stop or a kill, it has the same ports and data."""
@@ -107,13 +108,17 @@ class Server(ABC):
         return {"env": self._environment(), "cwd": self.directory, "umask": 0o077}
 
     def _spawn(self, command: Command) -> Process:
-        with self._lock, self.log.open("ab") as log:
+        with self._lock, self.log.open("ab") as log, (self.directory / "server.lock").open("w") as lock:
             if self._closed:
                 raise SetupError(f"{self.title} has been closed")
             if self.process:
                 self.process.stop(patience=0)
+            # The server of a parent that was killed a moment ago may still be stopping.
+            if not try_lock(lock, patience=6):
+                raise SetupError(f"another {self.title} is using {self.directory}")
             self.process = Process(
                 command,
+                locks=[lock.fileno()],
                 stop_signal=self.stop_signal,
                 stdout=log,
                 stderr=subprocess.STDOUT,

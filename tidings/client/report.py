@@ -1,0 +1,40 @@
+"""A notification as `tidings status` prints it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tidings.terminal import inert
+
+
+def describe(notification: dict[str, Any]) -> Iterator[str]:
+    yield headline(notification)
+    yield "\nContacts"
+    yield from _columns([[_address(contact), contact["status"]] for contact in notification["contacts"]])
+    yield "\nAttempts"
+    yield from _columns([_attempt(attempt) for attempt in notification["attempts"]] or [["none yet"]])
+
+
+def headline(notification: dict[str, Any]) -> str:
+    return inert(f"{notification['id']} {notification['status']}")
+
+
+def _address(contact: dict[str, Any]) -> str:
+    return f"{contact['type']}:{contact['value']}"
+
+
+def _attempt(attempt: dict[str, Any]) -> list[str]:
+    took = f"{attempt['durationMs']:.0f} ms"
+    return [
+        attempt["at"],
+        _address(attempt["contact"]),
+        attempt["outcome"],
+        took,
+        attempt.get("detail") or "",
+    ]
+
+
+def _columns(rows: list[list[str]]) -> Iterator[str]:
+    cells = [[inert(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()

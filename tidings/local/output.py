@@ -1,0 +1,59 @@
+"""What `tidings dev` prints."""
+
+import json
+import shlex
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from tidings.discovery import RunningDev
+from tidings.terminal import inert
+
+EXAMPLE = {
+    "id": "notif-123",
+    "contacts": [{"type": "email", "value": "user@example.com"}],
+    "message": "Ваш заказ обработан",
+    "isImmediate": False,
+}
+_printing = threading.Lock()
+
+
+def say(text: str) -> None:
+    # A terminal that has hung up must not get in the way of stopping.
+    with _printing, suppress(OSError):
+        sys.stdout.buffer.write(f"{text}\n".encode(errors="surrogateescape"))
+        sys.stdout.buffer.flush()
+
+
+def readable(source: str, line: str) -> str:
+    """A JSON log line as a person reads it. Any other line, such as a traceback's, stays as it is."""
+    try:
+        fields = json.loads(line)
+        time, level, event = fields.pop("timestamp")[11:19], fields.pop("level"), fields.pop("event")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return f"{source:7} | {inert(line)}"
+    traceback = str(fields.pop("exception", "")).splitlines()
+    details = (f"{name}={value}" for name, value in fields.items())
+    lines = [" ".join([time, f"{level:7}", str(event), *details]), *traceback]
+    return "\n".join(f"{source:7} | {inert(line)}" for line in lines)
+
+
+def welcome(dev: RunningDev, inbox: str, data: Path) -> str:
+    curl = f"curl -H {shlex.quote(f'Authorization: Bearer {dev.api_key}')}"
+    example = shlex.quote(json.dumps(EXAMPLE, ensure_ascii=False))
+    return f"""
+Tidings is running. Ctrl-C stops it.
+
+  API docs  {dev.url}/docs
+  Inbox     {inbox}
+  Data      {data}
+
+Send a notification:
+
+  {curl} -H 'Content-Type: application/json' -d {example} {dev.url}/notifications
+
+See what became of it:
+
+  {curl} {dev.url}/notifications/{EXAMPLE["id"]}
+"""

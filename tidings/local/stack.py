@@ -1,0 +1,152 @@
+"""`tidings dev`: starts everything, watches it, and stops it in the reverse order."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from shared.model.errors import SetupError
+from tidings.discovery import RunningDev, announced
+from tidings.local.environment import environment
+from tidings.local.files import make_directory
+from tidings.local.mailpit import Mailpit
+from tidings.local.output import say, welcome
+from tidings.local.ports import LOOPBACK, Port
+from tidings.local.postgres import Postgres
+from tidings.local.rabbitmq import RabbitMQ
+from tidings.local.server import START_TIMEOUT, Server
+from tidings.local.service import Service
+from tidings.locks import try_lock
+from tidings.places import home_directory
+
+DEFAULT_PORT = 8000
+
+
+class _Interrupted(BaseException):
+    pass
+
+
+def run(data: Path, port: int | None) -> None:
+    try:
+        with suppress(_Interrupted), ExitStack() as cleanup:
+            _Stack(data, cleanup).run(port)
+    except OSError as error:
+        raise SetupError(str(error)) from None
+    say("Stopped.")
+
+
+class _Stack:
+    def __init__(self, data: Path, cleanup: ExitStack) -> None:
+        self._data = data
+        self._cleanup = cleanup
+        self._servers: list[Server] = []
+        self._services: list[Service] = []
+        self._interrupted = False
+
+    def run(self, wanted_port: int | None) -> None:
+        self._catch_signals()
+        self._lock_data()
+        gateway_port, worker_port = Port(wanted_port or DEFAULT_PORT), Port()
+        if wanted_port and gateway_port.number != wanted_port:
+            raise SetupError(f"port {wanted_port} is in use, or closed to this user; choose another --port")
+
+        postgres = Postgres(self._data / "postgres")
+        rabbitmq = RabbitMQ(self._data / "rabbitmq")
+        mailpit = Mailpit(self._data / "mailpit")
+        settings = environment(
+            self._data, database_url=postgres.url, amqp_url=rabbitmq.url, smtp_url=mailpit.url
+        )
+        self._start_servers([postgres, rabbitmq, mailpit])
+        self._migrate(settings)
+        self._start_services(settings, {"worker": worker_port, "gateway": gateway_port})
+
+        url = f"http://{LOOPBACK}:{gateway_port.number}"
+        dev = RunningDev(url, settings["TIDINGS_API_KEY"], settings["TIDINGS_SECRET_KEY"])
+        self._cleanup.enter_context(announced(dev))
+        inbox = mailpit.inbox_url
+        if settings["TIDINGS_SMTP_URL"] != mailpit.url:
+            inbox += " (unused: email goes to your TIDINGS_SMTP_URL)"
+        say(welcome(dev, inbox, self._data))
+        while True:
+            self._pause(0.2)
+
+    def _catch_signals(self) -> None:
+        # The handler only takes note: an exception could strike between starting a child and recording it.
+        def note(*_: object) -> None:
+            self._interrupted = True
+
+        signal.signal(signal.SIGINT, note)
+        signal.signal(signal.SIGTERM, note)
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+            signal.signal(signal.SIGHUP, note)
+
+    def _lock_data(self) -> None:
+        make_directory(home_directory())
+        make_directory(self._data)
+        lock = self._cleanup.enter_context((self._data / "dev.lock").open("a+"))
+        lock.seek(0)
+        if not try_lock(lock):
+            raise SetupError(
+                f"`tidings dev` is already running on {self._data} as process {lock.read()}; "
+                "stop it, or give this one another --data-dir"
+            )
+        lock.truncate()
+        lock.write(str(os.getpid()))
+        lock.flush()
+
+    def _start_servers(self, servers: list[Server]) -> None:
+        for server in servers:
+            server.install(self._pause)
+        say(f"Starting {', '.join(server.title for server in servers)}")
+        threads = self._cleanup.enter_context(ThreadPoolExecutor(len(servers)))
+        for server in servers:
+            self._cleanup.callback(self._close, server)
+        starting = {threads.submit(server.start): server for server in servers}
+        while starting:
+            self._pause(0.05)
+            for start in [start for start in starting if start.done()]:
+                start.result()
+                self._servers.append(starting.pop(start))
+
+    def _close(self, server: Server) -> None:
+        if server in self._servers:
+            server.close()
+        else:
+            server.close(patience=1)  # RabbitMQ would finish booting first
+
+    def _migrate(self, settings: dict[str, str]) -> None:
+        migration = Service("migrate", settings)
+        self._cleanup.callback(migration.stop)
+        if migration.process.wait(self._pause) != 0:
+            raise SetupError(f"`tidings migrate` {migration.process.ending}; the cause is above")
+
+    def _start_services(self, settings: dict[str, str], ports: dict[str, Port]) -> None:
+        for name, port in ports.items():
+            service = Service(name, settings, port.number)
+            self._cleanup.callback(service.stop)
+            self._services.append(service)
+        for service in self._services:
+            self._wait_for(service.is_ready, f"the {service.name}")
+
+    def _wait_for(self, is_ready: Callable[[], bool], what: str) -> None:
+        deadline = time.monotonic() + START_TIMEOUT
+        while not is_ready():
+            if time.monotonic() > deadline:
+                raise SetupError(f"{what} was not ready within {START_TIMEOUT} s")
+            self._pause(0.05)
+
+    def _pause(self, seconds: float) -> None:
+        """Sleeps, then raises if we were told to stop or a child has died."""
+        time.sleep(seconds)
+        if self._interrupted:
+            say("\nStopping")
+            raise _Interrupted
+        for server in self._servers:
+            if server.process and not server.process.running:
+                raise server.failure(server.process.ending)
+        for service in self._services:
+            if not service.process.running:
+                raise SetupError(f"the {service.name} {service.process.ending}; its log is above")

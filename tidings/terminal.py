@@ -1,0 +1,23 @@
+"""Text from senders and providers is shown in the terminal, never obeyed by it."""
+
+import json
+from typing import Any
+
+# Control characters, line separators, and the marks that reorder or cannot be encoded.
+_UNSAFE = [
+    range(0x20),
+    range(0x7F, 0xA0),
+    range(0x2028, 0x202F),
+    range(0x2066, 0x206A),
+    range(0xD800, 0xE000),
+]
+_ESCAPES = {code: f"\\u{code:04x}" for codes in _UNSAFE for code in codes} | {ord("\n"): "\\n"}
+
+
+def inert(value: object) -> str:
+    """One line, with whatever a terminal would act on written as JSON escapes it."""
+    return str(value).translate(_ESCAPES)
+
+
+def inert_json(value: Any) -> str:
+    return "\n".join(map(inert, json.dumps(value, ensure_ascii=False, indent=2).split("\n")))
