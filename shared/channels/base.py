@@ -10,6 +10,19 @@ from shared.model.outcome import Outcome
 from shared.model.units import Rate
 
 
+class NotConfiguredError(ValueError):
+    def __init__(self, channel: str, settings: str) -> None:
+        super().__init__(f"the {channel} channel is not configured; set {settings}")
+
+
+class CallFailedError(Exception):
+    """Ends a provider call early. It never leaves a channel: `send` returns its outcome."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.detail)
+        self.outcome = outcome
+
+
 @dataclass(slots=True)
 class Envelope:
     """One provider call: one part of one notification for one contact."""

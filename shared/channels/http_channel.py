@@ -1,0 +1,63 @@
+"""What the channels that speak HTTP have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from functools import lru_cache
+
+from shared.channels.base import CallFailedError, Channel, Envelope, NotConfiguredError
+from shared.channels.guard import may_reach, refusal
+from shared.channels.http import Pools
+from shared.channels.urls import parse_url
+from shared.model.outcome import Outcome
+
+
+class HttpChannel(Channel):
+    """Turns a failed connection or an absent setting into an outcome, so a subclass reads only replies."""
+
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
+
+    async def send(self, envelope: Envelope) -> Outcome:
+        try:
+            return await self._send(envelope)
+        except CallFailedError as error:
+            return error.outcome
+        except NotConfiguredError as error:
+            return Outcome.misconfigured(str(error))
+
+    async def verify(self) -> Outcome | None:
+        try:
+            return await self._verify()
+        except CallFailedError as error:
+            return error.outcome
+        except NotConfiguredError:
+            return None
+
+    @abstractmethod
+    async def _send(self, envelope: Envelope) -> Outcome: ...
+
+    async def _verify(self) -> Outcome | None:
+        return None
+
+
+class UrlChannel(HttpChannel):
+    """A channel whose address is a URL from a request. It must call it through the guarded pool."""
+
+    def __init__(self, pools: Pools) -> None:
+        super().__init__(pools)
+        self._clean_url = lru_cache(maxsize=4096)(self._check_url)
+
+    def parse(self, value: str) -> str:
+        return self._clean_url(value)
+
+    def _check_url(self, value: str) -> str:
+        target = parse_url(value)
+        if target.ip is not None and not may_reach(target.ip, self._pools.allowed_networks):
+            raise ValueError(refusal(target.ip))
+        return target.text
+
+    def display(self, address: str) -> str:
+        return parse_url(address).display
+
+    def secrets(self, address: str) -> Iterable[str]:
+        return parse_url(address).secrets()
