@@ -3,11 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from shared.channels.base import Channel
+from shared.channels.email.channel import Email
 from shared.channels.http import Pools
 from shared.channels.webhook import Webhook
 from shared.settings import NetworkSettings, load
 
-KINDS: tuple[Callable[[Pools], Channel], ...] = (Webhook,)
+KINDS: tuple[Callable[[Pools], Channel], ...] = (
+    Email,
+    Webhook,
+)
 
 
 class Channels(Mapping[str, Channel]):

@@ -1,0 +1,52 @@
+"""Email addresses as people write them."""
+
+import re
+from functools import lru_cache
+
+import email_validator
+
+# Companies relay to .local names, and development to localhost. This list is the library's way to allow them.
+email_validator.SPECIAL_USE_DOMAIN_NAMES[:] = ["arpa", "invalid", "onion"]
+
+_NAMED = re.compile(r'(?:"((?:[^"\\]|\\.)*)"\s*|([^<>@]*|[^<>,;\s]+\s*))<([^<>]*)>')
+_ATOM = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
+_PLAIN = re.compile(rf"(?=[^@]{{1,64}}@){_ATOM}(?:\.{_ATOM})*@([A-Za-z0-9.-]{{1,180}})")
+_LONGEST = 1000
+
+
+def split_name(text: str) -> tuple[str, str]:
+    """The name, which may be empty, and the address in `Name <a@b.example>`."""
+    if text.endswith(">") and (match := _NAMED.fullmatch(text)):
+        quoted, bare, address = match.groups()
+        return re.sub(r"\\(.)", r"\1", quoted or "") or (bare or "").strip(), address.strip()
+    return "", text
+
+
+def clean_address(text: str, *, any_host: bool = False) -> str:
+    """The bare address, with its domain in lower-case ASCII. `any_host` allows a domain with no dot."""
+    if len(text) > _LONGEST:
+        raise ValueError("not an email address: it is too long")
+    address = split_name(text)[1].removeprefix("mailto:")
+    # The library is slow, and for a plain address its verdict depends only on the domain, which repeats.
+    if plain := _PLAIN.fullmatch(address):
+        return address[: plain.start(1)] + _clean_domain(plain[1], any_host)
+    if address.count("@") > 1 and re.search(r"[,;\s]", address):
+        raise ValueError("holds several addresses; give each its own contact")
+    return _validate(address, any_host)
+
+
+@lru_cache(maxsize=4096)
+def _clean_domain(domain: str, any_host: bool) -> str:
+    return _validate(f"a@{domain}", any_host).removeprefix("a@")
+
+
+def _validate(address: str, any_host: bool) -> str:
+    try:
+        valid = email_validator.validate_email(
+            address,
+            check_deliverability=False,
+            globally_deliverable=not (any_host or address.lower().endswith("@localhost")),
+        )
+    except email_validator.EmailNotValidError as error:
+        raise ValueError(f"not an email address: {error}") from None
+    return f"{valid.local_part}@{valid.ascii_domain}"

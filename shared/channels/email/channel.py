@@ -1,0 +1,106 @@
+"""Email through the operator's SMTP relays, which fail over in order."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, SecretStr
+
+from shared.channels.base import Channel, Envelope, NotConfiguredError
+from shared.channels.email.address import clean_address, split_name
+from shared.channels.email.mime import compose, mailbox
+from shared.channels.email.relay import Mail, Relay, RelayFailedError
+from shared.channels.email.relay_url import parse_relays
+from shared.channels.http import Pools
+from shared.channels.settings import checked_by, require_together
+from shared.model.outcome import Outcome, Result
+from shared.settings import DeliverySettings, Section, load
+
+# A relay that failed goes last for this long, so that each email does not wait for it anew.
+REST_SECONDS = 30.0
+
+
+def _sender(text: str) -> str:
+    clean_address(text, any_host=True)
+    return text
+
+
+class EmailSettings(Section):
+    smtp_url: Annotated[SecretStr, checked_by(parse_relays)] | None = None
+    email_from: Annotated[str, AfterValidator(_sender)] | None = None
+    smtp_connections: int = Field(default=10, ge=1, le=1000)
+
+
+class Email(Channel):
+    name = "email"
+
+    def __init__(self, _: Pools) -> None:
+        settings = load(EmailSettings)
+        require_together(settings, "smtp_url", "email_from")
+        self.max_concurrency = settings.smtp_connections
+        self._relays: list[Relay] = []
+        self._resting_until: dict[Relay, float] = {}
+        if settings.smtp_url and settings.email_from:
+            self._sender = clean_address(settings.email_from, any_host=True)
+            self._from = mailbox(split_name(settings.email_from)[0], self._sender)
+            self._domain = self._sender.rpartition("@")[2]
+            urls = parse_relays(settings.smtp_url.get_secret_value())
+            self._relays = [Relay(url, self._domain) for url in urls]
+            # Each relay gets a share of the send timeout to answer in, and one share is kept for the body.
+            self._patience = load(DeliverySettings).send_timeout / (len(self._relays) + 1)
+
+    def parse(self, value: str) -> str:
+        if not self._relays:
+            raise self._not_configured()
+        return clean_address(value)
+
+    def destination(self, address: str) -> str:
+        return self.name
+
+    async def send(self, envelope: Envelope) -> Outcome:
+        if not self._relays:
+            return Outcome.misconfigured(str(self._not_configured()))
+        message_id = f"<{envelope.delivery_id}@{self._domain}>"
+        mail = Mail(self._sender, envelope.address, compose(envelope, self._from, message_id))
+        now = time.monotonic()
+        relays = sorted(self._relays, key=lambda relay: self._resting_until.get(relay, 0) > now)
+        failures = []
+        for relay in relays:
+            try:
+                outcome = await relay.send(mail, None if relay is relays[-1] else self._patience)
+            except RelayFailedError as error:
+                failures.append(error.outcome)
+                if error.outcome.result is not Result.PERMANENT:
+                    self._resting_until[relay] = time.monotonic() + REST_SECONDS
+                continue
+            if outcome.result is Result.SENT:
+                outcome.provider_id = message_id
+            return outcome
+        return _combined(failures)
+
+    async def verify(self) -> Outcome | None:
+        if not self._relays:
+            return None
+        outcomes = await asyncio.gather(*(relay.verify() for relay in self._relays))
+        return _combined([outcome for outcome in outcomes if outcome.result is not Result.SENT] or outcomes)
+
+    def secrets(self, address: str) -> Iterable[str]:
+        return [secret for relay in self._relays for secret in relay.url.secrets()]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(relay.close() for relay in self._relays))
+
+    def _not_configured(self) -> NotConfiguredError:
+        return NotConfiguredError(self.name, "TIDINGS_SMTP_URL and TIDINGS_EMAIL_FROM")
+
+
+def _combined(outcomes: Sequence[Outcome]) -> Outcome:
+    """The relays' common verdict; if they disagree, another try may do better."""
+    results = {outcome.result for outcome in outcomes}
+    return Outcome(
+        results.pop() if len(results) == 1 else Result.TRANSIENT,
+        "; ".join(outcome.detail for outcome in outcomes),
+        retry_after=min(outcome.retry_after for outcome in outcomes),
+        bad_credentials=any(outcome.bad_credentials for outcome in outcomes),
+    )

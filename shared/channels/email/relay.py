@@ -1,0 +1,201 @@
+"""One SMTP relay and its pool of connections."""
+
+import asyncio
+import ssl
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from aiosmtplib import SMTP, SMTPException, SMTPResponseException
+
+from shared.channels.email.relay_url import RelayUrl, Tls
+from shared.channels.email.replies import Stage, classify
+from shared.model.outcome import Outcome, Result
+
+# Firewalls forget a quiet connection without a word, and a send on it would hang until it timed out.
+_IDLE_SECONDS = 30.0
+
+
+class Mail(NamedTuple):
+    sender: str
+    recipient: str
+    content: bytes
+
+
+class RelayFailedError(Exception):
+    """The relay failed before it had any of the body, so another may be tried with no risk of a double."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+@dataclass(slots=True)
+class _Connection:
+    client: SMTP
+    idle_since: float = 0.0
+    needs_reset: bool = False
+    stage: Stage = Stage.CONNECT
+
+    def abort(self) -> None:
+        # Closing alone would go on writing what is buffered, and might finish a send that was given up.
+        if (transport := self.client.transport) is not None:
+            transport.abort()  # type: ignore[attr-defined]  # aiosmtplib declares it as a BaseTransport
+        self.client.close()
+
+
+class Relay:
+    def __init__(self, url: RelayUrl, own_name: str) -> None:
+        self.url = url
+        self._own_name = own_name
+        self._tls = _tls_context(url.tls)
+        self._idle: deque[_Connection] = deque()
+
+    async def send(self, mail: Mail, patience: float | None) -> Outcome:
+        """`patience` is the seconds that the relay has to get as far as asking for the body."""
+        deadline = None if patience is None else asyncio.get_running_loop().time() + patience
+        if pooled := self._take_idle():
+            try:
+                return await self._transact(pooled, mail, deadline)
+            except RelayFailedError as error:
+                # Relays close idle connections, and refuse one that has carried its share of messages.
+                if error.outcome.result is Result.PERMANENT or (
+                    error.outcome.result is Result.THROTTLED and pooled.stage is not Stage.MAIL
+                ):
+                    raise
+        return await self._transact(self._new_connection(), mail, deadline)
+
+    async def verify(self) -> Outcome:
+        connection = self._new_connection()
+        try:
+            await _connect(connection.client)
+            await _quit(connection)
+        except (SMTPException, OSError) as error:
+            return self._failure(Stage.CONNECT, error)
+        finally:
+            connection.abort()
+        return Outcome.sent(f"{self.url} accepted the {'login' if self.url.username else 'connection'}")
+
+    async def close(self) -> None:
+        idle, self._idle = self._idle, deque()
+        await asyncio.gather(*map(_quit, idle))
+
+    async def _transact(self, connection: _Connection, mail: Mail, deadline: float | None) -> Outcome:
+        reusable = False
+        try:
+            async with asyncio.timeout_at(deadline):
+                await self._announce(connection, mail)
+            connection.stage = Stage.DATA
+            reply = await connection.client.data(mail.content)
+            reusable = True
+            return Outcome.sent(f"{reply.code} {_printable(reply.message)}")
+        except (SMTPException, OSError) as error:
+            outcome = self._failure(connection.stage, error)
+            answered = isinstance(error, SMTPResponseException) and error.code >= 400 and error.code != 421
+            about_recipient = (
+                answered
+                and connection.stage is Stage.RCPT
+                and not (outcome.bad_credentials or outcome.result is Result.THROTTLED)
+            )
+            if not (about_recipient or connection.stage is Stage.DATA):
+                raise RelayFailedError(outcome) from None
+            reusable = connection.needs_reset = answered
+            return outcome
+        finally:
+            if reusable:
+                connection.idle_since = time.monotonic()
+                self._idle.append(connection)
+            else:
+                connection.abort()
+
+    async def _announce(self, connection: _Connection, mail: Mail) -> None:
+        client = connection.client
+        if connection.stage is Stage.CONNECT:
+            await _connect(client)
+        connection.stage = Stage.MAIL
+        if connection.needs_reset:
+            await _command(client, "RSET")
+            connection.needs_reset = False
+        options = f" SIZE={len(mail.content)}" if client.supports_extension("size") else ""
+        if not (mail.sender.isascii() and mail.recipient.isascii()):
+            if not client.supports_extension("smtputf8"):
+                cause = f"{self.url} lacks SMTPUTF8, which non-ASCII letters before the @ need"
+                raise RelayFailedError(Outcome.permanent(cause))
+            options += " SMTPUTF8 BODY=8BITMIME" if client.supports_extension("8bitmime") else " SMTPUTF8"
+        await _command(client, f"MAIL FROM:<{mail.sender}>{options}")
+        connection.stage = Stage.RCPT
+        await _command(client, f"RCPT TO:<{mail.recipient}>")
+
+    def _take_idle(self) -> _Connection | None:
+        idle, oldest_usable = self._idle, time.monotonic() - _IDLE_SECONDS
+        while idle and idle[0].idle_since < oldest_usable:
+            idle.popleft().abort()
+        return idle.pop() if idle else None
+
+    def _new_connection(self) -> _Connection:
+        url = self.url
+        client = SMTP(
+            hostname=url.host,
+            port=url.port,
+            username=url.username,
+            password=url.password,
+            local_hostname=self._own_name,
+            use_tls=url.tls is Tls.IMPLICIT,
+            start_tls=None if url.tls is Tls.IF_OFFERED else url.tls is Tls.REQUIRED,
+            tls_context=self._tls,
+            timeout=None,
+        )
+        return _Connection(client)
+
+    def _failure(self, stage: Stage, error: Exception) -> Outcome:
+        if isinstance(error, SMTPResponseException) and error.code >= 400:
+            return classify(stage, error.code, _printable(error.message))
+        cause = _printable(str(error)) or "no answer in time"
+        if stage is Stage.DATA:
+            return Outcome.transient(
+                f"{self.url} did not confirm the body, so the outcome is unknown: {cause}"
+            )
+        # aiosmtplib raises the bare class when a server lacks STARTTLS or a way to log in.
+        if type(error) is SMTPException or isinstance(error.__cause__, ssl.SSLError):
+            return Outcome.misconfigured(f"{self.url}: {cause} (check TIDINGS_SMTP_URL)")
+        return Outcome.transient(f"{self.url}: {cause} (at {stage})")
+
+
+def _tls_context(tls: Tls) -> ssl.SSLContext:
+    if tls in (Tls.IMPLICIT, Tls.REQUIRED):
+        return ssl.create_default_context()
+    # Plain text would do on loopback, so the self-signed certificate of a local mail server does too.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+async def _connect(client: SMTP) -> None:
+    await client.connect()
+    if client.is_ehlo_or_helo_needed:
+        try:
+            await client.ehlo()
+        except SMTPResponseException as error:
+            if error.code not in (500, 502):
+                raise
+            await client.helo()
+
+
+async def _command(client: SMTP, line: str) -> None:
+    reply = await client.execute_command(line.encode())
+    if not 200 <= reply.code < 300:
+        raise SMTPResponseException(reply.code, reply.message)
+
+
+async def _quit(connection: _Connection) -> None:
+    try:
+        with suppress(SMTPException, OSError):
+            await connection.client.quit(timeout=1)
+    finally:
+        connection.abort()
+
+
+def _printable(reply: str) -> str:
+    """aiosmtplib keeps bytes that are not UTF-8 as lone surrogates, which cannot be stored."""
+    return reply.encode(errors="replace").decode().replace("\n", " ")

@@ -1,0 +1,44 @@
+import os
+import ssl
+
+import pytest
+import trustme
+
+from shared.channels.registry import Channels
+
+
+@pytest.fixture
+async def open_channels(monkeypatch, tmp_path):
+    """Builds the channels from exactly the settings given, as `open_channels(SMTP_URL=…)`."""
+    monkeypatch.chdir(tmp_path)
+    opened = []
+
+    def build(pools=None, **settings):
+        for name in [name for name in os.environ if name.startswith("TIDINGS_")]:
+            monkeypatch.delenv(name)
+        for name, value in settings.items():
+            monkeypatch.setenv(f"TIDINGS_{name}", value)
+        opened.append(Channels(pools))
+        return opened[-1]
+
+    yield build
+    for channels in opened:
+        await channels.close()
+
+
+@pytest.fixture(scope="session")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture(scope="session")
+def server_tls(authority):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context
+
+
+@pytest.fixture
+def trusted(authority, monkeypatch, tmp_path):
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))

@@ -1,0 +1,34 @@
+import socket
+from contextlib import contextmanager
+
+from shared.channels.base import Envelope
+from shared.model.keys import new_key
+from shared.model.notification import Notification
+
+
+def notification(message="Hello", **fields):
+    return Notification(id="n-1", contacts=[{"type": "any", "value": "any"}], message=message, **fields)
+
+
+def envelopes(channel, value, message="Hello", *, contact_index=0, client="default", **fields):
+    content, key, address = notification(message, **fields), new_key(), channel.parse(value)
+    channel.check(content)
+    return [
+        Envelope(key, client, content, contact_index, address, text, part)
+        for part, text in enumerate(channel.parts(content))
+    ]
+
+
+async def send(channel, value, message="Hello", **fields):
+    (envelope,) = envelopes(channel, value, message, **fields)
+    return await channel.send(envelope)
+
+
+@contextmanager
+def unanswered_port(*, listening):
+    """A loopback port that refuses connections, or takes them and says nothing."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        if listening:
+            held.listen()
+        yield held.getsockname()[1]
