@@ -1,0 +1,99 @@
+"""Races Tidings against FastStream, Celery and Dramatiq, end to end, on real RabbitMQ and PostgreSQL.
+
+The report goes to stdout and progress to stderr. The exit code is 1 if Tidings lost or doubled a
+notification, or if a run broke off.
+"""
+
+import argparse
+import resource
+import sys
+import tempfile
+from pathlib import Path
+
+import uvloop
+
+from tests.benchmarks import report
+from tests.benchmarks.contestants import CONTESTANTS, TIDINGS
+from tests.benchmarks.load import RunError
+from tests.benchmarks.run import run_once
+from tests.benchmarks.scenarios import SCENARIOS
+from tests.benchmarks.servers import running_servers
+
+TELEGRAM_LIMIT = 4096
+
+
+def setting(text):
+    name, value = text.split("=", 1)
+    return name.upper().removeprefix("TIDINGS_"), value
+
+
+def read_options():
+    parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--scenario", nargs="+", choices=[*SCENARIOS, "all"], default=["webhook"], help="default: webhook")
+    add("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS), help="default: everyone")
+    add("--rounds", type=int, default=3, help="default: %(default)s")
+    add("--count", type=int, default=10_000, help="notifications in a run; default: %(default)s")
+    add("--size", type=int, default=100, help="bytes in a message; default: %(default)s")
+    add("--set", type=setting, action="append", default=[], metavar="NAME=VALUE", help="a setting of Tidings")
+    add("--patience", type=int, default=60, help="seconds without a receipt until the rest count as lost")
+    add("--logs", type=Path, help="a directory for each process's latest log; default: a new temporary one")
+    add(
+        "--profile",
+        metavar="COMMAND",
+        help="run beside the gateway and the worker while they are timed, then interrupted, such as"
+        " 'py-spy record --pid {pid} --output /tmp/{name}-{role}.svg'",
+    )
+    options = parser.parse_args()
+    if "all" in options.scenario:
+        options.scenario = list(SCENARIOS)
+    if min(options.rounds, options.count) < 1 or options.size < 20:
+        parser.error("--rounds and --count start at 1, and --size at 20")
+    if "telegram" in options.scenario and options.size > TELEGRAM_LIMIT:
+        parser.error(
+            f"the telegram scenario takes a --size of at most {TELEGRAM_LIMIT}, which is one message"
+        )
+    options.logs = (options.logs or Path(tempfile.mkdtemp(prefix="tidings-benchmark-logs-"))).resolve()
+    options.logs.mkdir(parents=True, exist_ok=True)
+    return options
+
+
+async def race(title, options, servers):
+    """Runs one scenario and prints its table. False if Tidings lost or doubled anything."""
+    scenario = SCENARIOS[title]
+    results = {name: [] for name in options.only if scenario.with_peers or name == TIDINGS.name}
+    for round_number in range(1, options.rounds + 1):
+        for name in results:
+            print(f"{title}, round {round_number}, {name}: ", end="", file=sys.stderr, flush=True)
+            result = await run_once(scenario, CONTESTANTS[name], options, servers)
+            print(report.progress(result), file=sys.stderr)
+            results[name].append(result)
+    if results:
+        print(report.section(title, scenario.description.format(count=options.count), results), flush=True)
+    return not any(result.lost or result.doubled for result in results.get(TIDINGS.name, []))
+
+
+async def race_all(options, servers):
+    print(report.preamble(options, await servers.versions()), flush=True)
+    clean = True
+    for title in options.scenario:
+        try:
+            clean &= await race(title, options, servers)
+        except RunError as error:
+            print(f"broke off: {error}", file=sys.stderr)
+            clean = False
+    return clean
+
+
+def main():
+    options = read_options()
+    print(f"Logs are in {options.logs}", file=sys.stderr)
+    # Many systems allow 1,024 open files, which the connections to 200 receivers can exceed.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_000)), hard))
+    with running_servers() as servers:
+        return 0 if uvloop.run(race_all(options, servers)) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,37 @@
+"""How each contestant is prepared and started: arguments to `python -m`."""
+
+from dataclasses import dataclass
+
+PEERS = "tests.benchmarks.peers"
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    prepare: str
+    gateway: str
+    worker: str
+    ready_path: str
+
+
+def peer(name, worker):
+    gateway = f"uvicorn {PEERS}.on_{name}:app --port {{port}} --loop uvloop --http httptools --no-access-log"
+    return Contestant(name, f"{PEERS}.common", gateway, worker, "/openapi.json")
+
+
+TIDINGS = Contestant(
+    "tidings",
+    "tidings migrate",
+    "tidings gateway --port {port}",
+    "tidings worker --port {port}",
+    "/health/ready",
+)
+CONTESTANTS = {
+    contestant.name: contestant
+    for contestant in (
+        TIDINGS,
+        peer("faststream", f"{PEERS}.on_faststream"),
+        peer("celery", f"celery -A {PEERS}.on_celery:celery worker -P gevent -c 256"),
+        peer("dramatiq", f"dramatiq {PEERS}.on_dramatiq -p 2 -t 128"),
+    )
+}

@@ -1,0 +1,119 @@
+"""The load generator: ready-made requests over keep-alive connections."""
+
+import asyncio
+import json
+import random
+import string
+from contextlib import asynccontextmanager, closing
+from time import perf_counter
+
+import httptools
+
+from tidings.local.ports import LOOPBACK
+
+API_KEY = "benchmark-api-key-0123456789abcdef"
+HEAD = (
+    f"POST /notifications HTTP/1.1\r\nHost: {LOOPBACK}\r\nAuthorization: Bearer {API_KEY}\r\n"
+    "Content-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+).encode()
+# Stands for the notification's number, and is as wide as one.
+SLOT = "@NUMBER@"
+NAME = f"bench-{SLOT}"
+
+
+class RunError(Exception):
+    """A run cannot go on, so it has no figures."""
+
+
+def message_of(size):
+    # Random words, because PostgreSQL would compress a repeated letter to nothing.
+    letters = random.Random(0).choices(string.ascii_lowercase + " " * 5, k=size - len(NAME) - 2)
+    return f"{NAME} {''.join(letters)}."
+
+
+class Requests:
+    """Makes the POST for a run of numbers. The addresses take turns."""
+
+    def __init__(self, channel, addresses, size, immediate=False):
+        note = {"id": NAME, "message": message_of(size), "isImmediate": immediate}
+        self.templates = [
+            json.dumps(note | {"contacts": [{"type": channel, "value": address}]})
+            .encode()
+            .split(SLOT.encode())
+            for address in addresses
+        ]
+
+    def __call__(self, numbers):
+        notes = [(b"%08d" % n).join(self.templates[n % len(self.templates)]) for n in numbers]
+        body = notes[0] if len(notes) == 1 else b"[%s]" % b",".join(notes)
+        return HEAD % len(body) + body
+
+
+class Client(asyncio.Protocol):
+    def __init__(self):
+        self.parser = httptools.HttpResponseParser(self)
+        self.reply = None
+
+    def connection_made(self, transport):
+        self.transport = transport
+
+    def data_received(self, data):
+        self.parser.feed_data(data)
+
+    def on_body(self, part):
+        self.body = part
+
+    def on_message_complete(self):
+        if not self.reply.done():
+            self.reply.set_result(self.parser.get_status_code())
+
+    def connection_lost(self, error):
+        if self.reply and not self.reply.done():
+            self.reply.set_exception(ConnectionError("closed before answering"))
+
+    def ask(self, request):
+        """A future of the reply's status code."""
+        if self.transport.is_closing():
+            raise ConnectionError("closed while idle")
+        self.body = b""
+        self.reply = asyncio.get_running_loop().create_future()
+        self.transport.write(request)
+        return self.reply
+
+
+@asynccontextmanager
+async def connected(port):
+    transport, client = await asyncio.get_running_loop().create_connection(Client, LOOPBACK, port)
+    with closing(transport):
+        yield client
+
+
+async def status_of(port, path):
+    """The status code of a GET, or None while nothing serves the port."""
+    try:
+        async with connected(port) as client:
+            return await client.ask(f"GET {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\n\r\n".encode())
+    except ConnectionError:
+        return None
+
+
+async def post_all(port, requests, numbers, tally, *, clients=1, per_post=1, pause=None):
+    """Posts every number. Each client waits for its reply, and then for `pause()`, before its next POST."""
+    batches = (numbers[start : start + per_post] for start in range(0, len(numbers), per_post))
+
+    async def keep_posting():
+        async with connected(port) as client:
+            for batch in batches:
+                request = requests(batch)
+                tally.post(batch, perf_counter())
+                if (status := await client.ask(request)) not in (200, 202):
+                    raise RunError(f"the gateway answered {status}: {client.body[:300]!r}")
+                if pause:
+                    await pause()
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(clients):
+                group.create_task(keep_posting())
+    except* (RunError, ConnectionError) as errors:
+        raise RunError(f"a POST failed: {errors.exceptions[0]}") from None

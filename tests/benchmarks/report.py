@@ -1,0 +1,85 @@
+"""The report, in Markdown."""
+
+import os
+import platform
+import re
+from contextlib import suppress
+from importlib.metadata import version
+from math import ceil, inf
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from tests.benchmarks.contestants import TIDINGS
+from tests.benchmarks.trials import WARM_UP
+from tests.benchmarks.usage import LOAD, WEIGHED
+
+PROCESSES = ("gateway", "worker", "RabbitMQ", "PostgreSQL", LOAD)
+PERCENTILES = {"p50": 0.5, "p99": 0.99, "max": 1.0}
+
+
+def processor():
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.machine()
+
+
+def preamble(options, server_versions):
+    versions = {"Python": platform.python_version(), **server_versions}
+    versions |= {name: version(name) for name in options.only}
+    changes = ", ".join(f"`TIDINGS_{name}={value}`" for name, value in options.set)
+    return (
+        f"{processor()}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB,"
+        f" {platform.system()}. {', '.join(map(' '.join, versions.items()))}.\n\n"
+        f"Messages of {options.size:,} bytes. Tidings runs one gateway and one worker with"
+        f" {changes or 'default settings'}. Each figure is the median of {options.rounds} interleaved"
+        f" round(s), except lost and doubled, which are totals. A warm-up of {WARM_UP:,} is not timed. Rates"
+        " run from the first POST to the last receipt. µs is CPU time per notification, and MB is peak"
+        f' resident memory; "{LOAD}" is the load generator with the receivers.\n'
+    )
+
+
+def percentile(values, share):
+    return sorted(values)[ceil(share * len(values)) - 1] if values else inf
+
+
+def speed_cells(results, fastest_peer):
+    if results[0].rate is None:
+        return {
+            f"{name} ms": f"{median(percentile(result.delays, share) for result in results) * 1000:,.1f}"
+            for name, share in PERCENTILES.items()
+        }
+    rates = [result.rate for result in results]
+    return {
+        "per second": f"{median(rates):,.0f}",
+        "range": f"{min(rates):,.0f} to {max(rates):,.0f}",
+        "× fastest peer": f"{median(rates) / fastest_peer:.2f}" if fastest_peer else "",
+    }
+
+
+def row(name, results, fastest_peer):
+    cells = {"": name, **speed_cells(results, fastest_peer)}
+    for process in PROCESSES:
+        seconds = median(result.usage.cpu_seconds[process] / result.count for result in results)
+        cells[f"{process} µs"] = f"{seconds * 1e6:,.0f}"
+    for process in WEIGHED:
+        cells[f"{process} MB"] = f"{median(result.usage.peak_bytes[process] for result in results) / 1e6:.0f}"
+    cells["lost"] = str(sum(result.lost for result in results))
+    cells["doubled"] = str(sum(result.doubled for result in results))
+    return cells
+
+
+def section(title, description, results_by_name):
+    peers = [results for name, results in results_by_name.items() if name != TIDINGS.name]
+    fastest_peer = max((median(result.rate or 0 for result in results) for results in peers), default=0)
+    rows = [row(name, results, fastest_peer) for name, results in results_by_name.items()]
+    lines = [rows[0].keys(), ["---", *["---:"] * (len(rows[0]) - 1)], *(cells.values() for cells in rows)]
+    table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"### {title}\n\n{description}\n\n{table}"
+
+
+def progress(result):
+    heading, figure = next(iter(speed_cells([result], None).items()))
+    return f"{figure} {heading}, {result.lost} lost, {result.doubled} doubled"

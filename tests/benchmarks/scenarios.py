@@ -1,0 +1,66 @@
+"""What can be raced. Each description heads its table in the report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tests.benchmarks import trials
+from tests.benchmarks.load import NAME, SLOT
+from tests.benchmarks.trials import ARRAYS, CLIENTS, SAMPLES, SILENT_RECEIVERS, TRICKLE_GAP
+
+SINGLY = f"one per POST from {CLIENTS} clients"
+SILENT = f"{{count:,}} webhooks for {SILENT_RECEIVERS} receivers that accept and never answer"
+NO_TELEGRAM_LIMITS = "telegram=off,telegram.chat=off"
+
+
+@dataclass(frozen=True)
+class Scenario:
+    description: str
+    trial: Callable = trials.throughput
+    channel: str = "webhook"
+    address: str = "http://{receiver}/hook"
+    receivers: int = 1
+    delay: float = 0.0
+    immediate: bool = False
+    arrays: bool = False
+    with_peers: bool = True
+    settings: dict = field(default_factory=dict)
+
+
+SCENARIOS = {
+    "webhook": Scenario(f"{{count:,}} deferred webhooks, {SINGLY}."),
+    "slow": Scenario(f"{{count:,}} deferred webhooks, {SINGLY}, to a receiver that takes 100 ms.", delay=0.1),
+    "spread": Scenario(f"{{count:,}} deferred webhooks, {SINGLY}, over 200 receivers.", receivers=200),
+    "immediate": Scenario(f"{{count:,}} immediate webhooks, {SINGLY}.", immediate=True),
+    "arrays": Scenario(
+        f"{{count:,}} deferred webhooks. Tidings gets arrays of {ARRAYS['per_post']} from {ARRAYS['clients']}"
+        f" clients; the peers get {SINGLY}.",
+        arrays=True,
+    ),
+    "email": Scenario(
+        f"{{count:,}} deferred emails, {SINGLY}, to a loopback SMTP sink. Everyone reuses connections.",
+        channel="email",
+        address=f"{NAME}@example.com",
+    ),
+    "telegram": Scenario(
+        f"{{count:,}} deferred Telegram messages, each to its own chat, {SINGLY}, to a loopback stand-in."
+        f" Telegram's rate limits are lifted with `TIDINGS_RATE_LIMITS={NO_TELEGRAM_LIMITS}`.",
+        channel="telegram",
+        address=f"1{SLOT}",
+        settings={"RATE_LIMITS": NO_TELEGRAM_LIMITS},
+    ),
+    "latency": Scenario(
+        f"{SAMPLES} deferred webhooks, one at a time on an idle system, from POST to receipt.", trials.latency
+    ),
+    "hanging": Scenario(
+        f"{SILENT}, then at once {SAMPLES} healthy ones, {TRICKLE_GAP * 1000:.0f} ms apart. Times (from"
+        " POST to receipt), lost and doubled are of the healthy ones.",
+        trials.hanging,
+        with_peers=False,
+    ),
+    "hanging-backlog": Scenario(
+        f"{SILENT}, and behind them {SAMPLES} healthy ones, all queued before the worker starts. Times (from"
+        " the worker being ready to receipt), lost and doubled are of the healthy ones.",
+        trials.backlog,
+        with_peers=False,
+    ),
+}

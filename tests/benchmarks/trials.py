@@ -1,0 +1,101 @@
+"""The four ways a run is driven and timed."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from time import perf_counter
+
+import aio_pika
+
+from tests.benchmarks.contestants import TIDINGS
+from tests.benchmarks.load import Requests, RunError
+from tests.benchmarks.receivers import SilentReceiver, listening
+from tests.benchmarks.run import Result
+from tests.benchmarks.tally import Tally
+
+CLIENTS = 64
+ARRAYS = {"clients": 4, "per_post": 500}
+WARM_UP = 1000
+SILENT_RECEIVERS = 5
+SAMPLES = 400
+TRICKLE_GAP = 0.05
+IDLE_GAP = 0.02
+
+
+def requests_for(run, scenario):
+    return Requests(scenario.channel, run.addresses, run.options.size, scenario.immediate)
+
+
+async def warm_up(run, requests, **pace):
+    await run.stack.start("gateway")
+    await run.stack.start("worker")
+    await run.submit(requests, run.take(WARM_UP), **pace)
+    await run.arrivals()
+    # Lets the last outcomes be recorded outside the measured time.
+    await asyncio.sleep(0.5)
+
+
+async def throughput(run, scenario):
+    requests = requests_for(run, scenario)
+    pace = ARRAYS if scenario.arrays and run.stack.contestant is TIDINGS else {"clients": CLIENTS}
+    await warm_up(run, requests, **pace)
+    numbers = run.take(run.options.count)
+    async with run.measured() as usage:
+        await run.submit(requests, numbers, **pace)
+        await run.arrivals()
+    return Result(len(numbers), usage, rate=run.tally.rate(numbers))
+
+
+async def latency(run, scenario):
+    async def until_idle():
+        await run.arrivals()
+        await asyncio.sleep(IDLE_GAP)
+
+    requests = requests_for(run, scenario)
+    await warm_up(run, requests, clients=CLIENTS)
+    numbers = run.take(SAMPLES)
+    async with run.measured() as usage:
+        await run.submit(requests, numbers, pause=until_idle)
+    return Result(len(numbers), usage, delays=run.tally.delays(numbers))
+
+
+@asynccontextmanager
+async def clogged(run):
+    """Posts `--count` notifications for receivers that never answer. They stay out of the run's tally."""
+    async with listening(SilentReceiver, SILENT_RECEIVERS) as silent:
+        requests = Requests("webhook", [f"http://{receiver}/hook" for receiver in silent], run.options.size)
+        await run.submit(requests, run.take(run.options.count), Tally(), **ARRAYS)
+        yield
+
+
+async def hanging(run, scenario):
+    requests = requests_for(run, scenario)
+    await warm_up(run, requests, clients=CLIENTS)
+    numbers = run.take(SAMPLES)
+    async with run.measured() as usage, clogged(run):
+        await run.submit(requests, numbers, pause=lambda: asyncio.sleep(TRICKLE_GAP))
+        await run.arrivals()
+    return Result(run.options.count + len(numbers), usage, delays=run.tally.delays(numbers))
+
+
+async def until_queued(run, count):
+    deadline = perf_counter() + run.options.patience
+    async with await aio_pika.connect(run.stack.environment["TIDINGS_AMQP_URL"]) as connection:
+        queue = await (await connection.channel()).declare_queue("notifications", passive=True)
+        while (depth := (await queue.declare()).message_count) < count:
+            if perf_counter() > deadline:
+                raise RunError(f"only {depth} of {count} notifications reached the queue")
+            await asyncio.sleep(0.1)
+
+
+async def backlog(run, scenario):
+    await run.stack.start("gateway")
+    numbers = run.take(SAMPLES)
+    async with clogged(run):
+        await until_queued(run, run.options.count)
+        await run.submit(requests_for(run, scenario), numbers, clients=CLIENTS)
+        await until_queued(run, run.options.count + len(numbers))
+        await run.stack.start("worker")
+        ready_at = perf_counter()
+        async with run.measured() as usage:
+            await run.arrivals()
+    return Result(run.options.count + len(numbers), usage, delays=run.tally.delays(numbers, ready_at))
