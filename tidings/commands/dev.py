@@ -14,7 +14,10 @@ def dev(
         Path | None, typer.Option(file_okay=False, help="Keep the data and the keys here.")
     ] = None,
 ) -> None:
-    """Run all of Tidings on this machine, with its own RabbitMQ, PostgreSQL and inbox."""
+    """Run all of Tidings on this machine.
+
+    Starts a private RabbitMQ, PostgreSQL and Mailpit inbox, migrates, and runs a gateway and a worker.
+    """
     from tidings.local.stack import run
     from tidings.places import home_directory
 

@@ -31,7 +31,8 @@ def send(
     to: Annotated[
         list[str],
         typer.Option(
-            help="TYPE:ADDRESS, an email address or a webhook's URL. Repeat for the same recipient."
+            metavar="CONTACT",
+            help="TYPE:ADDRESS, an email address or a webhook's URL. Repeat for the same recipient.",
         ),
     ],
     subject: Annotated[str | None, typer.Option(help="One line.")] = None,
@@ -80,7 +81,7 @@ def status(
     url: GatewayUrl = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a notification's status, its contacts and every attempt."""
+    """Show a notification's status, contacts and attempts."""
     from tidings.client.target import find_gateway
 
     if not notification_id.strip():

@@ -11,7 +11,7 @@ def webhook_secret(
     receiver: Annotated[str, typer.Argument(metavar="URL", help="The receiver. Only its origin counts.")],
     url: GatewayUrl = None,
 ) -> None:
-    """Print the secret with which a receiver verifies our webhooks."""
+    """Print the secret that verifies a receiver's webhooks."""
     from shared.channels import signing
     from shared.model.notification import DEFAULT_CLIENT
     from tidings.client.target import find_secret_key

@@ -30,12 +30,12 @@ def readable(source: str, line: str) -> str:
     """A JSON log line as a person reads it. Any other line, such as a traceback's, stays as it is."""
     try:
         fields = json.loads(line)
-        time, level, event = fields.pop("timestamp")[11:19], fields.pop("level"), fields.pop("event")
+        time, level, message = fields.pop("timestamp")[11:19], fields.pop("level"), fields.pop("message")
     except (ValueError, KeyError, TypeError, AttributeError):
         return f"{source:7} | {inert(line)}"
-    traceback = str(fields.pop("exception", "")).splitlines()
-    details = (f"{name}={value}" for name, value in fields.items())
-    lines = [" ".join([time, f"{level:7}", str(event), *details]), *traceback]
+    stack = [f"  {frame}" for frame in fields.pop("stack", [])]
+    details = [f"{name}={value}" for name, value in fields.items() if name not in ("service", "eventType")]
+    lines = [" ".join([time, level, str(message), *details]), *stack]
     return "\n".join(f"{source:7} | {inert(line)}" for line in lines)
 
 

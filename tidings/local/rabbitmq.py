@@ -53,6 +53,11 @@ class RabbitMQ(Server):
     ) -> None:
         """`config` adds lines to rabbitmq.conf. For a cluster, give each node a `name` and one `epmd`."""
         super().__init__(directory, version)
+        if " " in str(self.prefix):
+            raise SetupError(
+                f"RabbitMQ's scripts cannot run from {self.prefix.parent}, as that path has a space; "
+                "set TIDINGS_CACHE_DIR to a directory without one"
+            )
         self.config = config
         self.node = f"{name}@localhost"
         self.port = self._port("port")
@@ -133,6 +138,6 @@ class RabbitMQ(Server):
             "RUNNING_UNDER_SYSTEMD": "true",  # makes the script exec Erlang, so that the pid is the node's
             "ERL_EPMD_PORT": str(self._epmd.port),
             "ERL_EPMD_ADDRESS": LOOPBACK,
-            "ERL_FLAGS": _ERLANG_FLAGS,
+            "ERL_AFLAGS": _ERLANG_FLAGS,  # rabbitmqctl overwrites ERL_FLAGS
             "LANG": "C.UTF-8",
         }

@@ -1,0 +1,128 @@
+"""What the commands send and print, for replies that a healthy gateway gives only rarely.
+
+tests/local/test_dev.py runs them against the real one.
+"""
+
+import json
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from tests.local.support import TIDINGS
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append((self.path, self.headers["Authorization"], json.loads(body or "null")))
+        if self.server.reply:
+            code, document = self.server.reply
+            self.send_response(code)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(json.dumps(document).encode())
+
+    def do_POST(self):
+        self.do_GET()
+
+
+@pytest.fixture
+def gateway(monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.reply = [], (202, {"id": "n-1", "status": "queued"})
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        monkeypatch.setenv("TIDINGS_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("TIDINGS_API_KEY", "key")
+        yield server
+        server.shutdown()
+
+
+def tidings(*arguments, stdin=b""):
+    result = subprocess.run([*TIDINGS, *arguments], input=stdin, capture_output=True)
+    return result.returncode, result.stdout.decode(), result.stderr.decode()
+
+
+def test_send_passes_on_every_option_and_standard_input(gateway):
+    options = "--to a@example.com --to sms:+123 --subject Hi --id n-1 --immediate --strategy ALL --json -"
+    code, out, _ = tidings("send", *options.split(), stdin="\ufeffВаш заказ\nготов\n".encode())
+    assert (code, json.loads(out)) == (0, {"id": "n-1", "status": "queued"})
+    notification = {
+        "id": "n-1",
+        "contacts": [{"type": "email", "value": "a@example.com"}, {"type": "sms", "value": "+123"}],
+        "message": "Ваш заказ\nготов",
+        "subject": "Hi",
+        "isImmediate": True,
+        "strategy": "send_to_all_available",
+    }
+    assert gateway.requests == [("/notifications", "Bearer key", notification)]
+
+
+@pytest.mark.parametrize(
+    ("stdin", "cause"),
+    [(b"\xff", "not UTF-8"), (b"a" * 100_001, "longer than 100,000")],
+    ids=["binary", "long"],
+)
+def test_unusable_standard_input_is_refused(gateway, stdin, cause):
+    code, _, error = tidings("send", "--to", "a@example.com", "-", stdin=stdin)
+    assert (code, gateway.requests) == (2, [])
+    assert cause in error
+
+
+@pytest.mark.parametrize(
+    ("reply", "exit_code", "says"),
+    [
+        ((424, {"id": "n-1", "status": "failed"}), 3, "n-1 failed"),
+        ((409, {"status": 409, "detail": "other content"}), 2, "other content"),
+        ((503, {"status": 503, "detail": "cannot store it"}), 1, "cannot store it"),
+        ((307, {}), 1, "HTTP 307"),
+        ((200, "<html>"), 1, "not as a Tidings gateway does"),
+    ],
+)
+def test_the_exit_code_follows_the_reply(gateway, reply, exit_code, says):
+    gateway.reply = reply
+    code, out, error = tidings("send", "--to", "a@example.com", "Hello")
+    assert (code, len(gateway.requests)) == (exit_code, 1)
+    assert says in out + error
+
+
+def test_a_lost_answer_names_the_id_that_makes_a_repeat_safe(gateway):
+    gateway.reply = None
+    code, _, error = tidings("send", "--to", "a@example.com", "Hello")
+    assert code == 1
+    assert f"--id {gateway.requests[0][2]['id']} is safe" in error
+
+
+def test_status_shows_a_providers_words_as_text(gateway):
+    contact = {"type": "email", "value": "a@example.com"}
+    attempt = {"at": "2030-01-02T03:04:05Z", "contact": contact, "outcome": "permanent", "durationMs": 12}
+    attempts = [attempt | {"detail": "550 [red]no[/red]\x1b[2J\nforged"}]
+    contacts = [contact | {"status": "failed"}]
+    gateway.reply = 200, {"id": "n-1", "status": "failed", "contacts": contacts, "attempts": attempts}
+    code, out, _ = tidings("status", "n-1")
+    assert code == 3
+    assert out.splitlines() == [
+        "n-1 failed",
+        "",
+        "Contacts",
+        "  email:a@example.com  failed",
+        "",
+        "Attempts",
+        r"  2030-01-02T03:04:05Z  email:a@example.com  permanent  12 ms  550 [red]no[/red]\u001b[2J\nforged",
+    ]
+
+
+def test_webhook_secret_needs_only_the_secret_key_and_a_url(monkeypatch):
+    monkeypatch.setenv("TIDINGS_SECRET_KEY", "root")
+    assert tidings("webhook-secret", "https://example.com/hook")[1].startswith("whsec_")
+    assert tidings("webhook-secret", "example")[0] == 2
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "tidings", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"aio_pika", "aiohttp", "fastapi", "pydantic", "rattler", "rich", "sqlalchemy"}

@@ -1,0 +1,11 @@
+import pytest
+
+from tidings.local.files import make_directory, scratch_directory
+
+
+@pytest.fixture
+def place():
+    """With a space in its name, as on macOS."""
+    with scratch_directory() as scratch:
+        make_directory(scratch / "Application Support")
+        yield scratch / "Application Support"

@@ -1,0 +1,100 @@
+"""compose.yaml, as far as it can be tried without a Docker engine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.local.support import clean_environment, free_port, wait_for
+from tidings.local.mailpit import Mailpit
+from tidings.local.postgres import Postgres
+from tidings.local.process import Process
+from tidings.local.programs import install
+from tidings.local.rabbitmq import RabbitMQ
+
+ROOT = Path(__file__).parents[2]
+SECRETS = ["POSTGRES_PASSWORD", "RABBITMQ_PASSWORD", "TIDINGS_API_KEY", "TIDINGS_SECRET_KEY"]
+ENV_FILE = "".join(f"{name}=chosen{number}\n" for number, name in enumerate(SECRETS))
+
+
+def compose_config(directory, env_file):
+    shutil.copy(ROOT / "compose.yaml", directory)
+    (directory / ".env").write_text(env_file)
+    command = [install("docker-compose", "5") / "bin/docker-compose", "config", "--format=json"]
+    return subprocess.run(command, cwd=directory, env={"HOME": directory}, capture_output=True, text=True)
+
+
+@pytest.fixture
+def services(tmp_path):
+    result = compose_config(tmp_path, ENV_FILE + "TIDINGS_RETRY_DELAYS=1s\nTIDINGS_AMQP_URL=amqp://foreign\n")
+    assert (result.returncode, result.stderr) == (0, "")
+    return json.loads(result.stdout)["services"]
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_no_secret_has_a_default(tmp_path, secret):
+    result = compose_config(tmp_path, (ROOT / ".env.example").read_text() + ENV_FILE.replace(secret, "OTHER"))
+    assert result.returncode != 0
+    assert secret in result.stderr
+
+
+def test_only_the_gateway_and_the_inbox_are_published_and_only_on_loopback(services):
+    published = {
+        (name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", [])
+    }
+    assert published == {("gateway", "127.0.0.1"), ("mailpit", "127.0.0.1")}
+    assert "container_name" not in services["worker"]
+
+
+def test_settings_in_the_env_file_reach_every_tidings_container(services):
+    for name in ("migrate", "gateway", "worker"):
+        assert services[name]["environment"]["TIDINGS_RETRY_DELAYS"] == "1s"
+        assert services[name]["environment"]["TIDINGS_AMQP_URL"] == "amqp://tidings:chosen1@rabbitmq:5672/"
+
+
+def test_its_commands_and_health_checks_work(services, place):
+    """Only the addresses are changed: every container's host and port become loopback ones."""
+    with ExitStack() as stack:
+        postgres = stack.enter_context(Postgres(place / "postgres"))
+        rabbitmq = stack.enter_context(RabbitMQ(place / "rabbitmq"))
+        mailpit = stack.enter_context(Mailpit(place / "mailpit"))
+        settings = services["gateway"]["environment"]
+        settings["TIDINGS_DATABASE_URL"], settings["TIDINGS_AMQP_URL"] = postgres.url, rabbitmq.url
+        settings["TIDINGS_SMTP_URL"] = settings["TIDINGS_SMTP_URL"].replace(
+            "smtp://mailpit:1025", mailpit.url
+        )
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        options = {"cwd": place, "env": clean_environment(PATH=path, **settings)}
+        ports = {"gateway": free_port(), "worker": free_port()}
+
+        def local(name, command):
+            return [
+                word.replace("0.0.0.0", "127.0.0.1").replace("8000", str(ports[name])) for word in command
+            ]
+
+        def is_healthy(name):
+            check = local(name, services[name]["healthcheck"]["test"][1:])
+            return subprocess.run(check, capture_output=True, **options).returncode == 0
+
+        shutil.copy(ROOT / "pyproject.toml", place)  # as the Dockerfile does
+        subprocess.run(["alembic", "upgrade", "head"], check=True, **options)
+        subprocess.run(services["migrate"]["command"], check=True, **options)
+        assert not is_healthy("worker")
+        for name in ports:
+            stack.callback(Process(local(name, services[name]["command"]), **options).stop)
+        wait_for(lambda: all(map(is_healthy, ports)))
+
+        with httpx.Client(trust_env=False) as client:
+            client.post(
+                f"http://127.0.0.1:{ports['gateway']}/notifications",
+                headers={"Authorization": f"Bearer {settings['TIDINGS_API_KEY']}"},
+                json={"contacts": [{"type": "email", "value": "user@example.com"}], "message": "Hello"},
+            ).raise_for_status()
+            (mail,) = wait_for(lambda: client.get(f"{mailpit.inbox_url}/api/v1/messages").json()["messages"])
+        assert mail["Snippet"] == "Hello"

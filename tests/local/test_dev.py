@@ -1,0 +1,152 @@
+"""The real `tidings dev`, driven as from a terminal."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import httpx
+import pytest
+from standardwebhooks import Webhook
+
+from tests.local.support import (
+    TIDINGS,
+    clean_environment,
+    free_port,
+    listening_addresses,
+    processes_in,
+    wait_for,
+)
+from tidings.local.mailpit import Mailpit
+from tidings.local.ports import LOOPBACK
+from tidings.local.postgres import Postgres
+from tidings.local.rabbitmq import RabbitMQ
+
+
+class Terminal:
+    def __init__(self, place):
+        self.place = place
+        self._log = place / "dev.log"
+        self._options = {"cwd": place, "env": clean_environment(TIDINGS_HOME=place / "home")}
+
+    @property
+    def screen(self):
+        return self._log.read_text(encoding="utf-8")
+
+    @contextmanager
+    def dev(self, port, until="See what became of it"):
+        with self._log.open("w") as log:
+            process = subprocess.Popen(
+                [*TIDINGS, "dev", f"--port={port}"],
+                stdout=log,
+                stderr=log,
+                process_group=0,
+                preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+                **self._options,
+            )
+        try:
+            wait_for(lambda: until in self.screen or process.poll() is not None, timeout=90)
+            assert process.poll() is None, self.screen
+            yield process
+        finally:
+            process.terminate()
+            process.wait()
+
+    def paste(self, line):
+        return json.loads(subprocess.run(line, shell=True, capture_output=True, **self._options).stdout)
+
+    def tidings(self, *arguments):
+        return subprocess.run([*TIDINGS, *arguments], capture_output=True, encoding="utf-8", **self._options)
+
+
+@pytest.fixture
+def terminal(place):
+    for server in (Postgres, RabbitMQ, Mailpit):
+        server(place / "install").install()
+    return Terminal(place)
+
+
+@contextmanager
+def receiver():
+    calls = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            calls.append((self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers)))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer((LOOPBACK, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        try:
+            yield f"http://{LOOPBACK}:{server.server_port}/hook", calls
+        finally:
+            server.shutdown()
+
+
+def inbox(terminal):
+    address = re.search(r"Inbox +(\S+)", terminal.screen)[1]
+    messages = httpx.get(f"{address}/api/v1/messages", trust_env=False).json()["messages"]
+    return [message["Snippet"] for message in messages]
+
+
+def test_life_cycle(terminal):
+    port = free_port()
+    (terminal.place / ".env").write_text("TIDINGS_DATABASE_URL=postgresql://127.0.0.1:1/foreign\n")
+    with terminal.dev(port) as dev:
+        post, get = re.findall(r"^ *(curl .*)$", terminal.screen, re.MULTILINE)
+        assert terminal.paste(post)["status"] == "queued"
+        wait_for(lambda: terminal.paste(get)["status"] == "sent")
+        assert [attempt["outcome"] for attempt in terminal.paste(get)["attempts"]] == ["sent"]
+        assert inbox(terminal) == ["Ваш заказ обработан"]
+        assert listening_addresses(processes_in(terminal.place)) <= {LOOPBACK, "::1"}
+
+        with receiver() as (url, calls):
+            sent = terminal.tidings("send", "--to", url, "--id", "order 7/ü?", "--immediate", "Привет")
+        assert (sent.returncode, sent.stdout) == (0, "order 7/ü? sent\n")
+        secret = terminal.tidings("webhook-secret", url).stdout.strip()
+        assert Webhook(secret).verify(*calls[0])["message"] == "Привет"
+        assert re.search(r"webhook:\S+ +sent +\d+ ms", terminal.tidings("status", "order 7/ü?").stdout)
+        assert terminal.tidings("status", "unknown").returncode == 4
+        assert terminal.tidings("send", "--to", "email:nobody", "Hello").returncode == 2
+
+        second = terminal.tidings("dev")
+        assert second.returncode == 1
+        assert f"already running on {terminal.place.resolve()}/home/dev as process {dev.pid}" in second.stderr
+
+        os.killpg(dev.pid, signal.SIGINT)
+        assert dev.wait() == 0
+        assert processes_in(terminal.place) == []
+    assert "no `tidings dev` is running" in terminal.tidings("status", "notif-123").stderr
+
+    with terminal.dev(port) as dev:
+        assert terminal.paste(post)["status"] == "sent"
+        assert inbox(terminal) == ["Ваш заказ обработан"]
+
+        (worker,) = [process for process in processes_in(terminal.place) if "worker" in process.cmdline()]
+        worker.kill()
+        assert dev.wait() == 1
+        assert "the worker was ended by signal 9" in terminal.screen
+        assert processes_in(terminal.place) == []
+
+
+@pytest.mark.parametrize(("number", "once"), [(signal.SIGTERM, "epmd"), (signal.SIGHUP, "beam.smp")])
+def test_a_signal_during_start_up_leaves_no_process(terminal, number, once):
+    with terminal.dev(free_port(), until="Starting") as dev:
+        wait_for(lambda: once in [process.info["name"] for process in processes_in(terminal.place)])
+        dev.send_signal(number)
+        assert dev.wait() == 0
+        assert processes_in(terminal.place) == []
+
+
+def test_a_port_in_use_is_refused(terminal):
+    with socket.create_server((LOOPBACK, 0)) as stranger:
+        port = stranger.getsockname()[1]
+        result = terminal.tidings("dev", f"--port={port}")
+    assert result.returncode == 1
+    assert f"port {port} is in use" in result.stderr
