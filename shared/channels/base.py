@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import blake2s
 from typing import ClassVar
 
 from shared.model.notification import Notification
 from shared.model.outcome import Outcome
+from shared.model.receipt import BadSignatureError, Receipt
 from shared.model.units import Rate
 
 
@@ -39,6 +41,11 @@ class Envelope:
     def delivery_id(self) -> str:
         """The same on every repeat, and different for each contact, so that a receiver can drop repeats."""
         return f"{self.key}-{self.contact_index}" if self.contact_index else self.key
+
+
+def fingerprint(address: str) -> str:
+    """Tells addresses apart, in a destination or a rate's unit, without showing them."""
+    return blake2s(address.encode(), digest_size=8).hexdigest()
 
 
 class Channel(ABC):
@@ -89,6 +96,13 @@ class Channel(ABC):
     def secrets(self, address: str) -> Iterable[str]:
         """Texts to blank out of an outcome's detail, since providers echo what they are sent."""
         return ()
+
+    def read_receipt(self, path_and_query: str, headers: Mapping[str, str], body: bytes) -> Receipt:
+        """Reads a provider's call to the gateway. `path_and_query` is what follows TIDINGS_PUBLIC_URL.
+
+        Raises BadSignatureError unless the provider signed it, and InvalidInputError if it is no receipt.
+        """
+        raise BadSignatureError(f"the {self.name} channel has no receipts")
 
     async def close(self) -> None:  # noqa: B027 - optional
         """Releases connections."""

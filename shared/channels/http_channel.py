@@ -1,14 +1,22 @@
 """What the channels that speak HTTP have in common."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import Any
+
+from pydantic_core import to_json
+from yarl import URL
 
 from shared.channels.base import CallFailedError, Channel, Envelope, NotConfiguredError
 from shared.channels.guard import may_reach, refusal
 from shared.channels.http import Pools
+from shared.channels.reply import Reply
 from shared.channels.urls import parse_url
 from shared.model.outcome import Outcome
+
+JSON = {"Content-Type": "application/json; charset=utf-8"}
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 class HttpChannel(Channel):
@@ -39,6 +47,10 @@ class HttpChannel(Channel):
     async def _verify(self) -> Outcome | None:
         return None
 
+    async def _call_provider(self, url: str, payload: Any, headers: Mapping[str, str] = {}) -> Reply:
+        """POSTs JSON to a URL from the operator's settings."""
+        return await self._pools.providers.request("POST", URL(url), {**JSON, **headers}, to_json(payload))
+
 
 class UrlChannel(HttpChannel):
     """A channel whose address is a URL from a request. It must call it through the guarded pool."""
@@ -49,6 +61,23 @@ class UrlChannel(HttpChannel):
 
     def parse(self, value: str) -> str:
         return self._clean_url(value)
+
+    async def _call_contact(
+        self,
+        address: str,
+        payload: Any,
+        headers: Mapping[str, str] = {},
+        *,
+        query: Mapping[str, str] | None = None,
+        body_wait: float | None = None,
+    ) -> Reply:
+        """POSTs JSON to a URL from a request."""
+        target = parse_url(address)
+        url = target.url.update_query(query) if query else target.url
+        headers = {**JSON, **headers}
+        if target.authorization:
+            headers["Authorization"] = target.authorization
+        return await self._pools.guarded.request("POST", url, headers, to_json(payload), body_wait=body_wait)
 
     def _check_url(self, value: str) -> str:
         target = parse_url(value)

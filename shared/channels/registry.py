@@ -2,15 +2,31 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
+from shared.channels.apprise import Apprise
 from shared.channels.base import Channel
+from shared.channels.bitrix import Bitrix
+from shared.channels.discord import Discord
 from shared.channels.email.channel import Email
 from shared.channels.http import Pools
+from shared.channels.push import Push
+from shared.channels.slack import Slack
+from shared.channels.sms import Sms
+from shared.channels.teams import Teams
+from shared.channels.telegram import Telegram
 from shared.channels.webhook import Webhook
 from shared.settings import NetworkSettings, load
 
 KINDS: tuple[Callable[[Pools], Channel], ...] = (
     Email,
     Webhook,
+    Telegram,
+    Slack,
+    Discord,
+    Teams,
+    Sms,
+    Push,
+    Bitrix,
+    Apprise,
 )
 
 

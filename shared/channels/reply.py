@@ -53,10 +53,10 @@ class Reply:
             return None
         return max(seconds, 0.0) if math.isfinite(seconds) else None
 
-    def throttled(self, cause: str = "", pause: float = DEFAULT_PAUSE) -> Outcome:
-        """A pause for as long as Retry-After says, or else for `pause`."""
-        asked = self.retry_after
-        return Outcome.throttled(self.describe(cause), pause if asked is None else asked)
+    def throttled(self, cause: str = "", *, asked: object = None, default: float = DEFAULT_PAUSE) -> Outcome:
+        """A pause for the seconds that the body `asked` for, or else Retry-After's, or else the default."""
+        pause = asked if isinstance(asked, int | float) and 0 <= asked < 1e9 else self.retry_after
+        return Outcome.throttled(self.describe(cause), default if pause is None else pause)
 
     def failure(self, cause: str = "") -> Outcome:
         """The outcome of a reply that the channel does not know. It is never permanent."""
