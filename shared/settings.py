@@ -108,11 +108,12 @@ class SigningSettings(Section):
 
 
 class AccessSettings(Section):
+    api_key: SecretStr | None = Field(default=None, min_length=1)
+    metrics_key: SecretStr | None = Field(default=None, min_length=1)
+
+
+class GatewaySettings(AccessSettings):
     api_key: SecretStr = Field(min_length=1)
-
-
-class MetricsSettings(Section):
-    metrics_key: SecretStr | None = None
 
 
 class LogSettings(Section):

@@ -27,7 +27,9 @@ class Contact(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     type: str = Field(description="The channel, such as `email` or `webhook`.")
-    value: str = Field(min_length=1, max_length=MAX_CONTACT_LENGTH, description="The address on that channel.")
+    value: str = Field(
+        min_length=1, max_length=MAX_CONTACT_LENGTH, description="The address on that channel."
+    )
 
 
 class Notification(BaseModel):

@@ -21,6 +21,12 @@ class Role(StrEnum):
 
 def migrate(
     only: Annotated[Target | None, typer.Option(case_sensitive=False, help="Leave the other alone.")] = None,
+    rebuild: Annotated[
+        bool,
+        typer.Option(
+            "--rebuild", help="Apply changed queue settings, keeping every message. Stop the workers first."
+        ),
+    ] = False,
 ) -> None:
     """Create or upgrade the tables and the queues. Safe to repeat."""
     from shared.actions.migrate import migrate_broker, migrate_database
@@ -28,7 +34,7 @@ def migrate(
     if only is not Target.BROKER:
         typer.echo(f"Database: at revision {migrate_database()}")
     if only is not Target.DB:
-        typer.echo(f"Queues: {', '.join(migrate_broker())}")
+        typer.echo(f"Queues: {', '.join(migrate_broker(may_rebuild=rebuild))}")
 
 
 def gateway(

@@ -1,0 +1,36 @@
+"""Health and metrics."""
+
+from fastapi import APIRouter, Response
+
+from gateway.api.queries import Services
+from gateway.auth import Caller
+from gateway.problems import RefusedError, documented
+from shared.monitoring.health import Health, check_health
+from shared.telemetry.metrics import CONTENT_TYPE
+
+router = APIRouter(tags=["health"])
+
+
+@router.get("/health/live", summary="The process is running")
+async def live() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.get("/health/ready", summary="Notifications can be accepted", responses={503: {"model": Health}})
+async def ready(runtime: Services, response: Response) -> Health:
+    """Without the broker the gateway still accepts, so it is ready but `degraded`."""
+    health = await check_health(runtime.database, {}, {"broker": lambda: runtime.publisher.trouble})
+    response.status_code = health.http_status
+    return health
+
+
+@router.get(
+    "/metrics",
+    summary="Prometheus metrics",
+    response_class=Response,
+    responses={200: {"content": {"text/plain": {}}}, **documented()},
+)
+async def metrics(caller: Caller, runtime: Services) -> Response:
+    if not caller.reads_metrics:
+        raise RefusedError(403, "Metrics need the operator's key or TIDINGS_METRICS_KEY.")
+    return Response(runtime.metrics.render(), media_type=CONTENT_TYPE)

@@ -1,0 +1,122 @@
+"""POST /notifications."""
+
+from typing import Any
+
+from fastapi import Request, Response
+from pydantic_core import to_json
+from starlette.types import Receive, Scope, Send
+
+from gateway.auth import client_of, identify
+from gateway.limits import Load, Share
+from gateway.problems import EXPECTED, RefusedError, problem_of, problem_response
+from shared.actions.accept import Accepted, Answer, Origin
+from shared.actions.access import Keys
+from shared.actions.validate import validate
+from shared.model.errors import InvalidInputError, StoreUnavailableError
+from shared.model.intake import MAX_ARRAY_LENGTH, decode_json, printable, read_id
+from shared.model.notification import Notification
+from shared.model.status import UNFINISHED, Status
+from shared.runtime import Runtime
+from shared.telemetry.traces import read_traceparent
+
+
+def code_of(status: Status) -> int:
+    return 200 if status is Status.SENT else 202 if status in UNFINISHED else 424
+
+
+class Submit:
+    """A bare ASGI endpoint: FastAPI's dependency and model machinery would double the cost of a request."""
+
+    def __init__(self, runtime: Runtime, keys: Keys, load: Load) -> None:
+        self._runtime = runtime
+        self._keys = keys
+        self._load = load
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            code, reply = await self._submit(scope, receive)
+            response = Response(to_json(reply), code, media_type="application/json")
+        except EXPECTED as error:
+            response = problem_response(error)
+        self._runtime.metrics.requests(response.status_code).inc()
+        await response(scope, receive, send)
+
+    async def _submit(self, scope: Scope, receive: Receive) -> tuple[int, dict[str, Any]]:
+        headers: dict[bytes, bytes] = dict(scope["headers"])
+        client = client_of(identify(self._keys, headers.get(b"authorization", b"").decode(errors="replace")))
+
+        async def is_listening() -> bool:
+            return not await Request(scope, receive).is_disconnected()
+
+        origin = Origin(
+            client, read_traceparent(headers.get(b"traceparent", b"").decode("latin-1")), is_listening
+        )
+        with Share(self._load) as share:
+            if headers.get(b"content-encoding", b"identity").lower() != b"identity":
+                raise RefusedError(415, "A compressed body is not supported; send plain JSON.")
+            raw = decode_json(await share.read_body(receive, int(headers.get(b"content-length", 0))))
+            idempotency_key = headers.get(b"idempotency-key")
+            if not isinstance(raw, list):
+                share.add_notifications(1)
+                return await self._submit_one(raw, idempotency_key, origin)
+            if idempotency_key:
+                raise InvalidInputError.of(
+                    "Idempotency-Key", "does not apply to an array; give each item an `id`"
+                )
+            if not 0 < len(raw) <= MAX_ARRAY_LENGTH:
+                code = 413 if raw else 422
+                raise RefusedError(code, f"An array holds 1 to {MAX_ARRAY_LENGTH:,} items, not {len(raw):,}.")
+            share.add_notifications(len(raw))
+            return await self._submit_array(raw, origin)
+
+    async def _submit_one(
+        self, raw: Any, idempotency_key: bytes | None, origin: Origin
+    ) -> tuple[int, dict[str, Any]]:
+        notification = validate(raw, self._runtime.channels)
+        if idempotency_key:
+            key = read_id(
+                idempotency_key.decode(errors="surrogateescape").strip().strip('"'), "Idempotency-Key"
+            )
+            if notification.id not in ("", key):
+                raise InvalidInputError.of("Idempotency-Key", "differs from `id`; send one of them")
+            notification.id = key
+        [answer] = await self._runtime.acceptor.accept([notification], origin)
+        if not isinstance(answer, Accepted):
+            raise answer
+        return code_of(answer.status), _reply(notification, answer)
+
+    async def _submit_array(self, items: list[Any], origin: Origin) -> tuple[int, dict[str, Any]]:
+        results: dict[int, dict[str, Any]] = {}
+        valid: dict[int, Notification] = {}
+        for position, item in enumerate(items):
+            try:
+                valid[position] = validate(item, self._runtime.channels)
+            except InvalidInputError as error:
+                results[position] = _refusal(_id_if_readable(item), error)
+        answers: list[Answer] = await self._runtime.acceptor.accept(list(valid.values()), origin)
+        for (position, notification), answer in zip(valid.items(), answers, strict=True):
+            if isinstance(answer, Accepted):
+                results[position] = {"code": code_of(answer.status), **_reply(notification, answer)}
+            else:
+                results[position] = _refusal(notification.id, answer)
+        accepted = sum(result["code"] < 300 for result in results.values())
+        outages = [answer for answer in answers if isinstance(answer, StoreUnavailableError)]
+        if outages and len(outages) == len(answers):
+            raise outages[0]
+        code = 202 if accepted == len(items) else 207 if accepted else 422
+        return code, {"results": [results[position] for position in range(len(items))]}
+
+
+def _reply(notification: Notification, answer: Accepted) -> dict[str, Any]:
+    reply = {"id": notification.id, "status": answer.status}
+    return reply | {"detail": answer.error} if answer.error else reply
+
+
+def _refusal(notification_id: str | None, error: Exception) -> dict[str, Any]:
+    problem = problem_of(error)
+    return {"id": notification_id, "code": problem.status, "error": problem.model_dump(exclude_none=True)}
+
+
+def _id_if_readable(item: Any) -> str | None:
+    given = item.get("id") if isinstance(item, dict) else None
+    return printable(str(given).strip(), 200) if type(given) in (str, int) else None

@@ -1,0 +1,40 @@
+"""The gateway's routes."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gateway.api import health, notifications
+from gateway.api.submit import Submit
+from gateway.api.submit_docs import describe_submit
+from gateway.limits import Load
+from gateway.problems import answer_with_problems
+from shared.actions.access import Keys
+from shared.runtime import Runtime
+
+_SUBMIT_PATHS = ("/notifications", "/notifications/")
+
+
+def create_app(runtime: Runtime, keys: Keys) -> ASGIApp:
+    api = FastAPI(
+        title="Tidings",
+        version=version("tidings"),
+        description="A notification that is accepted is sent, or ends in a recorded state that says why not.",
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    api.state.runtime = runtime
+    api.state.keys = keys
+    api.state.load = load = Load()
+    answer_with_problems(api)
+    api.include_router(notifications.router)
+    api.include_router(health.router)
+    describe_submit(api.openapi())
+    submit = Submit(runtime, keys, load)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        is_submit = scope.get("method") == "POST" and scope["path"] in _SUBMIT_PATHS
+        await (submit if is_submit else api)(scope, receive, send)
+
+    return app

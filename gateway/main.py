@@ -1,0 +1,79 @@
+"""Runs the gateway, and stops it in order: take no more, finish inline sends, publish what is left, close."""
+
+import asyncio
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import uvicorn
+
+from gateway.app import create_app
+from shared.actions.access import Keys
+from shared.broker.admin import Admin
+from shared.broker.topology import lanes_of
+from shared.model.errors import SetupError
+from shared.runtime import open_runtime, run_service
+from shared.settings import GatewaySettings, load
+from shared.telemetry.logs import get_logger
+
+#: Longer than a load balancer's usual 60 s, so that it never sends on a connection that we are closing.
+_KEEP_ALIVE = 75
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise the signal again once it has stopped, before the runtime has closed."""
+        yield
+
+
+def run(host: str, port: int) -> None:
+    run_service("gateway", partial(_serve, host, port))
+
+
+async def _serve(host: str, port: int) -> None:
+    access = load(GatewaySettings)
+    log = get_logger("Shutdown")
+    async with open_runtime(_check_queues) as runtime:
+        send_timeout = runtime.delivery_settings.send_timeout
+        server = _Server(
+            uvicorn.Config(
+                create_app(runtime, Keys(access.api_key, access.metrics_key)),
+                http="httptools",
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=_KEEP_ALIVE,
+                timeout_graceful_shutdown=round(send_timeout) + 1,
+            )
+        )
+
+        def stop() -> None:
+            log.info("The gateway is stopping")
+            server.should_exit = True
+            runtime.courier.stop()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        listener = _listen(host, port)
+        get_logger("Bootstrap").info("The gateway has started", host=host, port=port)
+        await server.serve([listener])
+        with suppress(TimeoutError):
+            await asyncio.wait_for(runtime.acceptor.finish(), 2)
+    log.info("The gateway has stopped")
+
+
+async def _check_queues(admin: Admin) -> None:
+    await admin.require(lane.work_queue for lane in lanes_of(admin.settings))
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise SetupError(f"cannot listen on {host}:{port}: {error.strerror}") from None

@@ -1,0 +1,79 @@
+"""Publishes outbox marks, and clears those that the broker confirms."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+from shared.broker.messages import work_message
+from shared.broker.publisher import Confirm, Publisher
+from shared.model.errors import StoreUnavailableError
+from shared.model.work import Copy
+from shared.store.outbox import Outbox
+
+#: Past these, a new mark is left for the relay, so that a stalled broker cannot fill the memory.
+_MAX_UNCONFIRMED = 5000
+_MAX_UNCONFIRMED_BYTES = 32 * 1024 * 1024
+_BACKPRESSURE_LIMIT = 0.5
+#: No notification waits for this. By then a worker has usually claimed the row, which leaves nothing to clear.
+_CLEAR_INTERVAL = 0.25
+
+
+class Dispatcher:
+    def __init__(self, publisher: Publisher, outbox: Outbox) -> None:
+        self._publisher = publisher
+        self._outbox = outbox
+        self._loop = asyncio.get_running_loop()
+        self._unconfirmed: set[asyncio.Task[bool]] = set()
+        self._unconfirmed_bytes = 0
+        self._confirmed: list[tuple[str, int]] = []
+
+    async def offer(self, copies: Sequence[Copy]) -> None:
+        """Starts publishing. The marks are already committed, so nobody needs to wait for the confirms."""
+        deadline = None
+        for copy in copies:
+            while self._is_full():
+                deadline = deadline or self._loop.time() + _BACKPRESSURE_LIMIT
+                if self._publisher.trouble or self._loop.time() > deadline:
+                    return
+                await asyncio.sleep(0.01)
+            self._start(copy)
+
+    async def publish(self, copies: Sequence[Copy]) -> bool:
+        """True if the broker stored them all."""
+        return all(await asyncio.gather(*map(self._start, copies)))
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_CLEAR_INTERVAL)
+            await self._clear()
+
+    async def finish(self) -> None:
+        if self._unconfirmed:
+            await asyncio.wait(self._unconfirmed, timeout=1)
+        await self._clear()
+
+    def _is_full(self) -> bool:
+        return len(self._unconfirmed) >= _MAX_UNCONFIRMED or self._unconfirmed_bytes >= _MAX_UNCONFIRMED_BYTES
+
+    def _start(self, copy: Copy) -> asyncio.Task[bool]:
+        task = self._loop.create_task(self._publish(copy))
+        self._unconfirmed.add(task)
+        self._unconfirmed_bytes += len(copy.body)
+        return task
+
+    async def _publish(self, copy: Copy) -> bool:
+        try:
+            stored = await self._publisher.publish(work_message(copy)) is Confirm.STORED
+        finally:
+            self._unconfirmed.discard(asyncio.current_task())
+            self._unconfirmed_bytes -= len(copy.body)
+        if stored:
+            self._confirmed.append((copy.key, copy.version))
+        return stored
+
+    async def _clear(self) -> None:
+        confirmed, self._confirmed = self._confirmed, []
+        if confirmed:
+            # A mark that stays costs only a spare copy.
+            with suppress(StoreUnavailableError):
+                await self._outbox.clear(confirmed)

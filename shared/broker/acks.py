@@ -1,0 +1,55 @@
+"""Settles the deliveries of one channel in few frames, without letting a slow one hold up the rest."""
+
+from collections import Counter
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Verdict(StrEnum):
+    ACK = "ack"
+    REJECT = "reject"  # dead-letter it
+    REQUEUE = "requeue"
+
+
+class Frame(NamedTuple):
+    verdict: Verdict
+    tag: int
+    multiple: bool = False
+
+
+class Acks:
+    def __init__(self) -> None:
+        self._running: dict[int, None] = {}  # in the order of delivery, so the first is the lowest
+        self._nacks: list[Frame] = []
+        self._fresh: list[int] = []
+        self._passed_over: list[int] = []
+        self._tally: Counter[Verdict] = Counter()
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._fresh or self._passed_over or self._nacks)
+
+    def begin(self, tag: int) -> None:
+        self._running[tag] = None
+
+    def finish(self, tag: int, verdict: Verdict) -> None:
+        del self._running[tag]
+        self._tally[verdict] += 1
+        if verdict is Verdict.ACK:
+            self._fresh.append(tag)
+        else:
+            self._nacks.append(Frame(verdict, tag))
+
+    def take(self) -> tuple[list[Frame], Counter[Verdict]]:
+        """The frames to send, in order, and the verdicts since the last call.
+
+        One ack covers the finished prefix. An ack past a gap is kept for one more call, in case the gap closes.
+        """
+        gap = next(iter(self._running), float("inf"))
+        frames, self._nacks = self._nacks, []
+        if prefix := [tag for tag in self._passed_over + self._fresh if tag < gap]:
+            frames.append(Frame(Verdict.ACK, max(prefix), multiple=True))
+        frames += [Frame(Verdict.ACK, tag) for tag in self._passed_over if tag > gap]
+        self._passed_over, self._fresh = [tag for tag in self._fresh if tag > gap], []
+        tally, self._tally = self._tally, Counter()
+        return frames, tally

@@ -1,0 +1,104 @@
+"""Declares and inspects the queues, on a connection of its own, since a refusal closes the channel."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+import aio_pika
+from aio_pika.abc import AbstractConnection
+from aiormq.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed
+
+from shared.broker.link import BROKER_ERRORS, CONNECT_TIMEOUT, REFUSALS, amqp_url, describe
+from shared.broker.topology import (
+    DEAD_EXCHANGE,
+    DEAD_QUEUE,
+    INTAKE_EXCHANGE,
+    Arguments,
+    lanes_of,
+    queues_of,
+)
+from shared.model.errors import BrokerUnavailableError, SetupError
+from shared.settings import BrokerSettings
+
+
+class Depth(NamedTuple):
+    """A hint: the broker answers 0 and 0 while a queue has no leader."""
+
+    messages: int
+    consumers: int
+
+
+class Admin:
+    def __init__(self, connection: AbstractConnection, settings: BrokerSettings) -> None:
+        self.connection = connection
+        self.settings = settings
+
+    async def depth(self, queue: str) -> Depth | None:
+        """None if the queue does not exist."""
+        try:
+            async with self.connection.channel(publisher_confirms=False) as channel:
+                found = (await channel.declare_queue(queue, passive=True)).declaration_result
+        except ChannelNotFoundEntity:
+            return None
+        return Depth(found.message_count or 0, found.consumer_count or 0)
+
+    async def require(self, queues: Iterable[str]) -> None:
+        if missing := [queue for queue in queues if await self.depth(queue) is None]:
+            raise SetupError(f"RabbitMQ has no queue {', '.join(missing)}; run `tidings migrate`")
+
+    async def differences(self) -> dict[str, str]:
+        """For each existing queue whose arguments are not those of the settings, the broker's complaint."""
+        found = {}
+        for queue, arguments in queues_of(self.settings).items():
+            if await self.depth(queue) is not None:
+                try:
+                    await self.declare_queue(queue, arguments)
+                except ChannelPreconditionFailed as error:
+                    found[queue] = str(error.args[0]).removeprefix("PRECONDITION_FAILED - ")
+        return found
+
+    async def require_no_differences(self) -> None:
+        if differences := await self.differences():
+            lines = "".join(f"\n  {complaint}" for complaint in differences.values())
+            raise SetupError(
+                f"the queues differ from the settings, and nothing was changed:{lines}\n"
+                "Restore the settings, or stop the workers and run `tidings migrate --rebuild`."
+            )
+
+    async def declare_queue(self, queue: str, arguments: Arguments) -> None:
+        async with self.connection.channel(publisher_confirms=False) as channel:
+            await channel.declare_queue(queue, durable=True, arguments=arguments)
+
+    async def declare_all(self) -> list[str]:
+        queues = queues_of(self.settings)
+        async with self.connection.channel(publisher_confirms=False) as channel:
+            dead = await channel.declare_exchange(DEAD_EXCHANGE, "topic", durable=True)
+            intake = await channel.declare_exchange(
+                INTAKE_EXCHANGE, "topic", durable=True, arguments={"alternate-exchange": DEAD_EXCHANGE}
+            )
+            declared = {
+                name: await channel.declare_queue(name, durable=True, arguments=arguments)
+                for name, arguments in queues.items()
+            }
+            await declared[DEAD_QUEUE].bind(dead, "#")
+            for lane in lanes_of(self.settings):
+                await declared[lane.work_queue].bind(intake, lane.name)
+        return list(queues)
+
+
+@asynccontextmanager
+async def administer(settings: BrokerSettings, timeout: float | None = 60) -> AsyncIterator[Admin]:
+    connection = None
+    try:
+        async with asyncio.timeout(timeout):
+            connection = await aio_pika.connect(amqp_url(settings, "admin"), timeout=CONNECT_TIMEOUT)
+            yield Admin(connection, settings)
+    except REFUSALS as error:
+        raise SetupError(f"{describe(error)}; check TIDINGS_AMQP_URL") from None
+    except BROKER_ERRORS as error:
+        raise BrokerUnavailableError(describe(error)) from None
+    finally:
+        if connection:
+            with suppress(*BROKER_ERRORS):
+                await asyncio.wait_for(connection.close(), 2)

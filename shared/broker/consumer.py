@@ -1,0 +1,130 @@
+"""Consumes one queue. Each message gets a task of its own, and is settled only by its handler's verdict."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from aiormq import Channel
+from aiormq.abc import DeliveredMessage
+
+from shared.broker.acks import Acks, Verdict
+from shared.broker.link import CONNECT_TIMEOUT, Link, wait_while_open
+from shared.broker.messages import Incoming
+from shared.model.errors import BrokerUnavailableError
+from shared.settings import BrokerSettings
+from shared.telemetry.logs import get_logger
+from shared.telemetry.metrics import Metrics
+
+#: Acks come after the send and the commit, so gathering them delays no notification.
+_ACK_INTERVAL = 0.02
+
+log = get_logger("MessageConsume")
+
+
+class Consumer:
+    def __init__(
+        self,
+        settings: BrokerSettings,
+        metrics: Metrics,
+        queue: str,
+        handle: Callable[[Incoming], Awaitable[Verdict]],
+    ) -> None:
+        self.queue = queue
+        self._link = Link(settings, f"consumer of {queue}", confirms=False)
+        self._prefetch = settings.prefetch
+        self._metrics = metrics
+        self._handle = handle
+        self._loop = asyncio.get_running_loop()
+        self._handlers: set[asyncio.Task[None]] = set()
+        self._wakeup: asyncio.Future[None] = self._loop.create_future()
+        self._live = False
+        self._stopping = False
+
+    @property
+    def trouble(self) -> str | None:
+        return None if self._live else self._link.trouble or f"not consuming {self.queue}"
+
+    async def run(self) -> None:
+        """Returns after `stop`, once every message in hand has been handled."""
+        link = asyncio.create_task(self._link.run(self._session))
+        try:
+            while not link.done():
+                await asyncio.wait([link], timeout=0.5)
+                if self._stopping and self._link.trouble:
+                    break
+            while self._handlers:
+                await asyncio.wait(self._handlers)
+        finally:
+            for task in (link, *self._handlers):
+                task.cancel()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake()
+
+    async def _session(self, channel: Channel) -> None:
+        # Handlers outlive their connection; a flapping broker must not pile up more of them.
+        while len(self._handlers) >= self._prefetch:
+            await wait_while_open(channel, timeout=0.1)
+        if self._stopping:
+            return
+        acks = Acks()
+        channel.on_consumer_cancel_callbacks.add(lambda _: self._wake())
+        async with asyncio.timeout(CONNECT_TIMEOUT):
+            await channel.basic_qos(prefetch_count=self._prefetch)
+            tag = (await channel.basic_consume(self.queue, partial(self._receive, acks))).consumer_tag or ""
+        self._link.recovered()
+        self._live = True
+        try:
+            while not self._stopping:
+                await self._settle_next(channel, acks)
+                if tag not in channel.consumers:
+                    raise BrokerUnavailableError(f"RabbitMQ cancelled the consumer of {self.queue}")
+        finally:
+            self._live = False
+        async with asyncio.timeout(CONNECT_TIMEOUT):
+            await channel.basic_cancel(tag)
+        while self._handlers or acks.has_unsent:
+            await self._settle_next(channel, acks)
+        # A round trip, so that the last acks have arrived before the connection closes.
+        async with asyncio.timeout(CONNECT_TIMEOUT):
+            await channel.basic_qos(prefetch_count=self._prefetch)
+
+    async def _receive(self, acks: Acks, delivered: DeliveredMessage) -> None:
+        # aiormq cancels this callback when the channel closes, which must not cut a send short.
+        tag = delivered.delivery_tag or 0
+        acks.begin(tag)
+        task = self._loop.create_task(self._run_handler(acks, tag, delivered))
+        self._handlers.add(task)
+
+    async def _run_handler(self, acks: Acks, tag: int, delivered: DeliveredMessage) -> None:
+        try:
+            verdict = await self._handle(Incoming(delivered.body, delivered.header.properties))
+        except Exception:
+            log.exception("A message could not be handled and goes back to its queue", queue=self.queue)
+            await asyncio.sleep(1)
+            verdict = Verdict.REQUEUE
+        finally:
+            self._handlers.discard(asyncio.current_task())
+        acks.finish(tag, verdict)
+        self._wake()
+
+    def _wake(self) -> None:
+        if not self._wakeup.done():
+            self._wakeup.set_result(None)
+
+    async def _settle_next(self, channel: Channel, acks: Acks) -> None:
+        if not acks.has_unsent:
+            await wait_while_open(channel, self._wakeup)
+        await asyncio.sleep(_ACK_INTERVAL)
+        self._wakeup = self._loop.create_future()
+        frames, tally = acks.take()
+        for verdict, tag, multiple in frames:
+            if verdict is Verdict.ACK:
+                await channel.basic_ack(tag, multiple=multiple, wait=False)
+            else:
+                await channel.basic_nack(tag, requeue=verdict is Verdict.REQUEUE, wait=False)
+        for verdict, count in tally.items():
+            self._metrics.consumed(self.queue, verdict).inc(count)
+        if tally:
+            log.info("Settled a batch", queue=self.queue, size=tally.total(), verdicts=dict(tally))

@@ -1,0 +1,123 @@
+"""Keeps one connection to RabbitMQ alive, by plain reconnection: nothing is restored behind our back."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+import aiormq
+from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
+from aiormq.exceptions import (
+    AMQPError,
+    AuthenticationError,
+    ChannelInvalidStateError,
+    ChannelNotFoundEntity,
+    ProbableAuthenticationError,
+)
+from yarl import URL
+
+from shared.model.errors import BrokerUnavailableError
+from shared.settings import BrokerSettings
+from shared.telemetry.logs import get_logger
+
+CONNECT_TIMEOUT = 5.0
+RECONNECT_PAUSE = 0.5
+#: The broker takes back a frozen process's messages after two or three missed beats.
+HEARTBEAT = 5
+
+BROKER_ERRORS = (AMQPError, ChannelInvalidStateError, OSError, BrokerUnavailableError)
+REFUSALS = (AuthenticationError, ProbableAuthenticationError, aiormq.exceptions.ConnectionNotAllowed)
+
+log = get_logger("HealthCheck")
+
+# Their records quote whole messages, and repeat what is reported here.
+for _library in ("aiormq", "aio_pika", "pamqp"):
+    logging.getLogger(_library).setLevel(logging.CRITICAL + 1)
+
+
+def amqp_url(settings: BrokerSettings, role: str) -> URL:
+    url = URL(settings.amqp_url.get_secret_value())
+    return url.with_query({"heartbeat": HEARTBEAT, "name": f"tidings {role}", **url.query})
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, ChannelNotFoundEntity):
+        return f"RabbitMQ: {error.args[0]}; run `tidings migrate`"
+    if isinstance(error, BrokerUnavailableError):
+        return str(error)
+    if isinstance(error, TimeoutError):
+        return "RabbitMQ did not answer in time"
+    return f"RabbitMQ is unavailable: {str(error) or type(error).__name__}"
+
+
+def is_own_cancellation() -> bool:
+    """aiormq also raises CancelledError in whoever was waiting on a channel that closed."""
+    task = asyncio.current_task()
+    return task is None or task.cancelling() > 0
+
+
+class _Socket(TransportFactory):
+    """Keeps the transport, since a polite close waits for ever on a frozen or blocking broker."""
+
+    def __init__(self) -> None:
+        self._writer: asyncio.StreamWriter | None = None
+
+    async def create(self, url: URL, **options: Any) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
+        reader, self._writer = await factory.create(url, **options)
+        return reader, self._writer
+
+    def abort(self) -> None:
+        if self._writer:
+            self._writer.transport.abort()
+
+
+class Link:
+    """Runs `session` on a fresh channel again and again, until it returns."""
+
+    def __init__(self, settings: BrokerSettings, role: str, *, confirms: bool) -> None:
+        self.trouble: str | None = None
+        self._url = amqp_url(settings, role)
+        self._role = role
+        self._confirms = confirms
+
+    async def run(self, session: Callable[[aiormq.Channel], Awaitable[None]]) -> None:
+        while True:
+            socket = _Socket()
+            connection = aiormq.Connection(self._url, transport_factory=socket)
+            try:
+                async with asyncio.timeout(CONNECT_TIMEOUT):
+                    await connection.connect()
+                    channel = await connection.channel(publisher_confirms=self._confirms)
+                await session(cast(aiormq.Channel, channel))
+                return
+            except (Exception, asyncio.CancelledError) as error:
+                if is_own_cancellation():
+                    raise asyncio.CancelledError from None
+                if self.trouble is None:
+                    log.error("Lost the broker", role=self._role, cause=describe(error))
+                self.trouble = describe(error)
+            finally:
+                closing = asyncio.ensure_future(connection.close())
+                await asyncio.wait([closing], timeout=0.5)
+                socket.abort()
+            await asyncio.sleep(RECONNECT_PAUSE)
+
+    def recovered(self) -> None:
+        if self.trouble is not None:
+            log.info("The broker is back", role=self._role)
+            self.trouble = None
+
+
+async def wait_while_open(
+    channel: aiormq.Channel, *others: asyncio.Future[Any], timeout: float | None = None
+) -> None:
+    """Waits for one of `others` or the timeout, and raises if the channel closes first."""
+    closing = channel.closing
+    try:
+        await asyncio.wait([closing, *others], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        if closing.done():
+            closing.result()
+            raise BrokerUnavailableError("RabbitMQ closed the channel")
+    finally:
+        closing.cancel()

@@ -1,0 +1,151 @@
+"""What Tidings writes in a queue message, and what it reads from one."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pamqp.commands import Basic
+from pamqp.header import ContentHeader
+
+from shared.broker.topology import DEAD_QUEUE, Lane
+from shared.model.intake import printable
+from shared.model.keys import is_key
+from shared.model.status import DeadReason
+from shared.model.work import Copy, DeadLetter
+from shared.telemetry.traces import traceparent_of
+
+RETRY_COUNT = "x-retry-count"
+KEY = "x-tidings-key"
+EPOCH = "x-tidings-epoch"
+LETTER = "x-tidings-letter"
+DEAD_REASON = "x-dead-reason"
+
+_PERSISTENT = 2
+_MAX_COUNT = 2**31 - 2
+_DIGITS = re.compile(r"\s*[0-9]{1,10}\s*")
+#: The broker's own history, which 3.10 would take for a dead-letter cycle, and extra routing keys.
+_NOT_FORWARDED = re.compile(r"x-(death|(first|last)-death-.*|delivery-count|acquired-count)|B?CC")
+_FORWARDED_PROPERTIES = (
+    "content_type",
+    "content_encoding",
+    "correlation_id",
+    "reply_to",
+    "message_id",
+    "timestamp",
+    "message_type",
+    "app_id",
+)
+
+
+class Outgoing(NamedTuple):
+    queue: str
+    body: bytes
+    properties: Basic.Properties
+
+
+class Incoming:
+    __slots__ = ("body", "epoch", "headers", "key", "properties", "retry_count")
+
+    def __init__(self, body: bytes, properties: Basic.Properties) -> None:
+        self.body = body
+        self.properties = properties
+        self.headers: Mapping[str, Any] = properties.headers or {}
+        key: Any = self.headers.get(KEY)
+        self.key: str | None = key if is_key(key) else None
+        self.epoch = _whole_number(self.headers.get(EPOCH, 0)) or 0
+        #: None if the header is no whole number from 0 up.
+        self.retry_count = _whole_number(self.headers.get(RETRY_COUNT, 0))
+
+    @property
+    def message_id(self) -> str | None:
+        return printable(self.properties.message_id, 255) if self.properties.message_id else None
+
+    @property
+    def death_reason(self) -> str | None:
+        """Why the broker last dead-lettered it."""
+        match self.headers.get("x-death"):
+            case [{"reason": str(reason)}, *_]:
+                return reason
+        return None
+
+    def forwarded(self, queue: str, headers: Mapping[str, Any]) -> Outgoing:
+        kept = {
+            name: _encodable(value)
+            for name, value in self.headers.items()
+            if not _NOT_FORWARDED.fullmatch(name)
+        }
+        properties = {name: getattr(self.properties, name) for name in _FORWARDED_PROPERTIES}
+        return Outgoing(
+            queue,
+            self.body,
+            Basic.Properties(headers=kept | dict(headers), delivery_mode=_PERSISTENT, **properties),
+        )
+
+    def dead_letter(self, lane: Lane, reason: DeadReason, error: str | None) -> DeadLetter:
+        letter = DeadLetter(reason, lane.name, error, self.retry_count, key=self.key, epoch=self.epoch)
+        if reason is DeadReason.ROUTING_ERROR and self.retry_count is None:
+            letter.headers = {"x-unexpected-retry-count": printable(str(self.headers[RETRY_COUNT]))}
+        elif reason is DeadReason.ROUTING_ERROR:
+            letter.headers = {"x-retry-consumer-failure": True}
+        if self.key is None:
+            letter.message_id = self.message_id
+            letter.body = self.body
+            letter.properties = ContentHeader(properties=self.forwarded(DEAD_QUEUE, {}).properties).marshal()
+        return letter
+
+
+def work_message(copy: Copy) -> Outgoing:
+    headers: dict[str, Any] = {
+        RETRY_COUNT: copy.retry_count,
+        "x-task-type": "SEND_NOTIFICATION",
+        "traceparent": traceparent_of(copy.key, copy.traceparent),
+        KEY: copy.key,
+    }
+    if copy.epoch:
+        headers[EPOCH] = copy.epoch
+    properties = Basic.Properties(
+        content_type="application/json",
+        delivery_mode=_PERSISTENT,
+        message_id=_short(copy.id),
+        correlation_id=_short(copy.correlation_id or copy.id),
+        headers=headers,
+    )
+    return Outgoing(Lane(copy.lane).work_queue, copy.body, properties)
+
+
+def original_message(letter: DeadLetter, copy: Copy | None) -> Incoming:
+    if copy:
+        return Incoming(copy.body, work_message(copy).properties)
+    header = ContentHeader()
+    header.unmarshal(letter.properties or ContentHeader().marshal())
+    return Incoming(letter.body or b"", header.properties)
+
+
+def dead_message(letter: DeadLetter, copy: Copy | None) -> Outgoing:
+    headers = {**letter.headers, DEAD_REASON: str(letter.reason), LETTER: letter.id}
+    if letter.error:
+        headers["x-dead-error"] = letter.error
+    return original_message(letter, copy).forwarded(DEAD_QUEUE, headers)
+
+
+def _whole_number(value: Any) -> int | None:
+    """Digits in a string count too: that is all that RabbitMQ's own web console can publish."""
+    if type(value) is not int:
+        if not (isinstance(value, str) and _DIGITS.fullmatch(value)):
+            return None
+        value = int(value)
+    return value if 0 <= value <= _MAX_COUNT else None
+
+
+def _short(text: str) -> str:
+    """An AMQP property holds 255 bytes, which 128 characters can exceed."""
+    return text if text.isascii() else text.encode()[:255].decode(errors="ignore")
+
+
+def _encodable(value: Any) -> Any:
+    """pamqp reads a string that is not UTF-8 as bytes, but writes only a bytearray."""
+    if isinstance(value, dict):
+        return {name: _encodable(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_encodable(item) for item in value]
+    return bytearray(value) if isinstance(value, bytes) else value

@@ -1,0 +1,48 @@
+"""One provider call: bounded in time, turned into an outcome whatever happens, and fit for the audit trail."""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+from shared.channels.base import Channel, Envelope
+from shared.delivery.gate import Gate
+from shared.model.intake import printable
+from shared.model.outcome import Outcome, Result
+from shared.model.units import format_duration
+from shared.telemetry.logs import get_logger
+
+MAX_DETAIL_LENGTH = 500
+MAX_PROVIDER_ID_LENGTH = 255
+
+log = get_logger("Delivery")
+
+
+class Call(NamedTuple):
+    outcome: Outcome
+    seconds: float
+
+
+async def call_provider(channel: Channel, envelope: Envelope, gate: Gate, timeout: float) -> Call:
+    started = time.monotonic()
+    try:
+        async with asyncio.timeout(timeout):
+            outcome = await channel.send(envelope)
+    except TimeoutError:
+        gate.overloaded()
+        outcome = Outcome.transient(f"no reply within {format_duration(timeout)}; the outcome is unknown")
+    except Exception as error:
+        log.exception("A channel failed unexpectedly", channel=channel.name, key=envelope.key)
+        outcome = Outcome.transient(f"the channel failed with {type(error).__name__}; the outcome is unknown")
+    else:
+        if outcome.result is Result.THROTTLED:
+            gate.overloaded()
+        else:
+            gate.answered(time.monotonic() - started, success=outcome.result is Result.SENT)
+    if outcome.detail:
+        detail = outcome.detail
+        for secret in channel.secrets(envelope.address):
+            detail = detail.replace(secret, "***") if secret else detail
+        outcome.detail = printable(detail, MAX_DETAIL_LENGTH)
+    if outcome.provider_id:
+        outcome.provider_id = printable(outcome.provider_id, MAX_PROVIDER_ID_LENGTH)
+    return Call(outcome, time.monotonic() - started)

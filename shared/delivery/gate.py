@@ -1,0 +1,74 @@
+"""How many calls one destination gets at a time: more with each success, half as many after a timeout."""
+
+import asyncio
+import time
+from collections import deque
+
+INITIAL_LIMIT = 8
+
+
+class Gate:
+    def __init__(self, ceiling: int) -> None:
+        self.limit = min(INITIAL_LIMIT, ceiling)
+        self.in_flight = 0
+        self.last_progress = time.monotonic()
+        self._ceiling = ceiling
+        self._line: deque[tuple[asyncio.Future[bool], asyncio.TimerHandle]] = deque()
+        self._answers = 0
+        self._latency = 0.0
+        self._congested = False
+
+    def is_hopeless(self, patience: float) -> bool:
+        """Once someone has waited in vain, the rest are turned away at once unless their wait looks short."""
+        if not self._congested or self.in_flight < self.limit:
+            return False
+        each = max(self._latency, time.monotonic() - self.last_progress)
+        return (len(self._line) + 1) * each / self.limit > patience / 2 or each > patience
+
+    def try_enter(self) -> bool:
+        if self.in_flight >= self.limit:
+            return False
+        if not self.in_flight:
+            self.last_progress = time.monotonic()
+        self.in_flight += 1
+        self._congested = False
+        return True
+
+    async def wait(self, patience: float) -> bool:
+        """Joins the line. True if a place came in time, and `leave` must follow."""
+        loop = asyncio.get_running_loop()
+        turn: asyncio.Future[bool] = loop.create_future()
+        self._line.append((turn, loop.call_later(patience, self._give_up, turn)))
+        return await turn
+
+    def leave(self) -> None:
+        self.in_flight -= 1
+        while self._line and self.in_flight < self.limit:
+            turn, timer = self._line.popleft()
+            timer.cancel()
+            if not turn.done():
+                turn.set_result(True)
+                self.in_flight += 1
+
+    def answered(self, seconds: float, *, success: bool) -> None:
+        self.last_progress = time.monotonic()
+        self._answers += 1
+        self._latency += (seconds - self._latency) / 4
+        # A limit that is not in use has not been shown to be safe.
+        if success and self.limit < min(self._ceiling, 2 * self.in_flight + INITIAL_LIMIT):
+            self.limit += 1
+
+    def overloaded(self) -> None:
+        self.limit = max(1, self.limit // 2)
+
+    def take_room(self) -> int:
+        """How many parked notifications to call back, going by the answers since the last time."""
+        answers, self._answers = self._answers, 0
+        return max(0, 2 * answers - len(self._line))
+
+    def _give_up(self, turn: asyncio.Future[bool]) -> None:
+        self._congested = True
+        if not turn.done():
+            turn.set_result(False)
+        while self._line and self._line[0][0].done():
+            self._line.popleft()

@@ -1,0 +1,126 @@
+"""Decides whether a call may go now or its row must wait in the outbox. Waiting spends no try."""
+
+import asyncio
+import random
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from shared.channels.base import Channel
+from shared.delivery.gate import Gate
+from shared.delivery.rates import RateLimits
+from shared.model.errors import StoreUnavailableError
+from shared.model.work import INLINE_TRY, Claim
+from shared.store.pacing import RATE_PREFIX, PacingStore
+
+#: How long a call stands in a destination's line. A queued one occupies prefetch all the while, so healthy
+#: traffic is held up by no more than this.
+_QUEUED_PATIENCE = 0.25
+_INLINE_PATIENCE = 5.0
+
+#: A parked row comes back by itself after about as long as it has waited, within these bounds. When its
+#: destination answers again, it is called back much sooner.
+_MIN_BACKOFF = 10.0
+_MAX_BACKOFF = 300.0
+
+_MIN_PAUSE = 1.0
+_MAX_PAUSE = 3600.0
+_REFRESH_INTERVAL = 0.5
+_FORGET_AFTER = 600.0
+
+
+class Wait(NamedTuple):
+    seconds: float | None  # None: until a rate limit releases it
+    waits_for: str | None = None
+    by_destination: bool = False
+
+
+#: For work that this process will not go on with, and any other may take up at once.
+HAND_OVER = Wait(0.0)
+
+
+def destination_of(channel: Channel, address: str) -> str:
+    return f"{channel.name}:{channel.destination(address)}"
+
+
+class Pacer:
+    def __init__(self, store: PacingStore, rates: RateLimits, ceiling: int) -> None:
+        self._store = store
+        self._rates = rates
+        self._ceiling = ceiling
+        self._gates: dict[str, Gate] = {}
+        self._paused_until: dict[str, float] = {}
+
+    async def admit(
+        self, claim: Claim, channel: Channel, address: str, destination: str, part: int
+    ) -> Gate | Wait:
+        """A gate that has been entered and must be left, or else how to wait."""
+        patience = _INLINE_PATIENCE if claim.try_number == INLINE_TRY else _QUEUED_PATIENCE
+        gate = self._gates.get(destination)
+        if gate is None:
+            gate = self._gates[destination] = Gate(min(self._ceiling, channel.max_concurrency))
+        if self._pause_left(destination) or gate.is_hopeless(patience):
+            return self._held(claim, destination)
+        for clock in self._rates.clocks(channel, address):
+            returning = part > 0 or (claim.waited_for or "").startswith(RATE_PREFIX)
+            try:
+                delay = await self._rates.book(clock, claim.priority, returning=returning)
+            except StoreUnavailableError:
+                return HAND_OVER
+            if delay is None:
+                return Wait(None, clock.name)
+            await asyncio.sleep(delay)
+        if not (gate.try_enter() or await gate.wait(patience)):
+            return self._held(claim, destination)
+        if self._pause_left(destination):
+            gate.leave()
+            return self._held(claim, destination)
+        return gate
+
+    def pause(self, destination: str, seconds: float, max_wait: float) -> Wait:
+        """Stops calls to a destination: from this process at once, from the others within half a second."""
+        seconds = min(max(_MIN_PAUSE, seconds), _MAX_PAUSE, max_wait)
+        if seconds > self._pause_left(destination):
+            self._paused_until[destination] = time.monotonic() + seconds
+            # If this is lost, the others learn of the pause from the destination itself.
+            self._store.pause((destination, seconds)).add_done_callback(asyncio.Future.exception)
+        return Wait(self._pause_left(destination), destination, by_destination=True)
+
+    async def recall(self) -> None:
+        """Makes parked rows due as their destinations and rate limits gain room."""
+        places = await self._rates.release()
+        for destination, gate in self._gates.items():
+            if (room := gate.take_room()) and not self._pause_left(destination):
+                places[destination] = room
+        if places:
+            await self._store.recall(places)
+
+    async def run(self) -> None:
+        """Learns of other processes' pauses, and forgets destinations that are no longer in use."""
+        while True:
+            for _ in range(120):
+                with suppress(StoreUnavailableError):
+                    for destination, seconds in (await self._store.pauses()).items():
+                        if seconds > self._pause_left(destination) + _REFRESH_INTERVAL:
+                            self._paused_until[destination] = time.monotonic() + seconds
+                await asyncio.sleep(_REFRESH_INTERVAL)
+            now = time.monotonic()
+            self._paused_until = {name: until for name, until in self._paused_until.items() if until > now}
+            self._gates = {
+                name: gate
+                for name, gate in self._gates.items()
+                if gate.in_flight or gate.last_progress > now - _FORGET_AFTER
+            }
+            with suppress(StoreUnavailableError):
+                await self._store.forget_the_past()
+
+    def _pause_left(self, destination: str) -> float:
+        until = self._paused_until.get(destination)
+        return max(0.0, until - time.monotonic()) if until else 0.0
+
+    def _held(self, claim: Claim, destination: str) -> Wait:
+        pause = self._pause_left(destination)
+        if claim.try_number == INLINE_TRY:
+            return Wait(pause, destination, by_destination=True)
+        backoff = min(max(_MIN_BACKOFF, claim.held_seconds), _MAX_BACKOFF) * random.uniform(0.5, 1.5)
+        return Wait(pause + backoff, destination, by_destination=True)

@@ -1,0 +1,110 @@
+"""Rate limits that hold across every process, kept as clocks in PostgreSQL.
+
+A call books the clock's next turn if that is near, and sleeps until then. Otherwise its row is parked with
+no due time, and `release` lets parked rows out at the clock's pace. Nothing is booked far ahead, so an urgent
+notification never queues behind a backlog, and an outage leaves no burst behind it.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from shared.channels.base import Channel
+from shared.model.errors import SetupError
+from shared.model.intake import suggest
+from shared.model.units import Rate
+from shared.model.work import Priority
+from shared.store.batcher import Batcher
+from shared.store.pacing import RATE_PREFIX, PacingStore
+
+#: How many seconds ahead each kind of call may book. The longer reach wins when turns are scarce.
+_RELEASE_HORIZON = 0.5
+_NEWCOMER_HORIZON = 1.0
+_RETURNING_HORIZON = 2.0
+_IMMEDIATE_HORIZON = 3.0
+
+_MAX_RELEASE = 1000
+_PER_DESTINATION = "destination"
+
+
+class Clock(NamedTuple):
+    name: str
+    spacing: float
+
+
+class _Request(NamedTuple):
+    clock: Clock
+    horizon: float
+    yield_to: int
+
+
+class RateLimits:
+    def __init__(
+        self, store: PacingStore, channels: Mapping[str, Channel], configured: Mapping[str, Rate | None]
+    ) -> None:
+        defaults = {
+            name: rate for channel in channels.values() for name, rate in channel.default_rates.items()
+        }
+        known = sorted({*channels, *defaults, *(f"{name}.{_PER_DESTINATION}" for name in channels)})
+        for name in configured.keys() - known:
+            raise SetupError(f"TIDINGS_RATE_LIMITS: there is no limit `{name}`; {suggest(name, known)}")
+        self._rates = {name: rate for name, rate in {**defaults, **configured}.items() if rate}
+        self._limited_channels = {name.partition(".")[0] for name in self._rates}
+        self._store = store
+        self._requests = Batcher(self._book_all, 10_000)
+
+    def clocks(self, channel: Channel, address: str) -> list[Clock]:
+        """The narrowest first, so that a busy chat does not use up the whole channel's turns."""
+        if channel.name not in self._limited_channels:
+            return []
+        units = {
+            **channel.rate_units(address),
+            f"{channel.name}.{_PER_DESTINATION}": channel.destination(address),
+            channel.name: "",
+        }
+        clocks = [
+            Clock(f"{RATE_PREFIX}{limit}:{unit}".rstrip(":"), self._rates[limit].interval)
+            for limit, unit in units.items()
+            if limit in self._rates
+        ]
+        return sorted(clocks, key=lambda clock: -clock.spacing)
+
+    async def book(self, clock: Clock, priority: int, *, returning: bool) -> float | None:
+        """The seconds until the booked turn, or None if the caller must park."""
+        if priority == Priority.IMMEDIATE:
+            request = _Request(clock, _IMMEDIATE_HORIZON, -1)
+        elif returning:
+            request = _Request(clock, _RETURNING_HORIZON, -1)
+        else:
+            request = _Request(clock, _NEWCOMER_HORIZON, priority)
+        return await self._requests.submit(request)
+
+    async def release(self) -> dict[str, int]:
+        """How many of the rows parked behind each clock may come out now."""
+        places: dict[str, int] = {}
+        wanted = {}
+        for name, next_turn_in in (await self._store.waited_for_clocks()).items():
+            rate = self._rates.get(name.split(":")[1])
+            if rate is None:
+                places[name] = _MAX_RELEASE
+            elif next_turn_in <= _RELEASE_HORIZON:
+                # A second clock, since a released row books its turn only once it is back.
+                wanted[f"release {name}"] = (rate.interval, _MAX_RELEASE)
+        if wanted:
+            for name, booking in (await self._store.book(wanted, _RELEASE_HORIZON)).items():
+                places[name.removeprefix("release ")] = booking.turns
+        return {name: count for name, count in places.items() if count}
+
+    async def _book_all(self, requests: list[_Request]) -> list[float | None]:
+        kinds: dict[tuple[float, int], dict[Clock, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for position, (clock, horizon, yield_to) in enumerate(requests):
+            kinds[-horizon, yield_to][clock].append(position)
+        delays: list[float | None] = [None] * len(requests)
+        for (negated_horizon, yield_to), by_clock in sorted(kinds.items()):
+            wanted = {clock.name: (clock.spacing, len(positions)) for clock, positions in by_clock.items()}
+            bookings = await self._store.book(wanted, -negated_horizon, yield_to)
+            for clock, positions in by_clock.items():
+                if booking := bookings.get(clock.name):
+                    for turn, position in enumerate(positions[: booking.turns]):
+                        delays[position] = booking.first_in + turn * clock.spacing
+        return delays

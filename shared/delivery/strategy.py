@@ -1,0 +1,24 @@
+"""What a notification's contacts, taken together, mean under its strategy."""
+
+from collections.abc import Collection
+from enum import Enum, auto
+
+from shared.model.notification import Strategy
+from shared.model.progress import Reach
+
+
+class Decision(Enum):
+    SENT = auto()
+    UNFINISHED = auto()  # some contact has not had its turn in this try
+    RETRY = auto()
+    FAILED = auto()
+
+
+def decide(strategy: Strategy, contacts: Collection[Reach]) -> Decision:
+    enough = all if strategy is Strategy.ALL else any
+    if enough(reach is Reach.SENT for reach in contacts):
+        return Decision.SENT
+    if Reach.PENDING in contacts:
+        return Decision.UNFINISHED
+    # Even when `all` can no longer succeed, the contacts that can still be reached get their tries.
+    return Decision.RETRY if Reach.RETRYING in contacts else Decision.FAILED

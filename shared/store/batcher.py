@@ -1,0 +1,93 @@
+"""Batches round trips, not waiting: whatever arrives while one statement runs goes into the next."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+from shared.model.errors import StoreUnavailableError
+from shared.store.database import BAD_DATA
+
+MAX_BATCH_BYTES = 4 * 1024 * 1024
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def columns(rows: Iterable[Sequence[Any]], width: int) -> list[Sequence[Any]]:
+    """Turns rows into the arrays that `unnest` takes."""
+    return list(zip(*rows, strict=True)) or [()] * width
+
+
+class Batcher(Generic[_Item, _Result]):
+    """`run` gives one result for each item, in order. Items of equal `identity` never share a statement."""
+
+    def __init__(
+        self,
+        run: Callable[[list[_Item]], Awaitable[Sequence[_Result]]],
+        size: int,
+        identity: Callable[[_Item], Hashable] | None = None,
+        weight: Callable[[_Item], int] | None = None,
+    ) -> None:
+        self._run = run
+        self._size = size
+        self._identity = identity
+        self._weight = weight
+        self._waiting: deque[tuple[_Item, asyncio.Future[_Result]]] = deque()
+        self._drainer: asyncio.Task[None] | None = None
+        self._loop = asyncio.get_running_loop()
+
+    def submit(self, item: _Item) -> asyncio.Future[_Result]:
+        future: asyncio.Future[_Result] = self._loop.create_future()
+        self._waiting.append((item, future))
+        if self._drainer is None:
+            self._drainer = self._loop.create_task(self._drain())
+        return future
+
+    async def _drain(self) -> None:
+        try:
+            while self._waiting:
+                await self._execute(self._next_batch())
+        finally:
+            self._drainer = None
+
+    def _next_batch(self) -> list[tuple[_Item, asyncio.Future[_Result]]]:
+        batch: list[tuple[_Item, asyncio.Future[_Result]]] = []
+        repeats = []
+        seen = set()
+        weight = 0
+        while self._waiting and len(batch) < self._size and weight < MAX_BATCH_BYTES:
+            entry = self._waiting.popleft()
+            if self._identity:
+                identity = self._identity(entry[0])
+                if identity in seen:
+                    repeats.append(entry)
+                    continue
+                seen.add(identity)
+            if self._weight:
+                weight += self._weight(entry[0])
+            batch.append(entry)
+        self._waiting.extendleft(reversed(repeats))
+        return batch
+
+    async def _execute(self, batch: list[tuple[_Item, asyncio.Future[_Result]]]) -> None:
+        try:
+            results = await self._run([item for item, _ in batch])
+        except Exception as error:
+            if isinstance(error, BAD_DATA) and len(batch) > 1:
+                await self._execute(batch[: len(batch) // 2])
+                await self._execute(batch[len(batch) // 2 :])
+                return
+            if isinstance(error, StoreUnavailableError):
+                # Those behind would each wait out another timeout.
+                batch += self._waiting
+                self._waiting.clear()
+            for _, future in batch:
+                if not future.done():
+                    # One shared exception would gather every waiter's traceback.
+                    shared = isinstance(error, StoreUnavailableError)
+                    future.set_exception(StoreUnavailableError(*error.args) if shared else error)
+        else:
+            for (_, future), result in zip(batch, results, strict=True):
+                if not future.done():
+                    future.set_result(result)

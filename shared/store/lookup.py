@@ -1,0 +1,114 @@
+"""Reads notifications and their audit trail."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from shared.model.keys import first_key_at
+from shared.model.notification import Notification
+from shared.model.status import DeadReason, Status
+from shared.model.work import Attempt
+from shared.store.database import Database
+from shared.store.intake import address_digest
+from shared.store.schema import attempts, dead_letters, events, notifications, recipients, states
+
+
+class Stored(NamedTuple):
+    key: str
+    client: str
+    notification: Notification
+    status: Status
+    epoch: int
+    try_number: int
+    updated_at: datetime
+    next_try_at: datetime | None
+    error: str | None
+    dead_reason: DeadReason | None
+
+
+class Event(NamedTuple):
+    at: datetime
+    kind: str
+    detail: dict[str, Any]
+
+
+class Search(NamedTuple):
+    client: str | None = None  # None looks through every client's notifications
+    id: str | None = None
+    status: Status | None = None
+    addresses: Sequence[str] = ()
+    correlation_id: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    before_key: str | None = None
+    limit: int = 50
+
+
+class Lookup:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def search(self, search: Search) -> list[Stored]:
+        """Newest first."""
+        digests = {address_digest(address) for address in search.addresses}
+        # One ordered index scan for each spelling is quick however many notifications an address has had.
+        rows = [
+            row for digest in digests or [None] for row in await self._database.run(_query(search, digest))
+        ]
+        newest = sorted({row[0]: row for row in rows}.items(), reverse=True)[: search.limit]
+        return [
+            Stored(key, client, Notification.model_validate_json(body), Status(status), *rest)
+            for key, (_, client, body, status, *rest) in newest
+        ]
+
+    async def attempts(self, keys: Sequence[str]) -> list[Attempt]:
+        fields = [sa.cast(attempts.c.key, sa.Text), *(attempts.c[name] for name in Attempt._fields[1:])]
+        query = sa.select(*fields).where(attempts.c.key.in_(keys)).order_by(attempts.c.at, attempts.c.contact)
+        return [Attempt(*row) for row in await self._database.run(query)] if keys else []
+
+    async def events(self, key: str) -> list[Event]:
+        query = sa.select(events.c.at, events.c.kind, events.c.detail).where(events.c.key == key)
+        rows = await self._database.run(query.order_by(events.c.id))
+        return [Event(at, kind, json.loads(detail)) for at, kind, detail in rows]
+
+
+def _query(search: Search, digest: bytes | None) -> sa.ClauseElement:
+    n, s = notifications.c, states.c
+    # Bounds on a key do not carry across a join, so they go on the table whose index leads the search.
+    key = recipients.c.key if digest else s.key if search.status and not search.correlation_id else n.key
+    query = (
+        sa.select(
+            sa.cast(n.key, sa.Text).label("key_text"),
+            n.client,
+            n.body,
+            s.status,
+            s.epoch,
+            s.try_number,
+            s.updated_at,
+            sa.case((s.phase == "parked", s.due_at), else_=s.retry_at),
+            s.error,
+            sa.select(dead_letters.c.reason).where(dead_letters.c.key == n.key).limit(1).scalar_subquery(),
+        )
+        .join_from(notifications, states, s.key == n.key)
+        .order_by(key.desc())
+        .limit(search.limit)
+    )
+    if digest:
+        query = query.join(recipients, recipients.c.key == n.key).where(recipients.c.digest == digest)
+    for column, value in (
+        (n.client, search.client),
+        (n.id, search.id),
+        (n.correlation_id, search.correlation_id),
+        (s.status, search.status),
+    ):
+        if value is not None:
+            query = query.where(column == value)
+    if search.since:
+        query = query.where(key >= first_key_at(search.since))
+    for bound in (search.before_key, search.until and first_key_at(search.until)):
+        if bound:
+            query = query.where(key < bound)
+    return query

@@ -1,0 +1,150 @@
+"""The marks that say a notification or a dead letter still has to be published."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from shared.model.status import UNFINISHED, DeadReason
+from shared.model.work import Copy, DeadLetter
+from shared.store.batcher import columns
+from shared.store.database import Database
+
+#: How long a publisher has for its confirm before a relay publishes the same mark again.
+PUBLISH_GRACE = 5.0
+
+_GRACE = f"interval '{PUBLISH_GRACE} seconds'"
+
+# Taking a claimed row revokes the claim: its lease has run out.
+_TAKE = f"""
+WITH due AS (
+    SELECT key, phase FROM states WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+), taken AS (
+    UPDATE states s SET
+        phase = 'ready', version = version + 1, crashes = crashes + (due.phase = 'claimed')::int,
+        due_at = now() + {_GRACE}
+    FROM due WHERE s.key = due.key
+    RETURNING s.key, s.version, s.epoch, s.retry_count, s.priority
+), noted AS (
+    INSERT INTO events (key, kind, detail) SELECT key, 'claim-expired', '{{}}' FROM due WHERE phase = 'claimed'
+)
+SELECT key::text, version, epoch, retry_count, n.* FROM taken, LATERAL (
+    SELECT lane, id, correlation_id, traceparent, convert_to(body, 'UTF8') FROM notifications
+    WHERE key = taken.key LIMIT 1
+) n ORDER BY priority, taken.key
+"""
+
+# A locked row is changing hands, which replaces its mark anyway.
+_CLEAR = """
+UPDATE states SET due_at = NULL WHERE key = ANY(ARRAY(
+    SELECT s.key FROM unnest($1::uuid[], $2::int[]) AS confirmed (key, version), LATERAL (
+        SELECT key FROM states WHERE key = confirmed.key AND version = confirmed.version
+        FOR NO KEY UPDATE SKIP LOCKED
+    ) s
+))
+"""
+
+_TAKE_LETTERS = f"""
+WITH taken AS (
+    UPDATE dead_letters SET due_at = now() + {_GRACE} WHERE id = ANY(ARRAY(
+        SELECT id FROM dead_letters WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING *
+)
+SELECT d.id::text AS letter_id, d.key::text, reason, d.lane, error, retry_count, headers, d.body, properties,
+       n.id, correlation_id, traceparent, convert_to(n.body, 'UTF8') AS stored_body, epoch
+FROM taken d LEFT JOIN LATERAL (
+    SELECT n.*, s.epoch FROM notifications n JOIN states s USING (key) WHERE key = d.key LIMIT 1
+) n ON true ORDER BY d.id
+"""
+
+_CLEAR_LETTERS = """
+UPDATE dead_letters SET due_at = NULL WHERE id = ANY(ARRAY(
+    SELECT id FROM dead_letters WHERE id = ANY($1::uuid[]) FOR NO KEY UPDATE SKIP LOCKED
+))
+"""
+
+# A retry keeps its time, and a row with a claim or a parking place is already in the outbox.
+_MARK_AGAIN = """
+WITH page AS (
+    SELECT key, phase FROM states WHERE status = $1 AND key > $2::uuid ORDER BY key LIMIT $3 FOR NO KEY UPDATE
+), marked AS (
+    UPDATE states s SET version = version + 1, due_at = greatest(now(), retry_at)
+    FROM page WHERE s.key = page.key AND page.phase = 'ready'
+)
+SELECT key::text FROM page
+"""
+
+_MARK_LETTERS_AGAIN = """
+UPDATE dead_letters SET due_at = now() WHERE id = ANY(ARRAY(
+    SELECT id FROM dead_letters WHERE id > $1::uuid ORDER BY id LIMIT $2
+))
+RETURNING id::text
+"""
+
+_COUNT_PUBLISHED_LETTERS = "SELECT count(*) FROM dead_letters WHERE due_at IS NULL"
+
+_BEFORE_ALL_KEYS = "00000000-0000-0000-0000-000000000000"
+
+
+class DueLetter(NamedTuple):
+    letter: DeadLetter
+    copy: Copy | None
+
+
+class Outbox:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def take(self, limit: int) -> list[Copy]:
+        return [Copy(*row) for row in await self._database.fetch(_TAKE, limit)]
+
+    async def clear(self, confirmed: Sequence[tuple[str, int]]) -> None:
+        """Clears each (key, version) only if that version is still the row's."""
+        await self._database.fetch(_CLEAR, *columns(confirmed, 2))
+
+    async def take_letters(self, limit: int) -> list[DueLetter]:
+        due = []
+        for row in await self._database.fetch(_TAKE_LETTERS, limit):
+            letter = DeadLetter(
+                id=row["letter_id"],
+                key=row["key"],
+                reason=DeadReason(row["reason"]),
+                lane=row["lane"],
+                error=row["error"],
+                retry_count=row["retry_count"],
+                headers=json.loads(row["headers"]),
+                body=row["body"],
+                properties=row["properties"],
+            )
+            copy = letter.key and Copy(
+                key=letter.key,
+                version=0,
+                epoch=row["epoch"],
+                retry_count=letter.retry_count or 0,
+                lane=letter.lane,
+                id=row["id"],
+                correlation_id=row["correlation_id"],
+                traceparent=row["traceparent"],
+                body=row["stored_body"],
+            )
+            due.append(DueLetter(letter, copy or None))
+        return due
+
+    async def clear_letters(self, ids: Sequence[str]) -> None:
+        await self._database.fetch(_CLEAR_LETTERS, ids)
+
+    async def mark_unfinished(self) -> int:
+        """Puts every unfinished notification back in the outbox, and counts them."""
+        return sum([await self._in_pages(_MARK_AGAIN, status) for status in sorted(UNFINISHED)])
+
+    async def mark_letters(self, present: int) -> int:
+        """Marks every dead letter, unless `dlq` already holds as many as have been published."""
+        [(published,)] = await self._database.fetch(_COUNT_PUBLISHED_LETTERS, timeout=60)
+        return await self._in_pages(_MARK_LETTERS_AGAIN) if present < published else 0
+
+    async def _in_pages(self, sql: str, *arguments: str) -> int:
+        total, after = 0, _BEFORE_ALL_KEYS
+        while rows := await self._database.fetch(sql, *arguments, after, self._database.batch_size):
+            total += len(rows)
+            after = max(row[0] for row in rows)
+        return total

@@ -1,0 +1,97 @@
+"""The BatchConsumer: claims the row that a message names, delivers it, and knows no retry schedule."""
+
+import asyncio
+import random
+from functools import partial
+
+from shared.actions.accept import IdConflictError, Origin
+from shared.actions.validate import validate
+from shared.broker.acks import Verdict
+from shared.broker.messages import Incoming
+from shared.broker.topology import Lane
+from shared.delivery.settlement import counted_out
+from shared.model.errors import InvalidInputError, MalformedBodyError, StoreUnavailableError
+from shared.model.intake import MAX_BODY_BYTES, decode_json, printable
+from shared.model.notification import DEFAULT_CLIENT, MAX_ID_LENGTH, Notification
+from shared.model.status import DeadReason
+from shared.model.work import Phase
+from shared.runtime import Runtime
+from shared.store.claims import Bid, Postponement, Refusal
+from shared.store.database import persistently
+from shared.telemetry.traces import read_traceparent
+from worker.graveyard import Graveyard
+
+#: One expired claim is most often a neighbour's doing. After the second, a row is sent apart from other
+#: suspects, so that the innocent are charged no more.
+_INNOCENT_CRASHES = 1
+_ANY_CRASHES = 2**31 - 1
+_SUSPECT_PATIENCE = 2.0
+
+
+class BatchConsumer:
+    def __init__(self, runtime: Runtime, lane: Lane, graveyard: Graveyard, suspects: asyncio.Lock) -> None:
+        self._runtime = runtime
+        self._lane = lane
+        self._graveyard = graveyard
+        self._suspects = suspects
+        self._delivery_limit = runtime.broker_settings.delivery_limit
+
+    async def handle(self, message: Incoming) -> Verdict:
+        if message.retry_count is None:
+            return Verdict.REJECT
+        if message.key is None:
+            await self._adopt(message, message.retry_count)
+            return Verdict.ACK
+        innocent = min(_INNOCENT_CRASHES, self._delivery_limit - 1)
+        return await self._deliver(Bid(message.key, message.epoch, message.retry_count, innocent))
+
+    async def _deliver(self, bid: Bid) -> Verdict:
+        courier = self._runtime.courier
+        while True:
+            claim = await persistently(partial(self._runtime.claims.claim, bid))
+            if claim is Refusal.SUSPECT:
+                return await self._deliver_suspect(bid)
+            if isinstance(claim, Refusal):
+                return Verdict.REJECT if claim is Refusal.BEHIND else Verdict.ACK
+            if claim.crashes > self._delivery_limit:
+                settlement = await courier.abandon(claim, counted_out(claim))
+            else:
+                settlement = await courier.deliver(claim)
+            if settlement:
+                return Verdict.REJECT if settlement.phase is Phase.READY else Verdict.ACK
+            # The claim was lost, or its commit went through unheard. The row says what this copy is good for.
+
+    async def _deliver_suspect(self, bid: Bid) -> Verdict:
+        try:
+            await asyncio.wait_for(self._suspects.acquire(), _SUSPECT_PATIENCE)
+        except TimeoutError:
+            postponement = Postponement(bid.key, bid.epoch, random.uniform(1, 3) * _SUSPECT_PATIENCE)
+            await persistently(lambda: self._runtime.claims.postpone(postponement))
+            return Verdict.ACK
+        try:
+            return await self._deliver(bid._replace(max_crashes=_ANY_CRASHES))
+        finally:
+            self._suspects.release()
+
+    async def _adopt(self, message: Incoming, retry_count: int) -> None:
+        """Stores another program's message, which from then on travels like any other notification."""
+        origin = Origin(
+            DEFAULT_CLIENT, read_traceparent(message.headers.get("traceparent")), None, retry_count
+        )
+
+        async def store(notification: Notification) -> None:
+            [answer] = await self._runtime.acceptor.accept([notification], origin)
+            if isinstance(answer, IdConflictError | StoreUnavailableError):
+                raise answer
+
+        try:
+            if len(message.body) > MAX_BODY_BYTES:
+                raise MalformedBodyError(f"The body is larger than {MAX_BODY_BYTES:,} bytes")
+            notification = validate(decode_json(message.body), self._runtime.channels)
+            # Without an id of some kind, a redelivery would be stored again.
+            notification.id = notification.id or (message.message_id or "")[:MAX_ID_LENGTH]
+            await persistently(partial(store, notification))
+        except (MalformedBodyError, InvalidInputError, IdConflictError) as error:
+            await self._graveyard.bury(
+                message.dead_letter(self._lane, DeadReason.INVALID, printable(str(error), 500))
+            )
