@@ -100,11 +100,13 @@ def test_status_shows_a_providers_words_as_text(gateway):
     attempt = {"at": "2030-01-02T03:04:05Z", "contact": contact, "outcome": "permanent", "durationMs": 12}
     attempts = [attempt | {"detail": "550 [red]no[/red]\x1b[2J\nforged"}]
     contacts = [contact | {"status": "failed"}]
-    gateway.reply = 200, {"id": "n-1", "status": "failed", "contacts": contacts, "attempts": attempts}
+    summary = {"id": "n-1", "status": "failed", "deadReason": "permanent", "nextTryAt": None}
+    gateway.reply = 200, summary | {"contacts": contacts, "attempts": attempts}
     code, out, _ = tidings("status", "n-1")
     assert code == 3
     assert out.splitlines() == [
         "n-1 failed",
+        "In dlq as: permanent",
         "",
         "Contacts",
         "  email:a@example.com  failed",

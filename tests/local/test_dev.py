@@ -124,7 +124,9 @@ def test_life_cycle(terminal):
         assert processes_in(terminal.place) == []
     assert "no `tidings dev` is running" in terminal.tidings("status", "notif-123").stderr
 
+    (terminal.place / ".env").write_text("TIDINGS_RETRY_DELAYS=1s,1s,1s\n")
     with terminal.dev(port) as dev:
+        assert "retry-3" in terminal.screen
         assert terminal.paste(post)["status"] == "sent"
         assert inbox(terminal) == ["Ваш заказ обработан"]
 

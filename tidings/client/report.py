@@ -8,6 +8,9 @@ from tidings.terminal import inert
 
 def describe(notification: dict[str, Any]) -> Iterator[str]:
     yield headline(notification)
+    for label, field in (("Error", "error"), ("Next try", "nextTryAt"), ("In dlq as", "deadReason")):
+        if notification.get(field):
+            yield f"{label}: {inert(notification[field])}"
     yield "\nContacts"
     yield from _columns([[_address(contact), contact["status"]] for contact in notification["contacts"]])
     yield "\nAttempts"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tidings.local.ports import LOOPBACK, first_reply
+from tidings.local.ports import LOOPBACK, answers_ok, first_reply
 from tidings.local.process import Command
 from tidings.local.server import Server
 
@@ -31,5 +31,4 @@ class Mailpit(Server):
         ]
 
     def _answers(self) -> bool:
-        inbox = first_reply(self._inbox_port, b"GET /readyz HTTP/1.0\r\n\r\n")
-        return inbox.startswith(b"HTTP/1.0 200") and first_reply(self.port).startswith(b"220")
+        return answers_ok(self._inbox_port, "/readyz") and first_reply(self.port).startswith(b"220")

@@ -40,3 +40,7 @@ def first_reply(port: int, request: bytes = b"") -> bytes:
             return connection.recv(4096)
     except OSError:
         return b""
+
+
+def answers_ok(port: int, path: str) -> bool:
+    return first_reply(port, f"GET {path} HTTP/1.0\r\n\r\n".encode()).split()[1:2] == [b"200"]

@@ -5,16 +5,14 @@ import threading
 from collections.abc import Iterable
 
 from tidings.local.output import readable, say
-from tidings.local.ports import LOOPBACK, first_reply
 from tidings.local.process import Process, python_module
 
 
 class Service:
-    def __init__(self, name: str, environment: dict[str, str], port: int | None = None) -> None:
+    def __init__(self, name: str, *options: str, environment: dict[str, str]) -> None:
         self.name = name
-        self._port = port
         self.process = Process(
-            python_module("tidings", name, *([f"--host={LOOPBACK}", f"--port={port}"] if port else [])),
+            python_module("tidings", name, *options),
             env=environment | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -23,10 +21,6 @@ class Service:
         )
         self._printer = threading.Thread(target=self._print, args=[self.process.popen.stdout])
         self._printer.start()
-
-    def is_ready(self) -> bool:
-        assert self._port
-        return first_reply(self._port, b"GET /health/ready HTTP/1.0\r\n\r\n")[9:12] == b"200"
 
     def stop(self) -> None:
         self.process.stop()

@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from tidings.local.environment import environment
 from tidings.local.files import make_directory
 from tidings.local.mailpit import Mailpit
 from tidings.local.output import say, welcome
-from tidings.local.ports import LOOPBACK, Port
+from tidings.local.ports import LOOPBACK, Port, answers_ok
 from tidings.local.postgres import Postgres
 from tidings.local.rabbitmq import RabbitMQ
 from tidings.local.server import START_TIMEOUT, Server
@@ -118,25 +117,23 @@ class _Stack:
             server.close(patience=1)  # RabbitMQ would finish booting first
 
     def _migrate(self, settings: dict[str, str]) -> None:
-        migration = Service("migrate", settings)
+        # No worker runs yet, so this is the moment to apply a changed setting such as the retry delays.
+        migration = Service("migrate", "--rebuild", environment=settings)
         self._cleanup.callback(migration.stop)
         if migration.process.wait(self._pause) != 0:
             raise SetupError(f"`tidings migrate` {migration.process.ending}; the cause is above")
 
     def _start_services(self, settings: dict[str, str], ports: dict[str, Port]) -> None:
         for name, port in ports.items():
-            service = Service(name, settings, port.number)
+            service = Service(name, f"--host={LOOPBACK}", f"--port={port.number}", environment=settings)
             self._cleanup.callback(service.stop)
             self._services.append(service)
-        for service in self._services:
-            self._wait_for(service.is_ready, f"the {service.name}")
-
-    def _wait_for(self, is_ready: Callable[[], bool], what: str) -> None:
         deadline = time.monotonic() + START_TIMEOUT
-        while not is_ready():
-            if time.monotonic() > deadline:
-                raise SetupError(f"{what} was not ready within {START_TIMEOUT} s")
-            self._pause(0.05)
+        for name, port in ports.items():
+            while not answers_ok(port.number, "/health/ready"):
+                if time.monotonic() > deadline:
+                    raise SetupError(f"the {name} was not ready within {START_TIMEOUT} s")
+                self._pause(0.1)
 
     def _pause(self, seconds: float) -> None:
         """Sleeps, then raises if we were told to stop or a child has died."""
