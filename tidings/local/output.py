@@ -16,6 +16,7 @@ EXAMPLE = {
     "message": "Ваш заказ обработан",
     "isImmediate": False,
 }
+_NOISE = {"service", "eventType", "traceId", "spanId"}
 _printing = threading.Lock()
 
 
@@ -34,7 +35,7 @@ def readable(source: str, line: str) -> str:
     except (ValueError, KeyError, TypeError, AttributeError):
         return f"{source:7} | {inert(line)}"
     stack = [f"  {frame}" for frame in fields.pop("stack", [])]
-    details = [f"{name}={value}" for name, value in fields.items() if name not in ("service", "eventType")]
+    details = [f"{name}={value}" for name, value in fields.items() if name not in _NOISE]
     lines = [" ".join([time, level, str(message), *details]), *stack]
     return "\n".join(f"{source:7} | {inert(line)}" for line in lines)
 
