@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 PEERS = "tests.benchmarks.peers"
+# With its event dispatcher on, Celery 5.7's gevent worker waits 100 ms on that connection after each message.
+NO_EVENTS = "--without-gossip --without-heartbeat --without-mingle"
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ CONTESTANTS = {
     for contestant in (
         TIDINGS,
         peer("faststream", f"{PEERS}.on_faststream"),
-        peer("celery", f"celery -A {PEERS}.on_celery:celery worker -P gevent -c 256"),
+        peer("celery", f"celery -A {PEERS}.on_celery:celery worker -P gevent -c 256 {NO_EVENTS}"),
         peer("dramatiq", f"dramatiq {PEERS}.on_dramatiq -p 2 -t 128"),
     )
 }

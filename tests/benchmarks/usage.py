@@ -7,6 +7,8 @@ from time import process_time
 
 import psutil
 
+from tidings.local.tree import members
+
 LOAD = "load"
 WEIGHED = ("gateway", "worker")
 
@@ -18,8 +20,7 @@ class Usage:
 
 
 def family(pid):
-    root = psutil.Process(pid)
-    return [root, *root.children(recursive=True)]
+    return members(psutil.Process(pid))
 
 
 def total(processes, read):
@@ -32,8 +33,7 @@ def total(processes, read):
 
 def cpu_seconds(pids):
     # The first four times include children that have ended, such as PostgreSQL's closed connections.
-    seconds = {name: total(family(pid), lambda each: sum(each.cpu_times()[:4])) for name, pid in pids.items()}
-    return seconds | {LOAD: process_time()}
+    return {name: total(family(pid), lambda each: sum(each.cpu_times()[:4])) for name, pid in pids.items()}
 
 
 @asynccontextmanager
@@ -50,9 +50,11 @@ async def metered(pids):
             await asyncio.sleep(0.2)
 
     before = cpu_seconds(pids)
+    own_before = process_time()
     weighing = asyncio.create_task(keep_weighing())
     try:
         yield usage
     finally:
         weighing.cancel()
-    usage.cpu_seconds = {name: seconds - before[name] for name, seconds in cpu_seconds(pids).items()}
+    usage.cpu_seconds[LOAD] = process_time() - own_before
+    usage.cpu_seconds |= {name: seconds - before[name] for name, seconds in cpu_seconds(pids).items()}
