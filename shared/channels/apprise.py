@@ -58,7 +58,7 @@ class Apprise(Channel):
         return value.lower()
 
     def destination(self, address: str) -> str:
-        return f"apprise:{address}"
+        return address
 
     async def send(self, envelope: Envelope) -> Outcome:
         target = self._targets.get(envelope.address)

@@ -30,7 +30,7 @@ class Discord(Chat, UrlChannel):
         return utf16_length(text) + len(_MARKUP.findall(text))
 
     def destination(self, address: str) -> str:
-        return f"discord:{_webhook(address)}"
+        return _webhook(address)
 
     def rate_units(self, address: str) -> Mapping[str, str]:
         return {"discord.webhook": _webhook(address)}

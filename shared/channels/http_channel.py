@@ -89,4 +89,4 @@ class UrlChannel(HttpChannel):
         return parse_url(address).display
 
     def secrets(self, address: str) -> Iterable[str]:
-        return parse_url(address).secrets()
+        return parse_url(address).secrets

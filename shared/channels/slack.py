@@ -59,7 +59,7 @@ class Slack(Chat, UrlChannel):
         return utf16_length(_escape(text))
 
     def destination(self, address: str) -> str:
-        return f"slack:{fingerprint(address)}"
+        return fingerprint(address)
 
     def rate_units(self, address: str) -> Mapping[str, str]:
         return {"slack.channel": fingerprint(address)}
@@ -70,7 +70,8 @@ class Slack(Chat, UrlChannel):
     def secrets(self, address: str) -> Iterable[str]:
         if _is_url(address):
             return super().secrets(address)
-        return [token.get_secret_value()] if (token := self._settings.slack_token) else []
+        token = self._settings.slack_token
+        return [token.get_secret_value(), token.get_secret_value().partition("-")[2]] if token else []
 
     async def _send(self, envelope: Envelope) -> Outcome:
         message = {"text": _escape(envelope.text), **_AS_TYPED}

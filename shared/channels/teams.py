@@ -23,7 +23,7 @@ class Teams(Chat, UrlChannel):
         return max(len(to_json(text)), len(text.encode("utf-16-le")))
 
     def destination(self, address: str) -> str:
-        return f"teams:{fingerprint(address)}"
+        return fingerprint(address)
 
     def rate_units(self, address: str) -> Mapping[str, str]:
         return {"teams.webhook": fingerprint(address)}

@@ -52,7 +52,7 @@ class Telegram(Chat, HttpChannel):
 
     def destination(self, address: str) -> str:
         # A 429 does not say whose limit was hit, and one busy group must not pause every other chat.
-        return f"telegram:{fingerprint(address)}"
+        return fingerprint(address)
 
     def rate_units(self, address: str) -> Mapping[str, str]:
         chat = fingerprint(address)

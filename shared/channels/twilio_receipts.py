@@ -23,7 +23,9 @@ def read_callback(
         raise BadSignatureError("the body is not a form") from None
     signed_fields = "".join(name + value for name, value in sorted(set(fields)))
     if not any(
-        hmac.compare_digest(_sign(auth_token, root + path_and_query + signed_fields), signature.encode())
+        hmac.compare_digest(
+            _sign(auth_token, root + path_and_query + signed_fields), signature.encode(errors="replace")
+        )
         for root in _spellings(public_url)
     ):
         raise BadSignatureError("X-Twilio-Signature does not match; check TIDINGS_PUBLIC_URL")

@@ -3,7 +3,7 @@
 import re
 from base64 import b64encode
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
 
@@ -19,7 +19,7 @@ _SENT_AS_TYPED = "%/?:@!$&'()*+,;=[]"
 _SHORTEST_SECRET = 6
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Target:
     text: str
     origin: str
@@ -32,6 +32,7 @@ class Target:
     def display(self) -> str:
         return self.origin if self.text == f"{self.origin}/" else f"{self.origin}/…"
 
+    @cached_property
     def secrets(self) -> list[str]:
         """Each piece that a reply might echo, longest first. Blanking shorter ones would hit plain words."""
         url = self.url

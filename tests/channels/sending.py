@@ -32,3 +32,7 @@ def unanswered_port(*, listening):
         if listening:
             held.listen()
         yield held.getsockname()[1]
+
+
+def meaning(outcome):
+    return "dead" if outcome.dead_contact else "operator" if outcome.bad_credentials else outcome.result

@@ -13,7 +13,7 @@ from shared.channels.email.mime import compose, mailbox
 from shared.channels.email.relay_url import Tls, parse_relays
 from shared.channels.email.replies import Stage, classify
 from shared.model.keys import new_key
-from tests.channels.sending import notification
+from tests.channels.sending import meaning, notification
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_the_first_line_stands_in_for_a_subject(text, subject):
 
 
 @pytest.mark.parametrize(
-    ("stage", "reply", "meaning"),
+    ("stage", "reply", "expected"),
     [
         (Stage.RCPT, "550 5.1.1 <rate@example.com>: Recipient address rejected", "dead"),
         (Stage.RCPT, "550 5.2.1 Mailbox disabled", "dead"),
@@ -160,8 +160,5 @@ def test_the_first_line_stands_in_for_a_subject(text, subject):
         (Stage.CONNECT, "554 No service", "operator"),
     ],
 )
-def test_what_a_refusal_means(stage, reply, meaning):
-    outcome = classify(stage, int(reply[:3]), reply[4:])
-    assert (
-        "dead" if outcome.dead_contact else "operator" if outcome.bad_credentials else outcome.result
-    ) == meaning
+def test_what_a_refusal_means(stage, reply, expected):
+    assert meaning(classify(stage, int(reply[:3]), reply[4:])) == expected

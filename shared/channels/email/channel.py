@@ -40,6 +40,7 @@ class Email(Channel):
         require_together(settings, "smtp_url", "email_from")
         self.max_concurrency = settings.smtp_connections
         self._relays: list[Relay] = []
+        self._secrets: list[str] = []
         self._resting_until: dict[Relay, float] = {}
         if settings.smtp_url and settings.email_from:
             self._sender = clean_address(settings.email_from, any_host=True)
@@ -47,6 +48,7 @@ class Email(Channel):
             self._domain = self._sender.rpartition("@")[2]
             urls = parse_relays(settings.smtp_url.get_secret_value())
             self._relays = [Relay(url, self._domain) for url in urls]
+            self._secrets = [secret for url in urls for secret in url.secrets()]
             # Each relay gets a share of the send timeout to answer in, and one share is kept for the body.
             self._patience = load(DeliverySettings).send_timeout / (len(self._relays) + 1)
 
@@ -86,7 +88,7 @@ class Email(Channel):
         return _combined([outcome for outcome in outcomes if outcome.result is not Result.SENT] or outcomes)
 
     def secrets(self, address: str) -> Iterable[str]:
-        return [secret for relay in self._relays for secret in relay.url.secrets()]
+        return self._secrets
 
     async def close(self) -> None:
         await asyncio.gather(*(relay.close() for relay in self._relays))

@@ -1,4 +1,4 @@
-"""An email's bytes. Written out here because the `email` package costs more than the rest of a send."""
+"""An email's bytes. Written out here because the `email` package takes many times as long."""
 
 import re
 from base64 import b64encode, encodebytes
