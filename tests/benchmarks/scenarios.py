@@ -58,8 +58,8 @@ SCENARIOS = {
         with_peers=False,
     ),
     "hanging-backlog": Scenario(
-        f"{SILENT}, and behind them {SAMPLES} healthy ones, all queued before the worker starts. Times (from"
-        " the worker being ready to receipt), lost and doubled are of the healthy ones.",
+        f"{SILENT}, and behind them {SAMPLES} healthy ones, all queued before the worker starts, so with no"
+        " warm-up. Times (from the worker being ready to receipt), lost and doubled are of the healthy ones.",
         trials.backlog,
         with_peers=False,
     ),

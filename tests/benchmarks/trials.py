@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from time import perf_counter
 
 import aio_pika
@@ -25,10 +26,13 @@ def requests_for(run, scenario):
     return Requests(scenario.channel, run.addresses, run.options.size, scenario.immediate)
 
 
-async def warm_up(run, requests, **pace):
+async def warm_up(run, scenario, **pace):
     await run.stack.start("gateway")
     await run.stack.start("worker")
-    await run.submit(requests, run.take(WARM_UP), **pace)
+    # A peer's worker has no health check, and must not still be starting while it is timed.
+    await run.submit(requests_for(run, replace(scenario, immediate=False)), run.take(1))
+    await run.arrivals()
+    await run.submit(requests_for(run, scenario), run.take(WARM_UP), **pace)
     await run.arrivals()
     # Lets the last outcomes be recorded outside the measured time.
     await asyncio.sleep(0.5)
@@ -37,7 +41,7 @@ async def warm_up(run, requests, **pace):
 async def throughput(run, scenario):
     requests = requests_for(run, scenario)
     pace = ARRAYS if scenario.arrays and run.stack.contestant is TIDINGS else {"clients": CLIENTS}
-    await warm_up(run, requests, **pace)
+    await warm_up(run, scenario, **pace)
     numbers = run.take(run.options.count)
     async with run.measured() as usage:
         await run.submit(requests, numbers, **pace)
@@ -51,7 +55,7 @@ async def latency(run, scenario):
         await asyncio.sleep(IDLE_GAP)
 
     requests = requests_for(run, scenario)
-    await warm_up(run, requests, clients=CLIENTS)
+    await warm_up(run, scenario, clients=CLIENTS)
     numbers = run.take(SAMPLES)
     async with run.measured() as usage:
         await run.submit(requests, numbers, pause=until_idle)
@@ -69,7 +73,7 @@ async def clogged(run):
 
 async def hanging(run, scenario):
     requests = requests_for(run, scenario)
-    await warm_up(run, requests, clients=CLIENTS)
+    await warm_up(run, scenario, clients=CLIENTS)
     numbers = run.take(SAMPLES)
     async with run.measured() as usage, clogged(run):
         await run.submit(requests, numbers, pause=lambda: asyncio.sleep(TRICKLE_GAP))
