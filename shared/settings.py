@@ -1,5 +1,6 @@
 """Settings come from the environment or `.env`, in sections, so that a command needs only those it uses."""
 
+import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
@@ -16,6 +17,11 @@ TEN_YEARS = 3650 * 86400  # the longest TTL that RabbitMQ takes
 
 def _split_commas(value: Any) -> Any:
     return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+def _split_amqp_urls(value: Any) -> Any:
+    """A password may hold a comma."""
+    return re.split(r"\s*,\s*(?=amqps?://)", value.strip()) if isinstance(value, str) else value
 
 
 def _duration(value: Any) -> Any:
@@ -84,7 +90,9 @@ class DatabaseSettings(Section):
 
 
 class BrokerSettings(Section):
-    amqp_url: Annotated[SecretStr, url_of("amqp", "amqps")]
+    amqp_url: Annotated[
+        list[Annotated[SecretStr, url_of("amqp", "amqps")]], NoDecode, BeforeValidator(_split_amqp_urls)
+    ]
     retry_delays: CommaList[Duration] = Field(default=[1800.0, 7200.0], max_length=100)
     delivery_limit: int = Field(default=5, ge=1, le=1000)
     message_ttl: Annotated[Duration | None, BeforeValidator(_off_is_none)] = None

@@ -28,6 +28,8 @@ def _no_settings_of_the_developer(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(("TIDINGS_", "OTEL_")) and name not in _LOCATIONS:
                 patch.delenv(name)
+        # Hundreds of processes start in a run, and each would compile the project again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.chdir(tmp_path_factory.mktemp("cwd"))
         yield
 

@@ -1,5 +1,7 @@
 """The RetryConsumer: routes what the BatchConsumer rejected, and never reads a body."""
 
+import asyncio
+
 from shared.broker.acks import Verdict
 from shared.broker.messages import RETRY_COUNT, Incoming
 from shared.broker.publisher import Confirm
@@ -12,6 +14,9 @@ from shared.store.routes import Step
 from shared.telemetry.logs import get_logger
 from worker.graveyard import Graveyard
 from worker.routing import Bury, Retry, route
+
+#: A queue also refuses for a moment while it starts or changes its leader.
+_REFUSALS_BEFORE_ERROR = 3
 
 log = get_logger("MessageConsume")
 
@@ -42,11 +47,13 @@ class RetryConsumer:
         try:
             await persistently(lambda: self._runtime.routes.step(step))
             forwarded = message.forwarded(queue, {RETRY_COUNT: retry.number})
-            while (confirm := await publisher.publish(forwarded)) is Confirm.UNKNOWN:
-                await publisher.wait_for_reconnection()
+            for _ in range(_REFUSALS_BEFORE_ERROR):
+                while (confirm := await publisher.publish(forwarded)) is Confirm.UNKNOWN:
+                    await publisher.wait_for_reconnection()
+                if confirm is Confirm.STORED:
+                    return None
+                await asyncio.sleep(1)
         except Exception as error:
             log.exception("A message could not be routed", queue=queue, key=message.key)
             return f"routing to {queue} failed with {type(error).__name__}"
-        return (
-            f"{queue} is missing or refused it; run `tidings migrate`" if confirm is Confirm.REFUSED else None
-        )
+        return f"{queue} is missing or refused it; run `tidings migrate`"

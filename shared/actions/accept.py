@@ -9,7 +9,7 @@ from shared.actions.dispatch import Dispatcher
 from shared.delivery.deliver import Caller, Courier
 from shared.model.errors import StoreUnavailableError
 from shared.model.keys import new_key
-from shared.model.notification import DEFAULT_LANE, Notification
+from shared.model.notification import DEFAULT_LANE, Notification, same_content
 from shared.model.status import Status
 from shared.model.work import INLINE_TRY, Claim, Copy, Phase, Priority
 from shared.store.intake import Intake, NewRow
@@ -86,7 +86,7 @@ class Acceptor:
                 answers[position] = error
                 continue
             if not stored:
-                later[position] = asyncio.create_task(self._answer_repeat(notification, row))
+                later[position] = asyncio.create_task(self._answer_repeat(row))
             elif origin.is_listening and row.phase is Phase.CLAIMED:
                 later[position] = self._send_inline(
                     notification, row, deadline, _InlineCaller(origin.is_listening)
@@ -127,14 +127,14 @@ class Acceptor:
             addresses=[contact.value for contact in notification.contacts],
         )
 
-    async def _answer_repeat(self, notification: Notification, row: NewRow) -> Answer:
+    async def _answer_repeat(self, row: NewRow) -> Answer:
         try:
             existing = await self._intake.find(row)
         except StoreUnavailableError as error:
             return error
         if existing is None:
             return StoreUnavailableError("An older notification with this id was being deleted")
-        if Notification.model_validate_json(existing.body) != notification:
+        if not same_content(existing.body, row.body):
             return IdConflictError()
         return Accepted(existing.status, existing.error)
 

@@ -25,7 +25,7 @@ def validate(raw: Any, channels: Mapping[str, Channel]) -> Notification:
         if address != contact.value:
             contact.value = address
         channel.check(notification)
-        distinct.setdefault((contact.type, address), contact)
+        distinct.setdefault((contact.type, channel.identity(address)), contact)
     if len(distinct) < len(notification.contacts):
         notification.contacts = list(distinct.values())
     return notification

@@ -9,7 +9,7 @@ import aio_pika
 from aio_pika.abc import AbstractConnection
 from aiormq.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed
 
-from shared.broker.link import BROKER_ERRORS, CONNECT_TIMEOUT, REFUSALS, amqp_url, describe
+from shared.broker.link import BROKER_ERRORS, CONNECT_TIMEOUT, REFUSALS, amqp_urls, describe
 from shared.broker.topology import (
     DEAD_EXCHANGE,
     DEAD_QUEUE,
@@ -87,12 +87,20 @@ class Admin:
         return list(queues)
 
 
+async def _connect_to_any(settings: BrokerSettings) -> AbstractConnection:
+    *others, last = amqp_urls(settings, "admin")
+    for url in others:
+        with suppress(*BROKER_ERRORS):
+            return await aio_pika.connect(url, timeout=CONNECT_TIMEOUT)
+    return await aio_pika.connect(last, timeout=CONNECT_TIMEOUT)
+
+
 @asynccontextmanager
 async def administer(settings: BrokerSettings, timeout: float | None = 60) -> AsyncIterator[Admin]:
     connection = None
     try:
         async with asyncio.timeout(timeout):
-            connection = await aio_pika.connect(amqp_url(settings, "admin"), timeout=CONNECT_TIMEOUT)
+            connection = await _connect_to_any(settings)
             yield Admin(connection, settings)
     except REFUSALS as error:
         raise SetupError(f"{describe(error)}; check TIDINGS_AMQP_URL") from None

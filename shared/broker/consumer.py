@@ -52,6 +52,8 @@ class Consumer:
                 await asyncio.wait([link], timeout=0.5)
                 if self._stopping and self._link.trouble:
                     break
+            else:
+                link.result()
             while self._handlers:
                 await asyncio.wait(self._handlers)
         finally:

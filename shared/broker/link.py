@@ -1,6 +1,7 @@
 """Keeps one connection to RabbitMQ alive, by plain reconnection: nothing is restored behind our back."""
 
 import asyncio
+import itertools
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
@@ -35,9 +36,10 @@ for _library in ("aiormq", "aio_pika", "pamqp"):
     logging.getLogger(_library).setLevel(logging.CRITICAL + 1)
 
 
-def amqp_url(settings: BrokerSettings, role: str) -> URL:
-    url = URL(settings.amqp_url.get_secret_value())
-    return url.with_query({"heartbeat": HEARTBEAT, "name": f"tidings {role}", **url.query})
+def amqp_urls(settings: BrokerSettings, role: str) -> list[URL]:
+    """One for each node of a cluster, to be tried in turn."""
+    urls = [URL(url.get_secret_value()) for url in settings.amqp_url]
+    return [url.with_query({"heartbeat": HEARTBEAT, "name": f"tidings {role}", **url.query}) for url in urls]
 
 
 def describe(error: BaseException) -> str:
@@ -77,14 +79,14 @@ class Link:
 
     def __init__(self, settings: BrokerSettings, role: str, *, confirms: bool) -> None:
         self.trouble: str | None = None
-        self._url = amqp_url(settings, role)
+        self._urls = amqp_urls(settings, role)
         self._role = role
         self._confirms = confirms
 
     async def run(self, session: Callable[[aiormq.Channel], Awaitable[None]]) -> None:
-        while True:
+        for url in itertools.cycle(self._urls):
             socket = _Socket()
-            connection = aiormq.Connection(self._url, transport_factory=socket)
+            connection = aiormq.Connection(url, transport_factory=socket)
             try:
                 async with asyncio.timeout(CONNECT_TIMEOUT):
                     await connection.connect()

@@ -14,8 +14,9 @@ from shared.settings import BrokerSettings
 from shared.telemetry.metrics import Metrics
 
 _STALLED_AFTER = 1.0
-#: Long, since a broker in an alarm confirms as soon as it ends, and would block a new connection too.
-_RECONNECT_AFTER = 60.0
+#: A channel that has confirmed nothing for the first of these, or skipped one for the second, is replaced.
+_MAX_SILENCE = 5.0
+_MAX_CONFIRM_AGE = 30.0
 
 
 class Confirm(StrEnum):
@@ -24,12 +25,21 @@ class Confirm(StrEnum):
     UNKNOWN = "unknown"  # the connection is gone; the broker may or may not have it
 
 
+async def _is_blocked(channel: Channel) -> bool:
+    try:
+        async with asyncio.timeout(0):
+            await channel.connection.ready()
+    except TimeoutError:
+        return True
+    return False
+
+
 class Publisher:
     def __init__(self, settings: BrokerSettings, metrics: Metrics) -> None:
         self._link = Link(settings, "publisher", confirms=True)
         self._metrics = metrics
         self._channel: Channel | None = None
-        self._in_flight: dict[str, list[asyncio.Future[None]]] = {}
+        self._in_flight: dict[str, tuple[float, list[asyncio.Future[None]]]] = {}
         self._last_progress = 0.0
         self.connected = asyncio.Event()
 
@@ -53,15 +63,16 @@ class Publisher:
             self._last_progress = time.monotonic()
         # aiormq matches a return to its publish by message id, so equal ids must go one at a time.
         message_id = message.properties.message_id or str(id(message))
-        while (followers := self._in_flight.get(message_id)) is not None:
+        while message_id in self._in_flight:
+            _, followers = self._in_flight[message_id]
             followers.append(asyncio.get_running_loop().create_future())
             await followers[-1]
-        self._in_flight[message_id] = []
+        self._in_flight[message_id] = (time.monotonic(), [])
         try:
             confirm = await self._send(message)
         finally:
             self._last_progress = time.monotonic()
-            for follower in self._in_flight.pop(message_id):
+            for follower in self._in_flight.pop(message_id)[1]:
                 if not follower.done():
                     follower.set_result(None)
         self._metrics.published(message.queue, confirm).inc()
@@ -89,14 +100,26 @@ class Publisher:
     def _silence(self) -> float:
         return time.monotonic() - self._last_progress if self._in_flight else 0.0
 
+    def _is_stuck(self, unblocked_for: float) -> bool:
+        now = time.monotonic()
+        oldest = next((started for started, _ in self._in_flight.values()), now)
+        return (
+            min(unblocked_for, self._silence()) > _MAX_SILENCE
+            or min(unblocked_for, now - oldest) > _MAX_CONFIRM_AGE
+        )
+
     async def _session(self, channel: Channel) -> None:
         self._channel = channel
         self._last_progress = time.monotonic()
         self._link.recovered()
         self.connected.set()
         try:
-            while self._silence() < _RECONNECT_AFTER:
-                await wait_while_open(channel, timeout=5)
+            unblocked_since = time.monotonic()
+            while not self._is_stuck(time.monotonic() - unblocked_since):
+                await wait_while_open(channel, timeout=1)
+                # A broker in an alarm confirms as soon as it ends, and would block a new connection too.
+                if await _is_blocked(channel):
+                    unblocked_since = time.monotonic()
             raise BrokerUnavailableError("RabbitMQ is not confirming messages")
         finally:
             self._channel = None

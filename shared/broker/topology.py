@@ -45,8 +45,12 @@ def keeping_queue() -> Arguments:
 
 
 def queues_of(settings: BrokerSettings) -> dict[str, Arguments]:
+    """In the order to declare them: running workers use a queue the moment it exists, and need those before it."""
     queues = {DEAD_QUEUE: keeping_queue()}
     for lane in lanes_of(settings):
+        for number, delay in enumerate(settings.retry_delays, 1):
+            waiting = _dead_lettering_to("", lane.work_queue) | {"x-message-ttl": round(delay * 1000)}
+            queues[lane.retry_queue(number)] = waiting
         queues[lane.router_queue] = _dead_lettering_to(DEAD_EXCHANGE, lane.name)
         work = _dead_lettering_to("", lane.router_queue) | {"x-delivery-limit": settings.delivery_limit}
         if settings.message_ttl:
@@ -54,9 +58,6 @@ def queues_of(settings: BrokerSettings) -> dict[str, Arguments]:
         if settings.max_queue_length:
             work["x-max-length"] = settings.max_queue_length
         queues[lane.work_queue] = work
-        for number, delay in enumerate(settings.retry_delays, 1):
-            waiting = _dead_lettering_to("", lane.work_queue) | {"x-message-ttl": round(delay * 1000)}
-            queues[lane.retry_queue(number)] = waiting
     return queues
 
 

@@ -66,6 +66,10 @@ class Channel(ABC):
         the settings needed to reach it are absent.
         """
 
+    def identity(self, address: str) -> str:
+        """Equal for two clean addresses that reach the same inbox, so that it gets one message."""
+        return address
+
     def check(self, notification: Notification) -> None:  # noqa: B027 - optional
         """Raises InvalidInputError if this channel can never carry the content."""
 

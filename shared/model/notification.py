@@ -1,5 +1,6 @@
 """A notification in its clean form: what is stored, queued and sent. `intake` reads the forms people send."""
 
+import json
 from enum import StrEnum
 from typing import Any
 
@@ -59,3 +60,10 @@ class Notification(BaseModel):
 
     def to_json(self) -> str:
         return self.model_dump_json(exclude_none=True)
+
+
+def same_content(first_json: str | bytes, second_json: str | bytes) -> bool:
+    """Compared as text, since to Python `true` equals `1`; the order of keys means nothing."""
+    return json.dumps(json.loads(first_json), sort_keys=True) == json.dumps(
+        json.loads(second_json), sort_keys=True
+    )

@@ -57,6 +57,14 @@ class Servers:
     def new_vhost(self):
         if not self._spare_vhosts:
             self._spare_vhosts = [f"test{next(self._numbers)}" for _ in range(8)]
-            names = ", ".join(f'<<"{name}">>' for name in self._spare_vhosts)
-            self.rabbitmq.ctl("eval", _ADD_VHOSTS.format(user=rabbitmq.USER, names=names))
+            self._add_vhosts(self._spare_vhosts)
         return self.rabbitmq.url + self._spare_vhosts.pop()
+
+    def restore_vhost(self, url):
+        """For after the broker's data has been wiped."""
+        self._spare_vhosts = []
+        self._add_vhosts([url.rpartition("/")[2]])
+
+    def _add_vhosts(self, names):
+        listed = ", ".join(f'<<"{name}">>' for name in names)
+        self.rabbitmq.ctl("eval", _ADD_VHOSTS.format(user=rabbitmq.USER, names=listed))

@@ -107,7 +107,7 @@ class System:
             **settings,
         }
         self.database_url = self.settings.setdefault("database_url", servers.new_database())
-        self.queues = Queues(self.settings.setdefault("amqp_url", servers.new_vhost()))
+        self.queues = Queues(self.settings.setdefault("amqp_url", servers.new_vhost()).split(",")[0])
         self.directory = Path(tempfile.mkdtemp(dir=servers.directory))
         self.services = []
         self.api = httpx.Client(headers={"Authorization": f"Bearer {API_KEY}"}, timeout=30, verify=False)
@@ -119,10 +119,12 @@ class System:
         self.open_systems.append(self)
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         self.open_systems.remove(self)
         for service in self.services:
             service.kill()
+            if failure:
+                print(f"Log of {service.name}:\n{service.log_tail()}")
         self.api.close()
         self.queues.delete(*self._queue_names)
 

@@ -57,6 +57,9 @@ class Email(Channel):
             raise self._not_configured()
         return clean_address(value)
 
+    def identity(self, address: str) -> str:
+        return address.lower()
+
     def destination(self, address: str) -> str:
         return self.name
 

@@ -1,0 +1,42 @@
+"""Three RabbitMQ nodes, so that a queue's leader can be lost."""
+
+import json
+import signal
+import time
+from contextlib import ExitStack, contextmanager
+
+from tidings.local.rabbitmq import Epmd, RabbitMQ
+
+NAMES = ("one", "two", "three")
+
+
+@contextmanager
+def cluster(directory):
+    peers = [
+        f"cluster_formation.classic_config.nodes.{n} = {name}@localhost" for n, name in enumerate(NAMES, 1)
+    ]
+    with ExitStack() as stack:
+        epmd = stack.enter_context(Epmd(directory / "epmd"))
+        config = ["cluster_formation.peer_discovery_backend = classic_config", *peers]
+        nodes = [RabbitMQ(directory / name, name=name, epmd=epmd, config=config) for name in NAMES]
+        for node in nodes:
+            stack.callback(node.close, patience=0)
+            node.start()
+        nodes[0].ctl("await_online_nodes", "3")
+        yield nodes
+
+
+def lose_leader(ledger, nodes):
+    queues = json.loads(nodes[0].ctl("list_queues", "name", "leader", "members", "--formatter", "json"))
+    [work] = [queue for queue in queues if queue["name"] == "notifications"]
+    assert len(work["members"]) == 3, work
+    [leader] = [node for node in nodes if node.node == work["leader"]]
+    seen, killed_at = len(ledger.exchanges), time.monotonic()
+    leader.send_signal(signal.SIGKILL)
+    ledger.wait_for_progress(count=1)
+    timed = {"delivery resumed after the loss of a leader": time.monotonic() - killed_at}
+    ledger.wait_for_progress(count=300)
+    timed["slowest reply without the broker"] = max(each.seconds for each in ledger.exchanges[seen:])
+    leader.start()
+    ledger.wait_for_progress(count=300)
+    return timed

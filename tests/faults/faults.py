@@ -1,0 +1,201 @@
+"""Each fault breaks a loaded system, waits until the damage shows, mends the cause, and waits for recovery.
+
+Only what was killed is started again. Each returns what it timed, in seconds.
+"""
+
+import shutil
+import signal
+import time
+from contextlib import contextmanager
+
+from tests.support.waiting import eventually
+
+
+def _some(ledger, random, role):
+    return random.choice([each for each in ledger.system.services if each.name.startswith(role)])
+
+
+def _claimed(system):
+    return [row[0] for row in system.sql("SELECT key FROM states WHERE phase = 'claimed'")]
+
+
+def _wait_until_taken_over(system, keys):
+    eventually(lambda: not system.count("states WHERE key = ANY($1) AND status = 'queued'", keys), 60, 0.1)
+
+
+@contextmanager
+def _excusing_repeats(ledger):
+    started = time.monotonic()
+    yield started
+    ledger.excuse_repeats(started, time.monotonic())
+
+
+def _kill(ledger, random, role):
+    victim = _some(ledger, random, role)
+    with _excusing_repeats(ledger) as killed_at:
+        victim.kill()
+    orphans = _claimed(ledger.system)
+    victim.start()
+    _wait_until_taken_over(ledger.system, orphans)
+    timed = {"work resumed after a kill": time.monotonic() - killed_at}
+    victim.ready()
+    return timed
+
+
+def kill_worker(ledger, random):
+    return _kill(ledger, random, "worker")
+
+
+def kill_gateway(ledger, random):
+    return _kill(ledger, random, "gateway")
+
+
+def kill_router(ledger, random):
+    router = _some(ledger, random, "router")
+    router.kill()
+    ledger.wait_for_progress()
+    router.start().ready()
+    return {}
+
+
+def freeze_worker(ledger, random):
+    victim = _some(ledger, random, "worker")
+    with _excusing_repeats(ledger) as frozen_at:
+        victim.send_signal(signal.SIGSTOP)
+        _wait_until_taken_over(ledger.system, _claimed(ledger.system))
+        timed = {"work resumed after a freeze": time.monotonic() - frozen_at}
+        ledger.wait_for_progress()
+        victim.send_signal(signal.SIGCONT)
+    victim.ready()
+    return timed
+
+
+def restart_gracefully(ledger, random):
+    service, started = random.choice(ledger.system.services), time.monotonic()
+    assert service.stop() == 0, service.log_tail()
+    timed = {"exit after SIGTERM": time.monotonic() - started}
+    service.start().ready()
+    return timed
+
+
+def _broker_outage(ledger, begin, end):
+    begin()
+    seen = len(ledger.exchanges)
+    ledger.wait_for_replies(202, count=300)
+    during = ledger.exchanges[seen:]
+    assert {each.code for each in during} <= {200, 202, 207, 424}
+    end()
+    back_at = time.monotonic()
+    ledger.wait_for_progress(count=1)
+    return {
+        "slowest reply without the broker": max((each.seconds for each in during), default=0),
+        "delivery resumed after the broker's return": time.monotonic() - back_at,
+    }
+
+
+def kill_broker(ledger, random):
+    broker = ledger.system.servers.rabbitmq
+    return _broker_outage(ledger, lambda: broker.send_signal(signal.SIGKILL), broker.start)
+
+
+def freeze_broker(ledger, random):
+    send = ledger.system.servers.rabbitmq.send_signal
+    return _broker_outage(ledger, lambda: send(signal.SIGSTOP), lambda: send(signal.SIGCONT))
+
+
+def raise_memory_alarm(ledger, random):
+    def set_watermark(fraction):
+        return lambda: ledger.system.servers.rabbitmq.ctl("set_vm_memory_high_watermark", fraction)
+
+    return _broker_outage(ledger, set_watermark("0"), set_watermark("0.6"))
+
+
+def close_broker_connections(ledger, random):
+    ledger.system.servers.rabbitmq.ctl("close_all_connections", "--global", "a fault")
+    ledger.wait_for_progress()
+    return {}
+
+
+def _mend_queues(system):
+    for command in ("migrate", "reconcile"):
+        result = system.cli(command)
+        assert result.returncode == 0, result.stderr
+
+
+def delete_queue(ledger, random):
+    system, worker = ledger.system, _some(ledger, random, "worker")
+
+    def delete():
+        system.queues.delete("notifications")
+        eventually(lambda: worker.health()["status"] == "unavailable")
+
+    return _broker_outage(ledger, delete, lambda: _mend_queues(system))
+
+
+def wipe_broker(ledger, random):
+    servers = ledger.system.servers
+
+    def wipe():
+        servers.rabbitmq.send_signal(signal.SIGKILL)
+        shutil.rmtree(servers.rabbitmq.directory / "data")
+
+    def rebuild():
+        servers.rabbitmq.start()
+        servers.restore_vhost(ledger.system.queues.url)
+        _mend_queues(ledger.system)
+
+    return _broker_outage(ledger, wipe, rebuild)
+
+
+def reconcile_needlessly(ledger, random):
+    _mend_queues(ledger.system)
+    return {}
+
+
+def _database_outage(ledger, begin, end):
+    with _excusing_repeats(ledger):
+        begin()
+        seen = len(ledger.exchanges)
+        ledger.wait_for_replies(503)
+        during = ledger.exchanges[seen:]
+        end()
+    back_at = time.monotonic()
+    ledger.wait_for_progress(count=1)
+    return {
+        "slowest reply without the database": max((each.seconds for each in during), default=0),
+        "delivery resumed after the database's return": time.monotonic() - back_at,
+    }
+
+
+def kill_database(ledger, random):
+    database = ledger.system.servers.postgres
+    return _database_outage(ledger, lambda: database.send_signal(signal.SIGKILL), database.start)
+
+
+def freeze_database(ledger, random):
+    send = ledger.system.servers.postgres.send_signal
+    return _database_outage(ledger, lambda: send(signal.SIGSTOP), lambda: send(signal.SIGCONT))
+
+
+PROCESS_FAULTS = [kill_worker, kill_gateway, kill_router, freeze_worker, restart_gracefully]
+BROKER_FAULTS = [
+    kill_broker,
+    freeze_broker,
+    raise_memory_alarm,
+    close_broker_connections,
+    delete_queue,
+    wipe_broker,
+    reconcile_needlessly,
+]
+DATABASE_FAULTS = [kill_database, freeze_database]
+
+
+def deploy(system):
+    """Two gateways, two senders and a router."""
+    for _ in range(2):
+        system.launch("gateway")
+        system.launch("worker", "--only", "batch")
+    system.launch("worker", "--only", "retry").name = "router"
+    for service in system.services:
+        service.ready()
+    return system

@@ -1,0 +1,204 @@
+"""Puts a system under load, keeps a ledger of every 2xx, and compares it with what came of them."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import aiohttp
+
+from tests.support.receiver import Receiver
+from tests.support.system import API_KEY
+from tests.support.waiting import eventually, spawn
+
+#: What each kind of notification must end as, and the replies that its receivers must have given.
+KINDS = {
+    "plain": ("sent", {"/a": [200]}),
+    "immediate": ("sent", {"/a": [200]}),
+    "both": ("sent", {"/a": [200], "/b": [200]}),
+    "flaky": ("sent", {"/a": [500, 200]}),
+    "gone": ("failed", {"/a": [410]}),
+    "broken": ("failed", {"/a": [500, 500, 500]}),
+}
+MIXED = {"plain": 70, "immediate": 15, "both": 8, "flaky": 5, "gone": 1, "broken": 1}
+HEALTHY = {"plain": 75, "immediate": 15, "both": 10}
+#: A call made this long before a fault may have had its outcome still uncommitted.
+UNCOMMITTED_FOR = 2.0
+
+
+class Exchange(NamedTuple):
+    at: float
+    seconds: float
+    code: int | None
+
+
+@dataclass
+class Balance:
+    accepted: int = 0
+    lost: list = field(default_factory=list)
+    repeats: int = 0
+    unexcused_repeats: list = field(default_factory=list)
+    misrecorded: list = field(default_factory=list)
+
+    @property
+    def sound(self):
+        return bool(self.accepted) and not (self.lost or self.unexcused_repeats or self.misrecorded)
+
+
+def kind_of(notification_id):
+    return notification_id.rpartition("-")[0]
+
+
+class Ledger:
+    """Callers behave well: they repeat a POST, with the same ids, until it gets a 2xx."""
+
+    def __init__(self, system, *, per_second=200, mix=MIXED, seed=0, clients=16):
+        self.system = system
+        self.receiver = Receiver(then=self._reply, delay=0.02)
+        self.accepted = set()
+        self.exchanges = []
+        self._excuses = []
+        self._pace, self._mix, self._clients = 1 / per_second, mix, clients
+        self._random = random.Random(seed)
+        self._numbers = itertools.count()
+        self._offered = self._first_new = self._new_arrivals = 0
+        self._flaked = set()
+        self._stopping = False
+
+    def __enter__(self):
+        self.receiver.__enter__()
+        self._load = spawn(self._run())
+        self.wait_for_progress()
+        return self
+
+    def __exit__(self, *_):
+        self._load.cancel()
+        self.receiver.__exit__()
+
+    def wait_for_progress(self, count=30, timeout=60):
+        """Until so many more notifications have been accepted, gone through the queue and arrived."""
+        self._first_new, self._new_arrivals = self._offered, 0
+        eventually(lambda: self._new_arrivals >= count, timeout)
+
+    def wait_for_replies(self, code, count=30, timeout=60):
+        seen = len(self.exchanges)
+        eventually(
+            lambda: sum(each.code == code for each in self.exchanges[seen:]) >= count,
+            timeout,
+        )
+
+    def excuse_repeats(self, start, end):
+        """Notes a crash, pause or outage between providers' answers and their commits."""
+        self._excuses.append((start - UNCOMMITTED_FOR, end + UNCOMMITTED_FOR))
+
+    def balance(self, timeout=90):
+        """Stops the load, lets everything finish, and compares."""
+        self._stopping = True
+        self._load.result(timeout)
+        self.system.wait_until_finished(timeout)
+        eventually(lambda: not self.system.count("dead_letters WHERE due_at IS NOT NULL"))
+        calls = defaultdict(lambda: defaultdict(list))
+        for call in self.receiver.calls:
+            calls[call.id][call.path].append(call)
+        rows = {
+            row["id"]: row
+            for row in self.system.sql(
+                """SELECT id, status,
+                       (SELECT count(DISTINCT contact) FROM attempts WHERE key = n.key AND outcome = 'sent') AS sent,
+                       (SELECT count(*) FROM attempts a WHERE a.key = n.key) AS attempts,
+                       (SELECT count(*) FROM dead_letters d WHERE d.key = n.key) AS letters
+                   FROM notifications n JOIN states USING (key)"""
+            )
+        }
+        in_dlq = {message.message_id for message in self.system.queues.browse("dlq")}
+        balance = Balance(accepted=len(self.accepted))
+        for each in self.accepted:
+            self._compare(balance, each, rows.get(each), calls[each], each in in_dlq)
+        return balance
+
+    def _compare(self, balance, notification_id, row, calls, in_dlq):
+        status, replies = KINDS[kind_of(notification_id)]
+        if row is None or any(len(calls[path]) < len(expected) for path, expected in replies.items()):
+            balance.lost.append(notification_id)
+            return
+        failed, made = status == "failed", sum(map(len, calls.values()))
+        recorded = (
+            row["status"],
+            row["sent"],
+            row["letters"],
+            in_dlq,
+            row["attempts"] <= made + self._timeouts_allowed,
+        )
+        if recorded != (status, 0 if failed else len(replies), failed, failed, True):
+            balance.misrecorded.append((notification_id, recorded))
+        for path, expected in replies.items():
+            repeats = len(calls[path]) - len(expected)
+            excusable = sum(
+                any(start <= call.at <= end for start, end in self._excuses) for call in calls[path][:-1]
+            )
+            balance.repeats += repeats
+            if repeats > excusable or len({call.headers["webhook-id"] for call in calls[path]}) > 1:
+                balance.unexcused_repeats.append(notification_id)
+
+    @property
+    def _timeouts_allowed(self):
+        """A frozen process can wake to a call that has timed out before it reached the receiver."""
+        return bool(self._excuses)
+
+    def _reply(self, call):
+        kind, _, number = call.id.rpartition("-")
+        self._new_arrivals += kind == "plain" and int(number) >= self._first_new
+        if kind == "flaky" and call.id not in self._flaked:
+            self._flaked.add(call.id)
+            return 500
+        return KINDS[kind][1][call.path][-1]
+
+    def _next_body(self):
+        size = 20 if self._random.random() < 0.02 else 1
+        self._offered += size
+        return [self._next_notification() for _ in range(size)]
+
+    def _next_notification(self):
+        [kind] = self._random.choices(list(self._mix), list(self._mix.values()))
+        return {
+            "id": f"{kind}-{next(self._numbers)}",
+            "contacts": [self.receiver.contact(path) for path in KINDS[kind][1]],
+            "message": "Under load",
+            "isImmediate": kind == "immediate",
+            "strategy": "send_to_all_available",
+        }
+
+    async def _run(self):
+        headers = {"Authorization": f"Bearer {API_KEY}"}
+        async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(60)) as session:
+            await asyncio.gather(*(self._client(session) for _ in range(self._clients)))
+
+    async def _client(self, session):
+        while not self._stopping:
+            items = self._next_body()
+            while items:
+                items = await self._post(session, items)
+                await asyncio.sleep(0.2 if items else 0)
+            await asyncio.sleep(self._pace * self._clients * self._random.uniform(0.5, 2))
+
+    async def _post(self, session, items):
+        """Returns the items that were not accepted."""
+        gateway = self._random.choice(
+            [each for each in self.system.services if each.name.startswith("gateway")]
+        )
+        started, code, results = time.monotonic(), None, []
+        try:
+            async with session.post(
+                f"{gateway.url}/notifications", json=items if items[1:] else items[0]
+            ) as reply:
+                body = await reply.json(content_type=None)
+                code, results = reply.status, body.get("results", [{"code": reply.status, **body}])
+        except (aiohttp.ClientError, TimeoutError):
+            pass
+        self.exchanges.append(Exchange(started, time.monotonic() - started, code))
+        # A 424 answers a repeated POST whose first answer was lost, after its notification has failed.
+        self.accepted |= {result["id"] for result in results if result["code"] in (200, 202, 424)}
+        return [item for item in items if item["id"] not in self.accepted]

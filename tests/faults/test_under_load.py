@@ -1,0 +1,54 @@
+"""The short, seeded form of the fault suite: every kind of fault once, under load."""
+
+import random
+
+import pytest
+
+from tests.faults import faults
+from tests.faults.ledger import HEALTHY, Ledger
+from tests.support.servers import Servers
+from tests.support.system import System
+
+QUICK = {"retry_delays": "300ms,300ms", "claim_lease": "3s"}
+
+
+def suffer(system, kinds):
+    chance = random.Random(1)
+    with Ledger(faults.deploy(system)) as ledger:
+        for fault in chance.sample(kinds, len(kinds)):
+            fault(ledger, chance)
+            ledger.wait_for_progress()
+        return ledger.balance()
+
+
+def test_processes_are_killed_frozen_and_restarted(new_system):
+    balance = suffer(new_system(**QUICK), faults.PROCESS_FAULTS)
+    assert balance.sound, balance
+
+
+@pytest.mark.broker
+def test_the_broker_fails_in_every_way_and_nothing_is_sent_twice(request):
+    options = request.config.option
+    with (
+        Servers(options.rabbitmq, options.postgres) as own,
+        System(own, retry_delays="300ms,300ms") as system,
+    ):
+        balance = suffer(system, faults.BROKER_FAULTS)
+    assert (balance.sound, balance.repeats) == (True, 0), balance
+
+
+def test_the_database_is_killed_and_frozen(new_system):
+    balance = suffer(new_system(**QUICK), faults.DATABASE_FAULTS)
+    assert balance.sound, balance
+
+
+def test_ten_rolling_restarts_double_nothing_and_spend_no_attempt(new_system):
+    system = faults.deploy(new_system(delivery_limit=1))
+    with Ledger(system, mix=HEALTHY) as ledger:
+        for service in system.services * 2:
+            assert service.stop() == 0
+            service.start().ready()
+        balance = ledger.balance()
+    assert (balance.sound, balance.repeats) == (True, 0), balance
+    assert system.count("attempts WHERE outcome <> 'sent' OR try_number > 0") == 0
+    assert (system.count("events WHERE kind = 'claim-expired'"), system.queues.depth("dlq")) == (0, 0)

@@ -1,0 +1,21 @@
+from contextlib import aclosing
+
+import pytest
+
+from shared.settings import DatabaseSettings
+from shared.store.database import Database
+from tests.store.rows import Rows
+from tests.support.system import System
+
+
+@pytest.fixture(scope="module")
+def migrated(servers):
+    with System(servers) as system:
+        yield system
+
+
+@pytest.fixture
+async def rows(migrated):
+    async with aclosing(Database(DatabaseSettings(database_url=migrated.database_url))) as database:
+        await database.fetch("TRUNCATE notifications, states, attempts, events, dead_letters")
+        yield Rows(database)

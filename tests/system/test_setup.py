@@ -1,0 +1,111 @@
+"""Migrations, and what a process says when it is set up wrongly."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from shared.store.schema import REVISION, metadata
+from tests.support.waiting import eventually
+
+
+def revision(system):
+    return system.sql("SELECT version_num FROM alembic_version")[0][0]
+
+
+@pytest.mark.broker
+def test_processes_name_the_command_to_run_until_both_are_migrated(new_system):
+    system = new_system(migrated=False)
+    for target, missing in (("db", "database schema"), ("broker", "no queue")):
+        for service in [system.launch("gateway"), system.launch("worker")]:
+            assert service.process.wait(30) == 1
+            assert "run `tidings migrate`" in service.log_tail()
+            assert missing in service.log_tail()
+        unneeded = {
+            "amqp_url" if target == "db" else "database_url": None,
+            "api_key": None,
+            "secret_key": None,
+        }
+        assert system.cli("migrate", "--only", target, **unneeded).returncode == 0
+    again = system.cli("migrate")
+    assert (again.returncode, revision(system)) == (0, REVISION)
+    assert "retry-2" in again.stdout
+
+
+def test_plain_alembic_needs_only_the_database_url_as_providers_print_it(new_system):
+    system = new_system(migrated=False)
+    shutil.copy(Path(__file__).parents[2] / "pyproject.toml", system.directory)
+    printed = (
+        system.database_url.replace("postgresql://", "postgres://") + "?sslmode=prefer&channel_binding=prefer"
+    )
+    result = system.cli(
+        "upgrade", "head", module="alembic", database_url=printed, amqp_url=None, api_key=None
+    )
+    assert (result.returncode, revision(system)) == (0, REVISION), result.stderr
+
+
+async def test_the_migrations_build_the_schema_that_the_code_describes(new_system):
+    def differences(connection):
+        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
+        return compare_metadata(context, metadata)
+
+    engine = create_async_engine(
+        new_system().database_url.replace("://", "+asyncpg://"), poolclass=sa.NullPool
+    )
+    async with engine.connect() as connection:
+        assert await connection.run_sync(differences) == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "message"),
+    [
+        ("api_key", None, "TIDINGS_API_KEY is not set"),
+        ("rate_limits", "emial=5/s", "did you mean `email`"),
+    ],
+)
+def test_a_wrong_setting_stops_the_gateway_with_its_name(new_system, setting, value, message):
+    result = new_system().cli("gateway", **{setting: value})
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False)
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize("setting", ["database_url", "amqp_url"])
+def test_a_wrong_password_is_reported_but_not_shown(new_system, setting):
+    system = new_system()
+    result = system.cli("worker", **{setting: system.settings[setting].replace("@", "hunter2@")})
+    assert result.returncode == 1
+    assert f"TIDINGS_{setting.upper()}" in result.stderr
+    assert "hunter2" not in result.stdout + result.stderr
+
+
+@pytest.mark.broker
+def test_changed_queue_settings_apply_only_with_a_rebuild_which_keeps_every_message(new_system, new_receiver):
+    system, receiver = new_system(retry_delays="1h").start(), new_receiver(*[500] * 20)
+    retrying = system.send_many(receiver.contact(), 20)
+    eventually(lambda: system.queues.depth("retry-1") == 20)
+    system.settings |= {"retry_delays": "100ms,1h", "delivery_limit": 7}
+
+    refused = system.cli("migrate")
+    assert refused.returncode == 1
+    assert all(
+        word in refused.stderr for word in ("retry-1", "3600000", "'100'", "x-delivery-limit", "--rebuild")
+    )
+    with pytest.raises(Exception, match="no queue 'retry-2'"):
+        system.queues.depth("retry-2")
+    assert "stop the workers" in system.cli("migrate", "--rebuild").stderr
+
+    system.workers[0].stop()
+    queued = system.send_many(receiver.contact(), 20)
+    system.queues.publish(
+        "notifications", {"id": "foreign", "contacts": [receiver.contact()], "message": "Hi"}
+    )
+    rebuilt = system.cli("migrate", "--rebuild")
+    assert rebuilt.returncode == 0, rebuilt.stderr
+    system.launch("worker")
+    system.wait_for("foreign", "sent")
+    system.wait_until_finished()
+    assert receiver.counts() == dict.fromkeys(retrying, 2) | dict.fromkeys([*queued, "foreign"], 1)
