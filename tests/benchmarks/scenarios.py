@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 
 from tests.benchmarks import trials
 from tests.benchmarks.load import NAME, SLOT
-from tests.benchmarks.trials import ARRAYS, CLIENTS, SAMPLES, SILENT_RECEIVERS, TRICKLE_GAP
+from tests.benchmarks.trials import (
+    ARRAY_CLIENTS,
+    ARRAY_LENGTH,
+    ARRAY_MEGABYTES,
+    CLIENTS,
+    SAMPLES,
+    SILENT_RECEIVERS,
+    TRICKLE_GAP,
+)
 
 SINGLY = f"one per POST from {CLIENTS} clients"
 SILENT = f"{{count:,}} webhooks for {SILENT_RECEIVERS} receivers that accept and never answer"
@@ -32,8 +40,8 @@ SCENARIOS = {
     "spread": Scenario(f"{{count:,}} deferred webhooks, {SINGLY}, over 200 receivers.", receivers=200),
     "immediate": Scenario(f"{{count:,}} immediate webhooks, {SINGLY}.", immediate=True),
     "arrays": Scenario(
-        f"{{count:,}} deferred webhooks. Tidings gets arrays of {ARRAYS['per_post']} from {ARRAYS['clients']}"
-        f" clients; the peers get {SINGLY}.",
+        f"{{count:,}} deferred webhooks. Tidings gets arrays of {ARRAY_LENGTH} (at most {ARRAY_MEGABYTES} MB)"
+        f" from {ARRAY_CLIENTS} clients; the peers get {SINGLY}.",
         arrays=True,
     ),
     "email": Scenario(

@@ -14,7 +14,9 @@ from tests.benchmarks.run import Result
 from tests.benchmarks.tally import Tally
 
 CLIENTS = 64
-ARRAYS = {"clients": 4, "per_post": 500}
+ARRAY_CLIENTS = 4
+ARRAY_LENGTH = 500
+ARRAY_MEGABYTES = 15  # of messages; the gateway takes 16 MiB in all
 WARM_UP = 1000
 SILENT_RECEIVERS = 5
 SAMPLES = 400
@@ -24,6 +26,11 @@ IDLE_GAP = 0.02
 
 def requests_for(run, scenario):
     return Requests(scenario.channel, run.addresses, run.options.size, scenario.immediate)
+
+
+def in_arrays(run):
+    length = min(ARRAY_LENGTH, ARRAY_MEGABYTES * 10**6 // run.options.size)
+    return {"clients": ARRAY_CLIENTS, "per_post": length}
 
 
 async def warm_up(run, scenario, **pace):
@@ -40,7 +47,7 @@ async def warm_up(run, scenario, **pace):
 
 async def throughput(run, scenario):
     requests = requests_for(run, scenario)
-    pace = ARRAYS if scenario.arrays and run.stack.contestant is TIDINGS else {"clients": CLIENTS}
+    pace = in_arrays(run) if scenario.arrays and run.stack.contestant is TIDINGS else {"clients": CLIENTS}
     await warm_up(run, scenario, **pace)
     numbers = run.take(run.options.count)
     async with run.measured() as usage:
@@ -67,7 +74,7 @@ async def clogged(run):
     """Posts `--count` notifications for receivers that never answer. They stay out of the run's tally."""
     async with listening(SilentReceiver, SILENT_RECEIVERS) as silent:
         requests = Requests("webhook", [f"http://{receiver}/hook" for receiver in silent], run.options.size)
-        await run.submit(requests, run.take(run.options.count), Tally(), **ARRAYS)
+        await run.submit(requests, run.take(run.options.count), Tally(), **in_arrays(run))
         yield
 
 
