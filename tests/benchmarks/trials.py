@@ -16,7 +16,7 @@ from tests.benchmarks.tally import Tally
 CLIENTS = 64
 ARRAY_CLIENTS = 4
 ARRAY_LENGTH = 500
-ARRAY_MEGABYTES = 15  # of messages; the gateway takes 16 MiB in all
+ARRAY_MEGABYTES = 10  # of messages; the gateway takes 48 MiB from all its clients at once
 WARM_UP = 1000
 SILENT_RECEIVERS = 5
 SAMPLES = 400
