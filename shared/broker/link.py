@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 import aiormq
-from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
 from aiormq.exceptions import (
     AMQPError,
     AuthenticationError,
@@ -17,6 +16,7 @@ from aiormq.exceptions import (
 )
 from yarl import URL
 
+from shared.broker.wire import Connection
 from shared.model.errors import BrokerUnavailableError
 from shared.settings import BrokerSettings
 from shared.telemetry.logs import get_logger
@@ -58,22 +58,6 @@ def is_own_cancellation() -> bool:
     return task is None or task.cancelling() > 0
 
 
-class _Socket(TransportFactory):
-    """Keeps the transport, since a polite close waits for ever on a frozen or blocking broker."""
-
-    def __init__(self) -> None:
-        self._writer: asyncio.StreamWriter | None = None
-
-    async def create(self, url: URL, **options: Any) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
-        reader, self._writer = await factory.create(url, **options)
-        return reader, self._writer
-
-    def abort(self) -> None:
-        if self._writer:
-            self._writer.transport.abort()
-
-
 class Link:
     """Runs `session` on a fresh channel again and again, until it returns."""
 
@@ -85,8 +69,7 @@ class Link:
 
     async def run(self, session: Callable[[aiormq.Channel], Awaitable[None]]) -> None:
         for url in itertools.cycle(self._urls):
-            socket = _Socket()
-            connection = aiormq.Connection(url, transport_factory=socket)
+            connection = Connection(url)
             try:
                 async with asyncio.timeout(CONNECT_TIMEOUT):
                     await connection.connect()
@@ -100,9 +83,7 @@ class Link:
                     log.error("Lost the broker", role=self._role, cause=describe(error))
                 self.trouble = describe(error)
             finally:
-                closing = asyncio.ensure_future(connection.close())
-                await asyncio.wait([closing], timeout=0.5)
-                socket.abort()
+                await connection.hang_up()
             await asyncio.sleep(RECONNECT_PAUSE)
 
     def recovered(self) -> None:

@@ -1,0 +1,57 @@
+"""The socket under an AMQP connection."""
+
+import asyncio
+from typing import Any
+
+import aiormq
+from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
+from yarl import URL
+
+
+class _GatheringWriter:
+    """Sends the frames of one turn of the event loop in one system call. aiormq makes one for each message."""
+
+    def __init__(self, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+        self._frames: list[bytes] = []
+
+    def write(self, frame: bytes) -> None:
+        if not self._frames:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._frames.append(frame)
+
+    def __getattr__(self, name: str) -> Any:
+        """Whatever else is done, such as draining or closing, comes after what has been written."""
+        self._flush()
+        return getattr(self._writer, name)
+
+    def _flush(self) -> None:
+        frames, self._frames = self._frames, []
+        if frames and not self._writer.is_closing():
+            self._writer.write(b"".join(frames))
+
+
+class _Dialler(TransportFactory):
+    writer: asyncio.StreamWriter | None = None
+
+    async def create(self, url: URL, **options: Any) -> tuple[asyncio.StreamReader, Any]:
+        factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
+        reader, self.writer = await factory.create(url, **options)
+        return reader, _GatheringWriter(self.writer)
+
+
+class Connection(aiormq.Connection):
+    #: aiormq's 10 would make a burst of publishes queue up on the channel's lock.
+    FRAME_BUFFER_SIZE = 1000
+
+    def __init__(self, url: URL) -> None:
+        self._dialler = _Dialler()
+        super().__init__(url, transport_factory=self._dialler)
+
+    async def hang_up(self) -> None:
+        """A polite close alone would wait for ever on a frozen or blocking broker."""
+        try:
+            await asyncio.wait([asyncio.ensure_future(self.close())], timeout=0.5)
+        finally:
+            if self._dialler.writer:
+                self._dialler.writer.transport.abort()
