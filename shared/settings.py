@@ -112,7 +112,12 @@ class NetworkSettings(Section):
 
 
 class SigningSettings(Section):
-    secret_key: SecretStr = Field(min_length=1)
+    #: The newest first. All of them sign webhooks and verify links, so that one can be replaced with no gap.
+    secret_key: CommaList[SecretStr] = []
+
+    @property
+    def keys(self) -> list[str]:
+        return [key.get_secret_value() for key in self.secret_key]
 
 
 class AccessSettings(Section):

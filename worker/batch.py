@@ -11,7 +11,8 @@ from shared.broker.messages import Incoming
 from shared.broker.topology import Lane
 from shared.delivery.settlement import counted_out
 from shared.model.errors import InvalidInputError, MalformedBodyError, StoreUnavailableError
-from shared.model.intake import MAX_BODY_BYTES, decode_json, printable
+from shared.model.fields import printable
+from shared.model.intake import MAX_BODY_BYTES, decode_json
 from shared.model.notification import DEFAULT_CLIENT, MAX_ID_LENGTH, Notification
 from shared.model.status import DeadReason
 from shared.model.work import Phase

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, mod
 from pydantic.alias_generators import to_camel
 
 from shared.model.errors import InvalidInputError
-from shared.model.intake import FieldNames, check_storable
+from shared.model.fields import FieldNames, read_text
 from shared.model.keys import is_key
 from shared.model.moments import parse_moment
 from shared.runtime import Runtime
@@ -16,7 +16,7 @@ from shared.runtime import Runtime
 
 def _text(value: str) -> str:
     try:
-        check_storable(value, "")
+        read_text(value, "")
     except InvalidInputError as error:
         raise ValueError(str(error)) from None
     return value.strip()

@@ -13,7 +13,8 @@ from shared.actions.accept import Accepted, Answer, Origin
 from shared.actions.access import Keys
 from shared.actions.validate import validate
 from shared.model.errors import InvalidInputError, StoreUnavailableError
-from shared.model.intake import MAX_ARRAY_LENGTH, decode_json, printable, read_id
+from shared.model.fields import printable, read_id
+from shared.model.intake import MAX_ARRAY_LENGTH, decode_json
 from shared.model.notification import Notification
 from shared.model.status import UNFINISHED, Status
 from shared.runtime import Runtime

@@ -9,7 +9,7 @@ from shared.actions.dispatch import Dispatcher
 from shared.delivery.deliver import Caller, Courier
 from shared.model.errors import StoreUnavailableError
 from shared.model.keys import new_key
-from shared.model.notification import DEFAULT_LANE, Notification, same_content
+from shared.model.notification import DEFAULT_LANE, Notification, same_request
 from shared.model.status import Status
 from shared.model.work import INLINE_TRY, Claim, Copy, Phase, Priority
 from shared.store.intake import Intake, NewRow
@@ -118,7 +118,7 @@ class Acceptor:
             correlation_id=notification.correlation_id,
             lane=DEFAULT_LANE,
             traceparent=origin.traceparent,
-            body=notification.to_json().encode(),
+            body=notification.to_json(),
             status=Status.QUEUED,
             phase=Phase.CLAIMED if inline else Phase.READY,
             priority=Priority.IMMEDIATE if notification.is_immediate else Priority.DEFAULT_LANE,
@@ -134,7 +134,7 @@ class Acceptor:
             return error
         if existing is None:
             return StoreUnavailableError("An older notification with this id was being deleted")
-        if not same_content(existing.body, row.body):
+        if not same_request(existing.body, row.body):
             return IdConflictError()
         return Accepted(existing.status, existing.error)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from shared.channels.base import Channel
 from shared.model.errors import InvalidInputError
-from shared.model.intake import printable, read_notification, suggest
+from shared.model.fields import printable, suggest
+from shared.model.intake import read_notification
 from shared.model.notification import Contact, Notification
 
 

@@ -8,7 +8,7 @@ from pamqp.commands import Basic
 from pamqp.header import ContentHeader
 
 from shared.broker.topology import DEAD_QUEUE, Lane
-from shared.model.intake import printable
+from shared.model.fields import printable
 from shared.model.keys import is_key
 from shared.model.status import DeadReason
 from shared.model.work import Copy, DeadLetter

@@ -1,7 +1,7 @@
 """What a channel is. Timeouts, retries, pacing, redaction and the audit trail are the caller's work."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2s
 from typing import ClassVar
@@ -36,6 +36,10 @@ class Envelope:
     address: str
     text: str
     part: int = 0
+    #: The bytes of `notification.attachments`, in order, for a channel that carries them.
+    attachments: Sequence[bytes] = ()
+    #: Those of `copied_addresses` that have opted out.
+    suppressed: Collection[str] = ()
 
     @property
     def delivery_id(self) -> str:
@@ -58,6 +62,8 @@ class Channel(ABC):
     #: The most calls that one process makes to one destination at a time.
     max_concurrency: int = 512
 
+    carries_attachments: ClassVar[bool] = False
+
     @abstractmethod
     def parse(self, value: str) -> str:
         """The clean form of an address as people write it. Does no I/O.
@@ -71,7 +77,14 @@ class Channel(ABC):
         return address
 
     def check(self, notification: Notification) -> None:  # noqa: B027 - optional
-        """Raises InvalidInputError if this channel can never carry the content."""
+        """Raises InvalidInputError if this channel can never carry the content.
+
+        It may also put the fields that only it uses into their clean form.
+        """
+
+    def copied_addresses(self, notification: Notification) -> Sequence[str]:
+        """Clean addresses that get a copy of each message, besides the contact."""
+        return ()
 
     @abstractmethod
     def destination(self, address: str) -> str:

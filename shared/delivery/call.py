@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shared.channels.base import Channel, Envelope
 from shared.delivery.gate import Gate
-from shared.model.intake import printable
+from shared.model.fields import printable
 from shared.model.outcome import Outcome, Result
 from shared.model.units import format_duration
 from shared.telemetry.logs import get_logger

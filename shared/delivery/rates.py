@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from shared.channels.base import Channel
 from shared.model.errors import SetupError
-from shared.model.intake import suggest
+from shared.model.fields import suggest
 from shared.model.units import Rate
 from shared.model.work import Priority
 from shared.store.batcher import Batcher

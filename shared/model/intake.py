@@ -1,41 +1,37 @@
 """Reads a notification as people really send it, and says what is wrong with one that cannot be read."""
 
-import difflib
+import base64
+import hashlib
 import json
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
-
-from shared.model.errors import Fault, InvalidInputError, MalformedBodyError
-from shared.model.notification import MAX_ID_LENGTH, Contact, Notification
+from shared.model.errors import InvalidInputError, MalformedBodyError
+from shared.model.fields import FieldNames, build, kind_of, read_id, read_line, read_name, read_text
+from shared.model.html_text import text_of_html
+from shared.model.moments import parse_moment
+from shared.model.notification import (
+    DEFAULT_LANE,
+    MAX_ATTACHMENT_BYTES,
+    MAX_CONTACTS,
+    Attachment,
+    Contact,
+    Notification,
+)
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_ARRAY_LENGTH = 1000
 MAX_DATA_DEPTH = 32
 MAX_DATA_LENGTH = 250_000
-MAX_FAULTS = 10
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_NAMES_ELSEWHERE = {
-    "text": "message",
-    "body": "message",
-    "content": "message",
-    "to": "contacts",
-    "recipient": "contacts",
-    "recipients": "contacts",
-    "title": "subject",
-    "payload": "data",
-    "metadata": "data",
-    "idempotencykey": "id",
-    "channel": "type",
-    "address": "value",
-    "url": "value",
-    "email": "value",
-}
+_LOCALE = re.compile(r"[a-z]{2,3}(-[a-z0-9]{1,8}){0,4}")
+_DATA_URL = re.compile(r"data:[^,]{0,200};base64,")
+_NOTIFICATION_FIELDS = FieldNames(Notification)
+_CONTACT_FIELDS = FieldNames(Contact)
+_ATTACHMENT_FIELDS = FieldNames(Attachment)
 
 
 def decode_json(body: bytes) -> Any:
@@ -56,133 +52,114 @@ def decode_json(body: bytes) -> Any:
 
 def read_notification(raw: Any) -> Notification:
     """The clean form of one decoded JSON value. Addresses are left for their channels to check."""
-    fields = _NOTIFICATION_FIELDS.read(raw, "")
-    for name in ("id", "correlationId"):
-        if name in fields:
-            fields[name] = read_id(fields[name], name)
-    if "message" in fields:
-        fields["message"] = _text(fields["message"], "message")
-        if fields["message"].isspace():
-            raise InvalidInputError.of("message", "is blank")
-    if "subject" in fields:
-        fields["subject"] = " ".join(_text(fields["subject"], "subject").splitlines()).strip() or None
-    if "html" in fields:
-        fields["html"] = _text(fields["html"], "html") or None
-    if "strategy" in fields:
-        fields["strategy"] = _text(fields["strategy"], "strategy").strip().lower().replace("-", "_")
-    if "data" in fields and _measure(fields["data"], 1) > MAX_DATA_LENGTH:
-        raise InvalidInputError.of("data", f"holds more than {MAX_DATA_LENGTH:,} characters")
-    if "contacts" in fields:
-        fields["contacts"] = _contacts(fields["contacts"])
-    try:
-        notification = Notification.model_validate(fields)
-    except ValidationError as error:
-        raise InvalidInputError([_fault(detail) for detail in error.errors()[:MAX_FAULTS]]) from None
-    notification.correlation_id = notification.correlation_id or None
+    fields = {}
+    for name, given in _NOTIFICATION_FIELDS.read(raw).items():
+        # An empty text, as a form or a spreadsheet gives it, means "not given".
+        if given != "" and (value := _READERS[name](given, name)) != "":
+            fields[name] = value
+    notification = build(Notification, fields)
+    if notification.template:
+        for name in fields.keys() & {"message", "subject", "html"}:
+            raise InvalidInputError.of(name, "cannot be given together with `template`")
+    elif not notification.message and notification.html:
+        notification.message = text_of_html(notification.html)
+    elif not notification.message:
+        raise InvalidInputError.of("message", "is required, unless there is `html` or a `template`")
+    if notification.send_at:
+        if notification.is_immediate:
+            raise InvalidInputError.of("sendAt", "cannot be given together with `isImmediate`")
+        if notification.expires_at and notification.expires_at <= notification.send_at:
+            raise InvalidInputError.of("expiresAt", "must be after `sendAt`")
     return notification
 
 
-def suggest(name: str, known: Collection[str]) -> str:
-    """The end of a sentence about a name that is not known."""
-    by_fold = {_fold(candidate): candidate for candidate in known}
-    folded = _fold(name[:100])
-    close = difflib.get_close_matches(_NAMES_ELSEWHERE.get(folded, folded), by_fold, n=1, cutoff=0.7)
-    return f"did you mean `{by_fold[close[0]]}`?" if close else f"use one of: {', '.join(known)}"
+def read_locale(value: Any, field: str) -> str:
+    """In lower case with hyphens: `pt_BR` and `pt-BR` are both `pt-br`."""
+    locale = read_text(value, field).strip().lower().replace("_", "-")
+    if locale and not _LOCALE.fullmatch(locale):
+        raise InvalidInputError.of(field, "must be a language tag such as `de` or `pt-BR`")
+    return locale
 
 
-def printable(text: str, limit: int = 100) -> str:
-    """Someone else's text, made safe to store and to quote."""
-    clipped = text if len(text) <= limit else text[: limit - 1] + "…"
-    return _CONTROL.sub(" ", clipped).encode(errors="replace").decode()
+def read_data(value: Any, field: str) -> Any:
+    if _measure(value, 1) > MAX_DATA_LENGTH:
+        raise InvalidInputError.of(field, f"holds more than {MAX_DATA_LENGTH:,} characters")
+    return value
 
 
-def check_storable(text: str, field: str) -> None:
-    if "\x00" in text:
-        raise InvalidInputError.of(field, "holds a NUL character (\\u0000)")
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            half = f"\\u{ord(text[error.start]):04x}"
-            raise InvalidInputError.of(field, f"holds half of a surrogate pair ({half})") from None
+def read_contact(raw: Any, path: str = "") -> dict[str, str]:
+    contact = _CONTACT_FIELDS.read(raw, path)
+    for name, value in contact.items():
+        contact[name] = read_text(value, path + name).strip()
+    if "type" in contact:
+        contact["type"] = contact["type"].lower()
+    return contact
 
 
-def _fold(name: str) -> str:
-    return name.strip().lower().replace("_", "").replace("-", "")
+def _items(raw: Any, field: str, single: type) -> list[Any]:
+    """One item may stand for an array of one."""
+    if not isinstance(raw, list | single):
+        raise InvalidInputError.of(field, f"must be an array, not {kind_of(raw)}")
+    if isinstance(raw, list) and len(raw) > MAX_CONTACTS:
+        raise InvalidInputError.of(field, f"has more than {MAX_CONTACTS} items")
+    return raw if isinstance(raw, list) else [raw]
 
 
-class FieldNames:
-    """Maps any spelling of a model's field names to the right one, and drops nulls."""
-
-    def __init__(self, model: type[BaseModel]) -> None:
-        self._names = [field.alias or name for name, field in model.model_fields.items()]
-        self._by_spelling = {spelling: name for name in self._names for spelling in (name, _fold(name))}
-
-    def read(self, raw: Any, path: str) -> dict[str, Any]:
-        if not isinstance(raw, dict):
-            raise InvalidInputError.of(path.rstrip("."), f"must be a JSON object, not {_kind(raw)}")
-        fields: dict[str, Any] = {}
-        for spelling, value in raw.items():
-            name = self._by_spelling.get(spelling) or self._by_spelling.get(_fold(spelling))
-            if name is None:
-                cause = f"unknown field; {suggest(spelling, self._names)}"
-                raise InvalidInputError.of(path + printable(spelling), cause)
-            if value is not None and fields.setdefault(name, value) is not value and fields[name] != value:
-                raise InvalidInputError.of(path + name, "is given twice, with different values")
-        return fields
+def _contacts(raw: Any, field: str) -> list[dict[str, str]]:
+    return [read_contact(item, f"{field}[{index}].") for index, item in enumerate(_items(raw, field, dict))]
 
 
-_NOTIFICATION_FIELDS = FieldNames(Notification)
-_CONTACT_FIELDS = FieldNames(Contact)
+def _addresses(raw: Any, field: str) -> list[str] | None:
+    return [
+        read_line(item, f"{field}[{index}]") for index, item in enumerate(_items(raw, field, str))
+    ] or None
 
 
-def _kind(value: Any) -> str:
-    kinds = {dict: "an object", list: "an array", str: "text", bool: "true or false", type(None): "null"}
-    return kinds.get(type(value), "a number")
-
-
-def _text(value: Any, field: str) -> str:
-    if type(value) is str:
-        check_storable(value, field)
-        return value
-    # A fraction is refused: 1.10 would arrive as 1.1.
-    if type(value) is int:
-        return str(value)
-    raise InvalidInputError.of(field, f"must be text in quotes, not {_kind(value)}")
-
-
-def read_id(value: Any, field: str) -> str:
-    text = _text(value, field).strip()
-    if _CONTROL.search(text):
-        raise InvalidInputError.of(field, "holds a control character")
-    if len(text) > MAX_ID_LENGTH:
-        raise InvalidInputError.of(field, f"is longer than {MAX_ID_LENGTH} characters")
+def _message(value: Any, field: str) -> str:
+    if (text := read_text(value, field)).isspace():
+        raise InvalidInputError.of(field, "is blank")
     return text
 
 
-def _contacts(raw: Any) -> list[dict[str, str]]:
-    if isinstance(raw, dict):
-        raw = [raw]
-    if not isinstance(raw, list):
-        raise InvalidInputError.of("contacts", f'must be an array of {{"type", "value"}}, not {_kind(raw)}')
-    contacts = []
-    for index, item in enumerate(raw):
-        path = f"contacts[{index}]."
-        contact = {
-            name: _text(value, path + name).strip()
-            for name, value in _CONTACT_FIELDS.read(item, path).items()
-        }
-        if "type" in contact:
-            contact["type"] = contact["type"].lower()
-        contacts.append(contact)
-    return contacts
+def _moment(value: Any, field: str) -> datetime:
+    if not isinstance(value, str):
+        raise InvalidInputError.of(field, "must be an ISO 8601 time in quotes, such as 2027-01-02T15:04:05Z")
+    try:
+        return parse_moment(value)
+    except ValueError as error:
+        raise InvalidInputError.of(field, str(error)) from None
+
+
+def _attachments(raw: Any, field: str) -> list[dict[str, Any]] | None:
+    attachments: list[dict[str, Any]] = []
+    for index, item in enumerate(_items(raw, field, dict)):
+        path = f"{field}[{index}]."
+        given = _ATTACHMENT_FIELDS.read(item, path)
+        content = _base64(given.pop("content", None), path + "content")
+        names = {name: text for name, value in given.items() if (text := read_line(value, path + name))}
+        digest = hashlib.sha256(content).hexdigest()
+        attachments.append({**names, "content": content, "size": len(content), "sha256": digest})
+    if sum(len(attachment["content"]) for attachment in attachments) > MAX_ATTACHMENT_BYTES:
+        raise InvalidInputError.of(field, f"hold more than {MAX_ATTACHMENT_BYTES:,} bytes in all")
+    return attachments or None
+
+
+def _base64(value: Any, field: str) -> bytes:
+    """As tools write it: in lines, in either alphabet, with or without padding, or as a `data:` URL."""
+    if not isinstance(value, str):
+        raise InvalidInputError.of(field, "is required, as base64 text")
+    prefix = _DATA_URL.match(value)
+    digits = "".join(value[prefix.end() if prefix else 0 :].split())
+    try:
+        return base64.b64decode(digits + "=" * (-len(digits) % 4), altchars=b"-_", validate=True)
+    except ValueError:
+        raise InvalidInputError.of(field, "is not base64") from None
 
 
 def _measure(value: Any, depth: int) -> int:
     """Roughly the length of `value` as JSON. Refuses what could not be stored or sent on unchanged."""
     if isinstance(value, str):
-        check_storable(value, "data")
-        return len(value) + 3
+        return len(read_text(value, "data")) + 3
     if not isinstance(value, dict | list):
         if isinstance(value, float) and not math.isfinite(value):
             raise InvalidInputError.of("data", "holds NaN or a number too large for JSON")
@@ -197,18 +174,27 @@ def _measure(value: Any, depth: int) -> int:
     return length
 
 
-def _fault(detail: ErrorDetails) -> Fault:
-    field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in detail["loc"]).lstrip(
-        "."
-    )
-    limits = detail.get("ctx", {})
-    match detail["type"]:
-        case "missing":
-            return Fault(field, "is required")
-        case "string_too_short" | "too_short":
-            return Fault(field, "is empty")
-        case "string_too_long":
-            return Fault(field, f"is longer than {limits['max_length']:,} characters")
-        case "too_long":
-            return Fault(field, f"has more than {limits['max_length']:,} items")
-    return Fault(field, detail["msg"].replace("Input should", "must"))
+_READERS: dict[str, Callable[[Any, str], Any]] = {
+    "id": read_id,
+    "contacts": _contacts,
+    "message": _message,
+    "isImmediate": lambda value, _: value.strip() if isinstance(value, str) else value,
+    "strategy": lambda value, field: read_line(value, field).lower().replace("-", "_"),
+    "subject": read_line,
+    "html": read_text,
+    "data": read_data,
+    "correlationId": read_id,
+    "lane": lambda value, field: "" if (lane := read_name(value, field)) == DEFAULT_LANE else lane,
+    "sendAt": _moment,
+    "expiresAt": _moment,
+    "template": read_name,
+    "locale": read_locale,
+    "category": read_name,
+    "callbackUrl": read_line,
+    "from": read_line,
+    "fromName": read_line,
+    "replyTo": read_line,
+    "cc": _addresses,
+    "bcc": _addresses,
+    "attachments": _attachments,
+}

@@ -11,11 +11,7 @@ from shared.store.intake import Intake, NewRow
 from shared.store.outbox import Outbox
 from shared.store.routes import Routes, Step
 
-BODY = (
-    Notification(id="n", contacts=[{"type": "email", "value": "a@example.com"}], message="Hi")
-    .to_json()
-    .encode()
-)
+BODY = Notification(id="n", contacts=[{"type": "email", "value": "a@example.com"}], message="Hi").to_json()
 
 
 def new_row(notification_id=None, client="default"):

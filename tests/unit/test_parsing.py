@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shared.model.errors import InvalidInputError, MalformedBodyError, SetupError
-from shared.model.intake import decode_json, printable, read_notification
+from shared.model.fields import printable
+from shared.model.intake import decode_json, read_notification
 from shared.model.keys import created_at, first_key_at, is_key, new_key
 from shared.model.moments import parse_moment
 from shared.model.notification import Notification
@@ -31,6 +32,7 @@ def test_any_value_is_refused_in_printable_words_or_survives_storage_unchanged(c
     except InvalidInputError as error:
         assert b"\x00" not in str(error).encode()
     else:
+        notification.attachments = None  # their bytes are stored apart
         stored = notification.to_json()
         assert (
             read_notification(json.loads(stored)) == Notification.model_validate_json(stored) == notification
