@@ -5,18 +5,19 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.api import health, notifications
+from gateway.api import alertmanager, health, letters, notifications, operations, suppressions, templates
 from gateway.api.submit import Submit
 from gateway.api.submit_docs import describe_submit
 from gateway.limits import Load
 from gateway.problems import answer_with_problems
+from gateway.public import receipts, unsubscribe
 from shared.actions.access import Keys
 from shared.runtime import Runtime
 
 _SUBMIT_PATHS = ("/notifications", "/notifications/")
 
 
-def create_app(runtime: Runtime, keys: Keys) -> ASGIApp:
+def create_app(runtime: Runtime) -> ASGIApp:
     api = FastAPI(
         title="Tidings",
         version=version("tidings"),
@@ -25,13 +26,13 @@ def create_app(runtime: Runtime, keys: Keys) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     api.state.runtime = runtime
-    api.state.keys = keys
+    api.state.sweeps = set()
     api.state.load = load = Load()
     answer_with_problems(api)
-    api.include_router(notifications.router)
-    api.include_router(health.router)
+    for module in (notifications, templates, suppressions, alertmanager, letters, operations, health, receipts, unsubscribe):
+        api.include_router(module.router)
     describe_submit(api.openapi())
-    submit = Submit(runtime, keys, load)
+    submit = Submit(runtime, load)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         is_submit = scope.get("method") == "POST" and scope["path"] in _SUBMIT_PATHS

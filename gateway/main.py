@@ -10,12 +10,12 @@ from functools import partial
 import uvicorn
 
 from gateway.app import create_app
-from shared.actions.access import Keys
-from shared.broker.admin import Admin
+from shared.broker.admin import administer
+from shared.broker.link import CONNECT_TIMEOUT
 from shared.broker.topology import lanes_of
 from shared.model.errors import SetupError
 from shared.runtime import open_runtime, run_service
-from shared.settings import GatewaySettings, load
+from shared.settings import BrokerSettings, GatewaySettings, load
 from shared.telemetry.logs import get_logger
 
 #: Longer than a load balancer's usual 60 s, so that it never sends on a connection that we are closing.
@@ -34,13 +34,13 @@ def run(host: str, port: int) -> None:
 
 
 async def _serve(host: str, port: int) -> None:
-    access = load(GatewaySettings)
+    load(GatewaySettings)
     log = get_logger("Shutdown")
-    async with open_runtime(_check_queues) as runtime:
+    async with open_runtime("gateway", _check_queues) as runtime:
         send_timeout = runtime.delivery_settings.send_timeout
         server = _Server(
             uvicorn.Config(
-                create_app(runtime, Keys(access.api_key, access.metrics_key)),
+                create_app(runtime),
                 http="httptools",
                 ws="none",
                 lifespan="off",
@@ -64,12 +64,13 @@ async def _serve(host: str, port: int) -> None:
         get_logger("Bootstrap").info("The gateway has started", host=host, port=port)
         await server.serve([listener])
         with suppress(TimeoutError):
-            await asyncio.wait_for(runtime.acceptor.finish(), 2)
+            await asyncio.wait_for(runtime.inline.finish(), 2)
     log.info("The gateway has stopped")
 
 
-async def _check_queues(admin: Admin) -> None:
-    await admin.require(lane.work_queue for lane in lanes_of(admin.settings))
+async def _check_queues(settings: BrokerSettings) -> None:
+    async with administer(settings, timeout=CONNECT_TIMEOUT) as admin:
+        await admin.require(lane.work_queue for lane in admin.lanes)
 
 
 def _listen(host: str, port: int) -> socket.socket:

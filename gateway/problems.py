@@ -1,5 +1,6 @@
 """Errors as RFC 9457 problems that name the field and the cause."""
 
+import math
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -9,8 +10,9 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from shared.actions.accept import IdConflictError
-from shared.model.errors import Fault, InvalidInputError, MalformedBodyError, StoreUnavailableError
+from shared.model.errors import ConflictError, InvalidInputError, MalformedBodyError, NotFoundError, OverRateError, StoreUnavailableError
+from shared.model.fields import fault_of
+from shared.model.receipt import BadSignatureError
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_SOON = {"Retry-After": "1"}
@@ -36,7 +38,7 @@ class RefusedError(Exception):
         self.headers = headers
 
 
-EXPECTED = (RefusedError, InvalidInputError, MalformedBodyError, IdConflictError, StoreUnavailableError)
+EXPECTED = (RefusedError, InvalidInputError, MalformedBodyError, ConflictError, NotFoundError, OverRateError, BadSignatureError, StoreUnavailableError)
 
 
 def problem_of(error: Exception) -> Problem:
@@ -47,14 +49,20 @@ def problem_of(error: Exception) -> Problem:
         case HTTPException():
             status, detail = error.status_code, error.detail
         case RequestValidationError():
-            faults = [Fault(str(each["loc"][1]), _cause(each)) for each in error.errors()]
+            faults = [fault_of({**each, "loc": each["loc"][1:]}) for each in error.errors()]  # type: ignore[typeddict-item]
             return problem_of(InvalidInputError(faults))
         case InvalidInputError():
             status, errors = 422, [FieldError(field=field, detail=cause) for field, cause in error.faults]
         case MalformedBodyError():
             status = 400
-        case IdConflictError():
+        case BadSignatureError():
+            status = 403
+        case NotFoundError():
+            status = 404
+        case ConflictError():
             status = 409
+        case OverRateError():
+            status = 429
         case StoreUnavailableError():
             status, detail = 503, "The database is unavailable. Try again shortly, with the same id."
         case _:
@@ -65,6 +73,8 @@ def problem_of(error: Exception) -> Problem:
 def problem_response(error: Exception) -> Response:
     problem = problem_of(error)
     headers = getattr(error, "headers", None) or (RETRY_SOON if problem.status == 503 else None)
+    if isinstance(error, OverRateError):
+        headers = {"Retry-After": str(math.ceil(error.retry_after))}
     return Response(problem.model_dump_json(exclude_none=True), problem.status, headers, MEDIA_TYPE)
 
 
@@ -88,5 +98,4 @@ def documented(**meanings: str) -> dict[int | str, dict[str, Any]]:
     return {int(code[1:]): {"description": meaning, "content": content} for code, meaning in meanings.items()}
 
 
-def _cause(error: Mapping[str, Any]) -> str:
-    return str(error["msg"]).removeprefix("Value error, ").replace("Input should", "must")
+BODY_PROBLEMS = documented(_400="The body is not JSON.", _413="The body is too large.")

@@ -48,6 +48,13 @@ def _off_is_none(value: Any) -> Any:
     return None if isinstance(value, str) and value.lower() == "off" else value
 
 
+def lane_name(text: str) -> str:
+    """No dot: the name is also a routing key on a topic exchange."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name := text.strip().lower()) or name == "amq":
+        raise ValueError(f"{text!r} is not a lane's name; use up to 64 of a-z, 0-9, `_` and `-`")
+    return name
+
+
 def url_of(*schemes: str) -> AfterValidator:
     """Checks a URL that may hold a password, without ever quoting it."""
 
@@ -97,6 +104,7 @@ class BrokerSettings(Section):
     delivery_limit: int = Field(default=5, ge=1, le=1000)
     message_ttl: Annotated[Duration | None, BeforeValidator(_off_is_none)] = None
     max_queue_length: Annotated[Annotated[int, Field(ge=1)] | None, BeforeValidator(_off_is_none)] = None
+    lanes: CommaList[Annotated[str, AfterValidator(lane_name)]] = []
     prefetch: int = Field(default=1000, ge=1, le=2000)
 
 
@@ -127,6 +135,20 @@ class AccessSettings(Section):
 
 class GatewaySettings(AccessSettings):
     api_key: SecretStr = Field(min_length=1)
+
+
+class CallbackSettings(Section):
+    callback_url: Annotated[SecretStr, url_of("http", "https")] | None = None
+
+
+class RetentionSettings(Section):
+    retention: Annotated[Duration | None, BeforeValidator(_off_is_none)] = None
+
+
+class AlertSettings(Section):
+    alert_contacts: CommaList[SecretStr] = []
+    alert_backlog: int = Field(default=10_000, ge=1)
+    alert_window: Duration = 300.0
 
 
 class LogSettings(Section):

@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from shared.model.errors import BrokerUnavailableError, SetupError, StoreUnavailableError
-from tidings.commands import dev, notifications, services, webhooks
+from shared.model.errors import BrokerUnavailableError, ConflictError, InvalidInputError, NotFoundError, SetupError, StoreUnavailableError
+from tidings.commands import clients, dev, dlq, notifications, operations, services, webhooks
 
 app = typer.Typer(
     help="A self-hosted notification service that loses nothing it has accepted.",
@@ -21,7 +21,14 @@ app.command()(webhooks.webhook_secret)
 app.command()(services.migrate)
 app.command()(services.gateway)
 app.command()(services.worker)
-app.command()(services.reconcile)
+app.command()(operations.doctor)
+app.command()(operations.cancel)
+app.command()(operations.retry_now)
+app.command()(operations.reconcile)
+app.command()(operations.erase)
+app.command()(operations.export)
+app.add_typer(dlq.app, name="dlq")
+app.add_typer(clients.app, name="clients")
 
 
 def main() -> None:
@@ -29,3 +36,6 @@ def main() -> None:
         app()
     except (SetupError, StoreUnavailableError, BrokerUnavailableError) as error:
         sys.exit(f"tidings: {error}")
+    except (InvalidInputError, ConflictError, NotFoundError) as error:
+        print(f"tidings: {error}", file=sys.stderr)
+        sys.exit(notifications.Exit.NOT_FOUND if isinstance(error, NotFoundError) else notifications.Exit.REFUSED)

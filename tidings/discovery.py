@@ -17,6 +17,8 @@ class RunningDev:
     url: str
     api_key: str = field(repr=False)
     secret_key: str = field(repr=False)
+    #: The TIDINGS_ variables of its processes, for the commands that work on its servers.
+    settings: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 def _directory() -> Path:

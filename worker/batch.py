@@ -4,23 +4,23 @@ import asyncio
 import random
 from functools import partial
 
-from shared.actions.accept import IdConflictError, Origin
-from shared.actions.validate import validate
+from shared.actions.inline import Accepted
+from shared.actions.rows import Origin
 from shared.broker.acks import Verdict
 from shared.broker.messages import Incoming
 from shared.broker.topology import Lane
 from shared.delivery.settlement import counted_out
-from shared.model.errors import InvalidInputError, MalformedBodyError, StoreUnavailableError
+from shared.model.errors import ConflictError, InvalidInputError, MalformedBodyError, StoreUnavailableError
 from shared.model.fields import printable
 from shared.model.intake import MAX_BODY_BYTES, decode_json
-from shared.model.notification import DEFAULT_CLIENT, MAX_ID_LENGTH, Notification
+from shared.model.notification import DEFAULT_LANE, MAX_ID_LENGTH, Notification
 from shared.model.status import DeadReason
 from shared.model.work import Phase
 from shared.runtime import Runtime
 from shared.store.claims import Bid, Postponement, Refusal
 from shared.store.database import persistently
 from shared.telemetry.traces import read_traceparent
-from worker.graveyard import Graveyard
+from worker.graveyard import bury
 
 #: One expired claim is most often a neighbour's doing. After the second, a row is sent apart from other
 #: suspects, so that the innocent are charged no more.
@@ -30,10 +30,9 @@ _SUSPECT_PATIENCE = 2.0
 
 
 class BatchConsumer:
-    def __init__(self, runtime: Runtime, lane: Lane, graveyard: Graveyard, suspects: asyncio.Lock) -> None:
+    def __init__(self, runtime: Runtime, lane: Lane, suspects: asyncio.Lock) -> None:
         self._runtime = runtime
         self._lane = lane
-        self._graveyard = graveyard
         self._suspects = suspects
         self._delivery_limit = runtime.broker_settings.delivery_limit
 
@@ -76,23 +75,22 @@ class BatchConsumer:
 
     async def _adopt(self, message: Incoming, retry_count: int) -> None:
         """Stores another program's message, which from then on travels like any other notification."""
-        origin = Origin(
-            DEFAULT_CLIENT, read_traceparent(message.headers.get("traceparent")), None, retry_count
-        )
+        origin = Origin(self._runtime.keys.default_client, message.traceparent, None, retry_count)
 
         async def store(notification: Notification) -> None:
             [answer] = await self._runtime.acceptor.accept([notification], origin)
-            if isinstance(answer, IdConflictError | StoreUnavailableError):
+            if not isinstance(answer, Accepted):
                 raise answer
 
         try:
             if len(message.body) > MAX_BODY_BYTES:
                 raise MalformedBodyError(f"The body is larger than {MAX_BODY_BYTES:,} bytes")
-            notification = validate(decode_json(message.body), self._runtime.channels)
+            notification = self._runtime.validate(decode_json(message.body))
             # Without an id of some kind, a redelivery would be stored again.
             notification.id = notification.id or (message.message_id or "")[:MAX_ID_LENGTH]
+            if self._lane.name != DEFAULT_LANE:
+                notification.lane = notification.lane or self._lane.name
             await persistently(partial(store, notification))
-        except (MalformedBodyError, InvalidInputError, IdConflictError) as error:
-            await self._graveyard.bury(
-                message.dead_letter(self._lane, DeadReason.INVALID, printable(str(error), 500))
-            )
+        except (MalformedBodyError, InvalidInputError, ConflictError) as error:
+            letter = message.dead_letter(self._lane, DeadReason.INVALID, printable(str(error), 500))
+            await bury(self._runtime, letter, message.traceparent)

@@ -1,22 +1,19 @@
 """Writes dead letters. The relay then publishes them to `dlq`, so the table and the queue agree."""
 
-from collections.abc import Callable
-
+from shared.model.status import Status
 from shared.model.work import DeadLetter
 from shared.runtime import Runtime
 from shared.store.database import persistently
 from shared.telemetry.logs import get_logger
+from shared.telemetry.traces import trace_fields
 
 log = get_logger("DeadLetter")
 
 
-class Graveyard:
-    def __init__(self, runtime: Runtime, wake_relay: Callable[[], None]) -> None:
-        self._runtime = runtime
-        self._wake_relay = wake_relay
-
-    async def bury(self, letter: DeadLetter) -> None:
-        if await persistently(lambda: self._runtime.routes.bury(letter)):
-            self._runtime.metrics.dead_letters(letter.reason).inc()
-            log.warning("A message is dead", reason=letter.reason, lane=letter.lane, key=letter.key)
-            self._wake_relay()
+async def bury(runtime: Runtime, letter: DeadLetter, traceparent: str | None) -> None:
+    client = await persistently(lambda: runtime.routes.bury(letter))
+    if client is not None:
+        runtime.metrics.dead_letters(letter.reason).inc()
+        log.warning("A message is dead", reason=letter.reason, lane=letter.lane, key=letter.key, **trace_fields(traceparent))
+    if client:
+        runtime.tallies.ended(client, Status.FAILED)

@@ -8,17 +8,14 @@ from aiohttp import web
 from shared.actions.access import Keys
 from shared.model.errors import SetupError
 from shared.monitoring.health import Health
-from shared.settings import AccessSettings, load
+from shared.runtime import Runtime
 from shared.telemetry.metrics import CONTENT_TYPE, Metrics
 
 
 @asynccontextmanager
 async def serving_probes(
-    host: str, port: int, health: Callable[[], Awaitable[Health]], metrics: Metrics
+    host: str, port: int, health: Callable[[], Awaitable[Health]], runtime: Runtime
 ) -> AsyncIterator[None]:
-    access = load(AccessSettings)
-    keys = Keys(access.api_key, access.metrics_key)
-
     async def live(request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})
 
@@ -27,11 +24,11 @@ async def serving_probes(
         return web.json_response(found.model_dump(), status=found.http_status)
 
     async def scrape(request: web.Request) -> web.Response:
-        if not keys.identify(request.headers.get("Authorization", "")):
+        if runtime.keys.configured(request.headers.get("Authorization", "")) is None:
             raise web.HTTPUnauthorized(
                 headers={"WWW-Authenticate": "Bearer"}, text="Send TIDINGS_METRICS_KEY or TIDINGS_API_KEY\n"
             )
-        return web.Response(body=metrics.render(), headers={"Content-Type": CONTENT_TYPE})
+        return web.Response(body=await runtime.scrape(), headers={"Content-Type": CONTENT_TYPE})
 
     app = web.Application()
     app.add_routes(

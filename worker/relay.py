@@ -1,15 +1,17 @@
-"""The outbox relay: publishes whatever is still marked and due."""
+"""The outbox relay: publishes whatever is still marked and due, and ends what has expired."""
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from shared.broker.messages import dead_message
-from shared.broker.publisher import Confirm
 from shared.model.errors import StoreUnavailableError
-from shared.runtime import Runtime
+from shared.runtime import Loop, Runtime
+from shared.store.endings import Endings
+from worker.callbacks import CallbackRelay
 
 _POLL_INTERVAL = 0.25
+_SLOW_POLL_INTERVAL = 0.5
 _PAGE = 250
 #: After an outage every lease has run out at once. Their holders get this long to commit or renew.
 _CALM_AFTER_OUTAGE = 2.0
@@ -20,47 +22,34 @@ class Relay:
     def __init__(self, runtime: Runtime, *, recalls: bool) -> None:
         """Only a worker that sends knows the rate limits and destinations well enough to recall parked rows."""
         self._runtime = runtime
+        self._endings = Endings(runtime.database)
+        self._callbacks = CallbackRelay(runtime)
         self._recalls = recalls
         self._next_recall = 0.0
-        self._woken = asyncio.Event()
 
-    def wake(self) -> None:
-        self._woken.set()
+    def loops(self) -> list[Loop]:
+        """Apart, since expiry and callbacks must go on while a publish waits for the broker."""
+        return [self._poll(self._publish, _POLL_INTERVAL), self._poll(self._tidy, _SLOW_POLL_INTERVAL)]
 
-    async def run(self) -> None:
+    async def _poll(self, step: Callable[[], Awaitable[bool]], interval: float) -> None:
         while True:
-            await self._runtime.publisher.connected.wait()
-            self._woken.clear()
             more = False
             if time.monotonic() - self._runtime.database.last_failure > _CALM_AFTER_OUTAGE:
                 with suppress(StoreUnavailableError):
-                    await self._recall()
-                    more = await self._relay_notifications() | await self._relay_letters()
-            if not more:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_POLL_INTERVAL):
-                        await self._woken.wait()
+                    more = await step()
+            await asyncio.sleep(0 if more else interval)
 
-    async def _recall(self) -> None:
+    async def _publish(self) -> bool:
+        if not self._runtime.publisher.connected.is_set():
+            return False
         if self._recalls and time.monotonic() >= self._next_recall:
             self._next_recall = time.monotonic() + _POLL_INTERVAL * 0.9
             await self._runtime.pacer.recall()
-
-    async def _relay_notifications(self) -> bool:
         copies = await self._runtime.outbox.take(_PAGE)
         if not await self._runtime.dispatcher.publish(copies):
             # The queue is full or missing, or the broker has gone. The marks fall due again by themselves.
             await asyncio.sleep(_PAUSE_AFTER_REFUSAL)
-        return len(copies) == _PAGE
+        return await self._runtime.dead_queue.publish_due() or len(copies) == _PAGE
 
-    async def _relay_letters(self) -> bool:
-        due = await self._runtime.outbox.take_letters(_PAGE)
-        confirms = await asyncio.gather(
-            *(self._runtime.publisher.publish(dead_message(*item)) for item in due)
-        )
-        stored = [
-            item.letter.id for item, confirm in zip(due, confirms, strict=True) if confirm is Confirm.STORED
-        ]
-        if stored:
-            await self._runtime.outbox.clear_letters(stored)
-        return len(stored) == _PAGE
+    async def _tidy(self) -> bool:
+        return _PAGE in (await self._endings.expire(_PAGE), await self._callbacks.relay(_PAGE))

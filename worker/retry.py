@@ -12,8 +12,8 @@ from shared.store.claims import Postponement
 from shared.store.database import persistently
 from shared.store.routes import Step
 from shared.telemetry.logs import get_logger
-from worker.graveyard import Graveyard
-from worker.routing import Bury, Retry, route
+from worker.graveyard import bury
+from worker.routing import AskTheRow, Bury, Retry, route
 
 #: A queue also refuses for a moment while it starts or changes its leader.
 _REFUSALS_BEFORE_ERROR = 3
@@ -22,31 +22,42 @@ log = get_logger("MessageConsume")
 
 
 class RetryConsumer:
-    def __init__(self, runtime: Runtime, lane: Lane, graveyard: Graveyard) -> None:
+    def __init__(self, runtime: Runtime, lane: Lane) -> None:
         self._runtime = runtime
         self._lane = lane
-        self._graveyard = graveyard
 
     async def handle(self, message: Incoming) -> Verdict:
         delays = self._runtime.broker_settings.retry_delays
-        decision = route(message.retry_count, message.death_reason, delays, has_row=message.key is not None)
-        if isinstance(decision, Retry) and (failure := await self._retry(message, decision)):
-            decision = Bury(DeadReason.ROUTING_ERROR, failure)
-        if isinstance(decision, Bury):
-            await self._graveyard.bury(message.dead_letter(self._lane, *decision))
-        elif not isinstance(decision, Retry) and message.key:
-            postponement = Postponement(message.key, message.epoch, 0.0)
-            await persistently(lambda: self._runtime.claims.postpone(postponement))
+        with self._runtime.tracer.span("route", "consumer", message.traceparent) as span:
+            death = None
+            match route(message.retry_count, message.death_reason, delays, has_row=message.key is not None):
+                case Retry(number, delay):
+                    span.note(queue=self._lane.retry_queue(number))
+                    death = await self._retry(message, number, delay)
+                case Bury(DeadReason.RETRIES_EXHAUSTED) as exhausted if message.key:
+                    # A notification that is short of time is retried until it expires.
+                    death = None if await self._step(message, None, None) else exhausted
+                case Bury() as decision:
+                    death = decision
+                case AskTheRow():
+                    postponement = Postponement(message.key or "", message.epoch, 0.0)
+                    await persistently(lambda: self._runtime.claims.postpone(postponement))
+            if death:
+                span.note(failed=True, dead_reason=death.reason)
+                await bury(self._runtime, message.dead_letter(self._lane, *death), span.traceparent)
         return Verdict.ACK
 
-    async def _retry(self, message: Incoming, retry: Retry) -> str | None:
-        """Says what went wrong, if anything did. An outage is waited out."""
-        queue = self._lane.retry_queue(retry.number)
-        step = Step(message.key, message.epoch, retry.number, queue, retry.delay, message.message_id)
-        publisher = self._runtime.publisher
+    async def _step(self, message: Incoming, queue: str | None, delay: float | None) -> bool:
+        step = Step(message.key, message.epoch, (message.retry_count or 0) + 1, queue, delay, message.message_id)
+        return await persistently(lambda: self._runtime.routes.step(step))
+
+    async def _retry(self, message: Incoming, number: int, delay: float) -> Bury | None:
+        """An outage is waited out; anything else that goes wrong is a routing error."""
+        queue, publisher = self._lane.retry_queue(number), self._runtime.publisher
         try:
-            await persistently(lambda: self._runtime.routes.step(step))
-            forwarded = message.forwarded(queue, {RETRY_COUNT: retry.number})
+            if await self._step(message, queue, delay):
+                return None
+            forwarded = message.forwarded(queue, {RETRY_COUNT: number})
             for _ in range(_REFUSALS_BEFORE_ERROR):
                 while (confirm := await publisher.publish(forwarded)) is Confirm.UNKNOWN:
                     await publisher.wait_for_reconnection()
@@ -55,5 +66,5 @@ class RetryConsumer:
                 await asyncio.sleep(1)
         except Exception as error:
             log.exception("A message could not be routed", queue=queue, key=message.key)
-            return f"routing to {queue} failed with {type(error).__name__}"
-        return f"{queue} is missing or refused it; run `tidings migrate`"
+            return Bury(DeadReason.ROUTING_ERROR, f"routing to {queue} failed with {type(error).__name__}")
+        return Bury(DeadReason.ROUTING_ERROR, f"{queue} is missing or refused it; run `tidings migrate`")

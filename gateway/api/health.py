@@ -18,7 +18,7 @@ async def live() -> dict[str, str]:
 
 @router.get("/health/ready", summary="Notifications can be accepted", responses={503: {"model": Health}})
 async def ready(runtime: Services, response: Response) -> Health:
-    """Without the broker the gateway still accepts, so it is ready but `degraded`."""
+    """Without the broker or a provider the gateway still accepts, so it is ready but `degraded`."""
     health = await check_health(runtime.database, {}, {"broker": lambda: runtime.publisher.trouble})
     response.status_code = health.http_status
     return health
@@ -33,4 +33,4 @@ async def ready(runtime: Services, response: Response) -> Health:
 async def metrics(caller: Caller, runtime: Services) -> Response:
     if not caller.reads_metrics:
         raise RefusedError(403, "Metrics need the operator's key or TIDINGS_METRICS_KEY.")
-    return Response(runtime.metrics.render(), media_type=CONTENT_TYPE)
+    return Response(await runtime.scrape(), media_type=CONTENT_TYPE)

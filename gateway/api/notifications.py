@@ -1,46 +1,65 @@
-"""Reading notifications."""
+"""Reading and cancelling notifications."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Query
 from pydantic import Field
 
-from gateway.api.queries import AnyCase, Cursor, Filters, Moment, Services, Text
+from gateway.api.queries import AnyCase, ClientFilters, Cursor, Limit, Moment, Services, Text
 from gateway.auth import Client
-from gateway.problems import RefusedError, documented
-from shared.actions.report import Detail, Page
-from shared.actions.validate import spellings_of
+from gateway.problems import documented
+from shared.actions.cancel import Stopped
+from shared.actions.report import Detail, Summary
+from shared.actions.views import Page, View
+from shared.channels.contacts import stored_forms
+from shared.model.errors import NotFoundError
 from shared.model.status import Status
 from shared.store.lookup import Search
 
-router = APIRouter(
-    prefix="/notifications", tags=["notifications"], responses=documented(_422="A bad parameter.")
-)
+router = APIRouter(prefix="/notifications", tags=["notifications"], responses=documented(_422="A bad parameter."))
 
 NotificationId = Annotated[Text, Path(alias="id", examples=["notif-123"])]
+_NOT_FOUND = "This client has no notification with that id."
 
 
-class NotificationFilters(Filters):
-    status: Annotated[Status, AnyCase] | None = None
-    contact: Text | None = Field(
-        default=None, description="An address, alone or as `email:user@example.com`."
-    )
+class CountFilters(ClientFilters):
     correlation_id: Text | None = None
+
+
+class Campaign(ClientFilters):
+    correlation_id: Text
+
+
+class NotificationFilters(CountFilters):
+    id: Text | None = None
+    status: Annotated[Status, AnyCase] | None = None
+    contact: Text | None = Field(default=None, description="An address, alone or as `email:user@example.com`.")
     since: Moment | None = Field(default=None, description="Accepted at or after this time.")
     until: Moment | None = Field(default=None, description="Accepted before this time.")
     cursor: Cursor | None = None
-    limit: int = Field(default=50, ge=1, le=200)
+    limit: Limit = 50
 
 
-@router.get("", summary="List notifications, newest first", operation_id="list")
+class Counts(View):
+    total: int
+    counts: dict[Status, int]
+
+
+class Cancelled(View):
+    id: str
+    status: Literal[Status.CANCELLED] = Status.CANCELLED
+
+
+@router.get("", summary="List notifications, newest first")
 async def list_notifications(
     client: Client, runtime: Services, filters: Annotated[NotificationFilters, Query()]
-) -> Page:
+) -> Page[Summary]:
     return await runtime.reporter.page(
         Search(
             client=client,
+            id=filters.id,
             status=filters.status,
-            addresses=spellings_of(filters.contact, runtime.channels) if filters.contact else (),
+            digests=list(stored_forms(filters.contact, runtime.channels)) if filters.contact else (),
             correlation_id=filters.correlation_id,
             since=filters.since,
             until=filters.until,
@@ -50,13 +69,30 @@ async def list_notifications(
     )
 
 
-@router.get(
-    "/{id:path}",
-    summary="Show a notification's status and every attempt",
-    operation_id="show",
-    responses=documented(_404="This client has no notification with that id."),
-)
+@router.delete("", summary="Cancel every unfinished notification of a campaign")
+async def cancel_campaign(client: Client, runtime: Services, campaign: Annotated[Campaign, Query()]) -> Stopped:
+    return await runtime.canceller.cancel_campaign(client, campaign.correlation_id)
+
+
+@router.get("/counts", summary="Count notifications by status")
+async def count_notifications(client: Client, runtime: Services, filters: Annotated[CountFilters, Query()]) -> Counts:
+    counts = await runtime.lookup.counts(client, filters.correlation_id)
+    return Counts(total=sum(counts.values()), counts=counts)
+
+
+@router.get("/{id:path}", summary="Show a notification and every attempt", responses=documented(_404=_NOT_FOUND))
 async def show_notification(client: Client, runtime: Services, notification_id: NotificationId) -> Detail:
-    if detail := await runtime.reporter.detail(client, notification_id):
+    if detail := await runtime.reporter.find(Search(client=client, id=notification_id)):
         return detail
-    raise RefusedError(404, "There is no notification with this id.")
+    raise NotFoundError("There is no notification with this id")
+
+
+@router.delete(
+    "/{id:path}",
+    summary="Cancel a notification",
+    responses=documented(_404=_NOT_FOUND, _409="It is on its way, or has already ended."),
+)
+async def cancel_notification(client: Client, runtime: Services, notification_id: NotificationId) -> Cancelled:
+    """A 200 means that nothing more will be sent."""
+    await runtime.canceller.cancel(client, notification_id)
+    return Cancelled(id=notification_id)

@@ -1,17 +1,24 @@
-"""Types for query and path parameters, which forgive the same variations as a body."""
+"""Types for parameters and small bodies, which forgive the same variations as a notification."""
 
 from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic.json_schema import SkipJsonSchema
 
+from gateway.auth import Caller
+from gateway.limits import Share
 from shared.model.errors import InvalidInputError
 from shared.model.fields import FieldNames, read_text
+from shared.model.intake import decode_json
 from shared.model.keys import is_key
 from shared.model.moments import parse_moment
 from shared.runtime import Runtime
+
+
+MAX_OTHER_BODY_BYTES = 4 * 1024 * 1024
 
 
 def _text(value: str) -> str:
@@ -33,19 +40,45 @@ async def _runtime(request: Request) -> Runtime:
     return runtime
 
 
+async def _json_body(request: Request, _: Caller) -> Any:
+    return decode_json(await read_body(request, MAX_OTHER_BODY_BYTES))
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    with Share(request.app.state.load) as share:
+        return await share.read_body(request.receive, int(request.headers.get("content-length", 0)), limit)
+
+
+def body_schema(model: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
+    """The `openapi_extra` of a route that reads `model` from its JsonBody."""
+    schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
+    schema.pop("$defs", None)
+    content = {"application/json": {"schema": {**schema, "additionalProperties": False}, "example": example}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+JsonBody = Annotated[Any, Depends(_json_body)]
 Services = Annotated[Runtime, Depends(_runtime)]
 Text = Annotated[str, AfterValidator(_text)]
 Cursor = Annotated[str, AfterValidator(_cursor)]
-Moment = Annotated[datetime, BeforeValidator(lambda text: parse_moment(text, date_is_enough=True))]
-AnyCase = BeforeValidator(lambda text: text.strip().lower())
+Name = Annotated[Text, AfterValidator(str.lower)]
+Limit = Annotated[int, Field(ge=1, le=200)]
+Moment = Annotated[datetime, BeforeValidator(lambda text: parse_moment(str(text), date_is_enough=True))]
+AnyCase = BeforeValidator(lambda text: str(text).strip().lower())
 
 
 class Filters(BaseModel):
     """A misspelt filter is refused: ignoring it would answer with far more than was asked for."""
 
-    model_config = ConfigDict(alias_generator=to_camel)
+    model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _read_names(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return FieldNames(cls).read({name: value for name, value in given.items() if value != ""}, "")
+    def _read_names(cls, given: Any) -> dict[str, Any]:
+        return {name: value for name, value in FieldNames(cls).read(given).items() if value != ""}
+
+
+class ClientFilters(Filters):
+    """For a route that takes `Client`, which acts on this parameter."""
+
+    client: str | None = Field(default=None, description="For the operator: act on this client's data.")

@@ -9,10 +9,9 @@ from starlette.types import Receive, Scope, Send
 from gateway.auth import client_of, identify
 from gateway.limits import Load, Share
 from gateway.problems import EXPECTED, RefusedError, problem_of, problem_response
-from shared.actions.accept import Accepted, Answer, Origin
-from shared.actions.access import Keys
-from shared.actions.validate import validate
-from shared.model.errors import InvalidInputError, StoreUnavailableError
+from shared.actions.inline import Accepted
+from shared.actions.rows import Origin
+from shared.model.errors import InvalidInputError, OverRateError, StoreUnavailableError
 from shared.model.fields import printable, read_id
 from shared.model.intake import MAX_ARRAY_LENGTH, decode_json
 from shared.model.notification import Notification
@@ -28,9 +27,8 @@ def code_of(status: Status) -> int:
 class Submit:
     """A bare ASGI endpoint: FastAPI's dependency and model machinery would double the cost of a request."""
 
-    def __init__(self, runtime: Runtime, keys: Keys, load: Load) -> None:
+    def __init__(self, runtime: Runtime, load: Load) -> None:
         self._runtime = runtime
-        self._keys = keys
         self._load = load
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -44,7 +42,7 @@ class Submit:
 
     async def _submit(self, scope: Scope, receive: Receive) -> tuple[int, dict[str, Any]]:
         headers: dict[bytes, bytes] = dict(scope["headers"])
-        client = client_of(identify(self._keys, headers.get(b"authorization", b"").decode(errors="replace")))
+        client = client_of(await identify(self._runtime.keys, headers.get(b"authorization", b"").decode(errors="replace")))
 
         async def is_listening() -> bool:
             return not await Request(scope, receive).is_disconnected()
@@ -73,7 +71,7 @@ class Submit:
     async def _submit_one(
         self, raw: Any, idempotency_key: bytes | None, origin: Origin
     ) -> tuple[int, dict[str, Any]]:
-        notification = validate(raw, self._runtime.channels)
+        notification = self._runtime.validate(raw)
         if idempotency_key:
             key = read_id(
                 idempotency_key.decode(errors="surrogateescape").strip().strip('"'), "Idempotency-Key"
@@ -91,26 +89,30 @@ class Submit:
         valid: dict[int, Notification] = {}
         for position, item in enumerate(items):
             try:
-                valid[position] = validate(item, self._runtime.channels)
+                valid[position] = self._runtime.validate(item)
             except InvalidInputError as error:
                 results[position] = _refusal(_id_if_readable(item), error)
-        answers: list[Answer] = await self._runtime.acceptor.accept(list(valid.values()), origin)
+        answers = await self._runtime.acceptor.accept(list(valid.values()), origin)
         for (position, notification), answer in zip(valid.items(), answers, strict=True):
             if isinstance(answer, Accepted):
                 results[position] = {"code": code_of(answer.status), **_reply(notification, answer)}
             else:
                 results[position] = _refusal(notification.id, answer)
         accepted = sum(result["code"] < 300 for result in results.values())
-        outages = [answer for answer in answers if isinstance(answer, StoreUnavailableError)]
-        if outages and len(outages) == len(answers):
-            raise outages[0]
+        for_later = [answer for answer in answers if isinstance(answer, StoreUnavailableError | OverRateError)]
+        if for_later and len(for_later) == len(answers):
+            raise for_later[0]
         code = 202 if accepted == len(items) else 207 if accepted else 422
         return code, {"results": [results[position] for position in range(len(items))]}
 
 
 def _reply(notification: Notification, answer: Accepted) -> dict[str, Any]:
-    reply = {"id": notification.id, "status": answer.status}
-    return reply | {"detail": answer.error} if answer.error else reply
+    reply: dict[str, Any] = {"id": notification.id, "status": answer.status}
+    if answer.error:
+        reply["detail"] = answer.error
+    if answer.repeated:
+        reply["repeated"] = True
+    return reply
 
 
 def _refusal(notification_id: str | None, error: Exception) -> dict[str, Any]:

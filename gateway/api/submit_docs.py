@@ -15,6 +15,7 @@ class Reply(BaseModel):
     id: str
     status: Status
     detail: str | None = Field(default=None, description="The latest failure, if there was one.")
+    repeated: bool = Field(default=False, description="The id was known, and nothing new was stored.")
 
 
 class ItemResult(BaseModel):
@@ -22,6 +23,7 @@ class ItemResult(BaseModel):
     code: int = Field(description="The code that this item would have had on its own.")
     status: Status | None = None
     detail: str | None = None
+    repeated: bool = False
     error: Problem | None = None
 
 
@@ -77,11 +79,13 @@ def describe_submit(document: dict[str, Any]) -> None:
     _, schemas = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
+    schemas["$defs"]["Attachment"]["required"].append("content")
     document["components"]["schemas"].update(schemas["$defs"])
     responses: dict[Any, Any] = documented(
         _400="The body is not JSON.",
         _409="The id exists with other content.",
         _413="The body or the array is too large.",
+        _429="The client is over its rate.",
         _415="The body is compressed.",
         _422="It is invalid or its channel is not configured; for an array, no item was accepted.",
     )

@@ -1,36 +1,61 @@
 """Who a key belongs to, and what it opens."""
 
 import hashlib
+import time
 from typing import NamedTuple
 
-from pydantic import SecretStr
+from shared.model.client import Client
+from shared.settings import AccessSettings, CallbackSettings, load
+from shared.store.clients import ClientStore
 
-from shared.model.notification import DEFAULT_CLIENT
+CLIENT_KEY_PREFIX = "tk_"
+#: How long a revoked key may go on working.
+_TRUSTED_FOR = 1.0
 
 
 class Identity(NamedTuple):
-    client: str | None
+    client: Client | None  # None for the key that opens only /metrics
     is_operator: bool = False
-    reads_metrics: bool = False
 
-
-_OPERATOR = Identity(DEFAULT_CLIENT, is_operator=True, reads_metrics=True)
-_SCRAPER = Identity(None, reads_metrics=True)
+    @property
+    def reads_metrics(self) -> bool:
+        return self.is_operator or self.client is None
 
 
 def key_digest(key: str) -> bytes:
-    """Keys are looked up by digest, so the time that a look-up takes says nothing about a key."""
+    """Keys are stored and looked up by digest. A client's key is random, so a slow hash would add nothing."""
     return hashlib.sha256(key.encode(errors="replace")).digest()
 
 
 class Keys:
-    def __init__(self, api_key: SecretStr | None, metrics_key: SecretStr | None) -> None:
-        self._identities = {
-            key_digest(key.get_secret_value()): identity
-            for key, identity in ((metrics_key, _SCRAPER), (api_key, _OPERATOR))
-            if key
-        }
+    def __init__(self, store: ClientStore) -> None:
+        access, callback_url = load(AccessSettings), load(CallbackSettings).callback_url
+        self.default_client = Client(callback_url=callback_url.get_secret_value() if callback_url else None)
+        configured = (access.metrics_key, Identity(None)), (access.api_key, Identity(self.default_client, True))
+        self._configured = {key_digest(key.get_secret_value()): identity for key, identity in configured if key}
+        self._store = store
+        self._recent: dict[bytes, tuple[Identity, float]] = {}
 
-    def identify(self, authorization: str) -> Identity | None:
-        scheme, _, key = authorization.strip().partition(" ")
-        return self._identities.get(key_digest(key.strip())) if scheme.lower() == "bearer" else None
+    def configured(self, authorization: str) -> Identity | None:
+        """Only the keys in the settings, which need no database."""
+        return self._configured.get(key_digest(_bearer(authorization)))
+
+    async def identify(self, authorization: str) -> Identity | None:
+        key = _bearer(authorization)
+        return await self.by_digest(key_digest(key)) if key.startswith(CLIENT_KEY_PREFIX) else self.configured(authorization)
+
+    async def by_digest(self, digest: bytes) -> Identity | None:
+        if identity := self._configured.get(digest):
+            return identity
+        now = time.monotonic()
+        if (recent := self._recent.get(digest)) and recent[1] > now:
+            return recent[0]
+        if (client := await self._store.by_key(digest)) is None:
+            return None
+        self._recent[digest] = (identity := Identity(client), now + _TRUSTED_FOR)
+        return identity
+
+
+def _bearer(authorization: str) -> str:
+    scheme, _, key = authorization.strip().partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else ""

@@ -9,6 +9,7 @@ from shared.broker.publisher import Confirm, Publisher
 from shared.model.errors import StoreUnavailableError
 from shared.model.work import Copy
 from shared.store.outbox import Outbox
+from shared.telemetry.traces import Tracer
 
 #: Past these, a new mark is left for the relay, so that a stalled broker cannot fill the memory.
 _MAX_UNCONFIRMED = 5000
@@ -19,7 +20,8 @@ _CLEAR_INTERVAL = 0.25
 
 
 class Dispatcher:
-    def __init__(self, publisher: Publisher, outbox: Outbox) -> None:
+    def __init__(self, publisher: Publisher, outbox: Outbox, tracer: Tracer) -> None:
+        self._tracer = tracer
         self._publisher = publisher
         self._outbox = outbox
         self._loop = asyncio.get_running_loop()
@@ -63,7 +65,9 @@ class Dispatcher:
 
     async def _publish(self, copy: Copy) -> bool:
         try:
-            stored = await self._publisher.publish(work_message(copy)) is Confirm.STORED
+            with self._tracer.span("publish", "producer", copy.traceparent) as span:
+                stored = await self._publisher.publish(work_message(copy, span.traceparent)) is Confirm.STORED
+                span.note(failed=not stored)
         finally:
             self._unconfirmed.discard(asyncio.current_task())
             self._unconfirmed_bytes -= len(copy.body)

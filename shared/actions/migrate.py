@@ -1,12 +1,15 @@
 """Brings the database and the queues to what this version and these settings need."""
 
 import asyncio
+from collections.abc import Sequence
 
-from shared.actions.reconcile import mark_everything
 from shared.broker import rebuild
 from shared.broker.admin import administer
+from shared.broker.topology import Lane, lanes_of
 from shared.settings import BrokerSettings, load
+from shared.store.database import open_database
 from shared.store.migrate import upgrade
+from shared.store.outbox import Outbox
 from shared.store.schema import REVISION
 
 
@@ -15,15 +18,22 @@ def migrate_database() -> str:
     return REVISION
 
 
-def migrate_broker(*, may_rebuild: bool = False) -> list[str]:
-    return asyncio.run(_migrate_broker(load(BrokerSettings), may_rebuild))
+def migrate_broker(*, may_rebuild: bool = False, foreign_lanes: Sequence[str] = ()) -> list[str]:
+    settings = load(BrokerSettings)
+    lanes = list(dict.fromkeys([*lanes_of(settings), *map(Lane, foreign_lanes)]))
+    return asyncio.run(_migrate_broker(settings, lanes, may_rebuild))
 
 
-async def _migrate_broker(settings: BrokerSettings, may_rebuild: bool) -> list[str]:
-    async with administer(settings, timeout=None if may_rebuild else 60) as admin:
+async def _migrate_broker(settings: BrokerSettings, lanes: Sequence[Lane], may_rebuild: bool) -> list[str]:
+    async with administer(settings, lanes, timeout=None if may_rebuild else 60) as admin:
         if may_rebuild:
-            await rebuild.rebuild_changed(admin, after=mark_everything)
+            await rebuild.rebuild_changed(admin, after=_mark_unfinished)
         else:
             await rebuild.require_none_unfinished(admin)
             await admin.require_no_differences()
         return await admin.declare_all()
+
+
+async def _mark_unfinished() -> None:
+    async with open_database() as database:
+        await Outbox(database).mark_unfinished()

@@ -8,25 +8,25 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from shared.actions.views import Page, View, paged
 from shared.channels.base import Channel
+from shared.channels.contacts import display
 from shared.model.keys import created_at
-from shared.model.notification import Contact, Strategy
+from shared.model.notification import DEFAULT_LANE, Contact, Notification, Strategy
 from shared.model.outcome import Result
 from shared.model.progress import Progress, Reach
+from shared.model.receipt import Receipt, final_state
 from shared.model.status import UNFINISHED, DeadReason, Status
 from shared.model.work import INLINE_TRY, Attempt
-from shared.store.lookup import Lookup, Search, Stored
-
-
-class View(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
+from shared.store.lookup import Event, Lookup, Search, Stored
 
 
 class ContactView(View):
     type: str
     value: str = Field(description="Without the secret part, if it has one.")
     status: str = Field(
-        description="`pending`, `retrying`, `sent`, `failed`, or `skipped` if it was not needed."
+        description="`pending`, `retrying`, `sent`, `failed`, `suppressed`, or `skipped` if it was not tried."
+" A receipt turns `sent` into `delivered` or `undelivered`."
     )
 
 
@@ -48,13 +48,21 @@ class EventView(View):
     detail: dict[str, Any]
 
 
+class AttachmentView(View):
+    filename: str
+    content_type: str | None
+    size: int
+
+
 class Summary(View):
     id: str
+    client: str
     status: Status
     created_at: datetime
     updated_at: datetime
     next_try_at: datetime | None
     correlation_id: str | None
+    lane: str
     subject: str | None
     contacts: list[ContactView]
     error: str | None = Field(description="The latest failure, unless it has been sent since.")
@@ -67,13 +75,16 @@ class Detail(Summary):
     data: dict[str, Any] | None
     strategy: Strategy
     is_immediate: bool
+    send_at: datetime | None
+    expires_at: datetime | None
+    template: str | None
+    template_version: int | None
+    category: str | None
+    cc: list[str] | None
+    bcc: list[str] | None
+    attachments: list[AttachmentView]
     attempts: list[AttemptView]
-    events: list[EventView] = Field(description="Routing steps, waits, expired claims and deaths.")
-
-
-class Page(View):
-    items: list[Summary]
-    next_cursor: str | None = Field(description="Pass it as `cursor` for the next page.")
+    events: list[EventView] = Field(description="Routing steps, waits, receipts, deaths and operators' actions.")
 
 
 class Reporter:
@@ -81,39 +92,46 @@ class Reporter:
         self._lookup = lookup
         self._channels = channels
 
-    async def detail(self, client: str, notification_id: str) -> Detail | None:
-        found = await self._lookup.search(Search(client=client, id=notification_id, limit=1))
-        if not found:
-            return None
-        stored, notification = found[0], found[0].notification
-        attempts = await self._lookup.attempts([stored.key])
-        summary = self._summary(stored, attempts)
+    async def find(self, search: Search) -> Detail | None:
+        return next(iter((await self.details(search._replace(limit=1))).values()), None)
+
+    async def details(self, search: Search) -> dict[str, Detail]:
+        """By key, newest first."""
+        found = await self._lookup.search(search)
+        attempts, events = await self._trails(found)
+        return {stored.key: self._detail(stored, attempts[stored.key], events[stored.key]) for stored in found}
+
+    async def page(self, search: Search) -> Page[Summary]:
+        found = await self._lookup.search(search._replace(limit=search.limit + 1))
+        attempts, events = await self._trails(found)
+        return paged(
+            found,
+            search.limit,
+            lambda stored: stored.key,
+            lambda stored: self._summary(stored, attempts[stored.key], events[stored.key]),
+        )
+
+    async def _trails(self, found: Sequence[Stored]) -> tuple[dict[str, list[Attempt]], dict[str, list[Event]]]:
+        keys = [stored.key for stored in found]
+        attempts, events = defaultdict(list), defaultdict(list)
+        for attempt in await self._lookup.attempts(keys):
+            attempts[attempt.key].append(attempt)
+        for event in await self._lookup.events(keys):
+            events[event.key or ""].append(event)
+        return attempts, events
+
+    def _detail(self, stored: Stored, attempts: Sequence[Attempt], events: Sequence[Event]) -> Detail:
+        summary, notification = self._summary(stored, attempts, events), stored.notification
+        copied = Detail.model_fields.keys() & Notification.model_fields.keys() - Summary.model_fields.keys()
         return Detail(
             **dict(summary),
-            message=notification.message,
-            html=notification.html,
-            data=notification.data,
-            strategy=notification.strategy,
-            is_immediate=notification.is_immediate,
+            **{name: getattr(notification, name) for name in copied - {"attachments"}},
+            attachments=[AttachmentView(**dict(each)) for each in notification.attachments or ()],
             attempts=[_attempt_view(attempt, summary.contacts[attempt.contact]) for attempt in attempts],
-            events=[
-                EventView(at=at, type=kind, detail=detail)
-                for at, kind, detail in await self._lookup.events(stored.key)
-            ],
+            events=[EventView(at=event.at, type=event.kind, detail=event.detail) for event in events],
         )
 
-    async def page(self, search: Search) -> Page:
-        found = await self._lookup.search(search._replace(limit=search.limit + 1))
-        shown = found[: search.limit]
-        attempts = defaultdict(list)
-        for attempt in await self._lookup.attempts([stored.key for stored in shown]):
-            attempts[attempt.key].append(attempt)
-        return Page(
-            items=[self._summary(stored, attempts[stored.key]) for stored in shown],
-            next_cursor=shown[-1].key if len(found) > len(shown) else None,
-        )
-
-    def _summary(self, stored: Stored, attempts: Sequence[Attempt]) -> Summary:
+    def _summary(self, stored: Stored, attempts: Sequence[Attempt], events: Sequence[Event]) -> Summary:
         notification = stored.notification
         progress = [Progress() for _ in notification.contacts]
         for attempt in attempts:
@@ -121,23 +139,30 @@ class Reporter:
                 progress[attempt.contact].note(attempt)
         return Summary(
             id=notification.id,
+            client=stored.client,
             status=stored.status,
             created_at=created_at(stored.key),
             updated_at=stored.updated_at,
             next_try_at=stored.next_try_at,
             correlation_id=notification.correlation_id,
+            lane=notification.lane or DEFAULT_LANE,
             subject=notification.subject,
             contacts=[
                 ContactView(
                     type=contact.type,
-                    value=self._channels[contact.type].display(contact.value),
-                    status=_contact_status(reached.reach, stored.status),
+                    value=display(contact, self._channels),
+                    status=_receipt_status(events, index) or _contact_status(progress[index].reach, stored.status),
                 )
-                for contact, reached in zip(notification.contacts, progress, strict=True)
+                for index, contact in enumerate(notification.contacts)
             ],
             error=stored.error,
             dead_reason=stored.dead_reason,
         )
+
+
+def _receipt_status(events: Sequence[Event], contact: int) -> str | None:
+    receipts = [each.detail for each in events if each.kind == "receipt" and each.detail["contact"] == contact]
+    return final_state(Receipt("", receipt["status"]) for receipt in receipts)
 
 
 def _contact_status(reach: Reach, status: Status) -> str:

@@ -1,44 +1,44 @@
-"""Turns a decoded JSON value into a notification that its channels can carry."""
+"""Turns a decoded JSON value into a notification that its channels and this installation can carry."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from shared.channels.contacts import clean_contact
 from shared.channels.base import Channel
 from shared.model.errors import InvalidInputError
-from shared.model.fields import printable, suggest
+from shared.model.fields import suggest
 from shared.model.intake import read_notification
-from shared.model.notification import Contact, Notification
+from shared.model.notification import DEFAULT_LANE, Contact, Notification, Wording
 
 
-def validate(raw: Any, channels: Mapping[str, Channel]) -> Notification:
+def validate(raw: Any, channels: Mapping[str, Channel], lanes: Collection[str]) -> Notification:
     notification = read_notification(raw)
     distinct: dict[tuple[str, str], Contact] = {}
     for index, contact in enumerate(notification.contacts):
-        channel = channels.get(contact.type)
-        if channel is None:
-            cause = f"there is no channel `{printable(contact.type, 30)}`; {suggest(contact.type, list(channels))}"
-            raise InvalidInputError.of(f"contacts[{index}].type", cause)
-        try:
-            address = channel.parse(contact.value)
-        except ValueError as error:
-            raise InvalidInputError.of(f"contacts[{index}].value", str(error)) from None
-        if address != contact.value:
-            contact.value = address
-        channel.check(notification)
-        distinct.setdefault((contact.type, channel.identity(address)), contact)
+        channel = clean_contact(contact, channels, f"contacts[{index}].")
+        distinct.setdefault((channel.name, channel.identity(contact.value)), contact)
     if len(distinct) < len(notification.contacts):
         notification.contacts = list(distinct.values())
+    if notification.lane and notification.lane not in lanes:
+        cause = f"`{notification.lane}` is not in TIDINGS_LANES; {suggest(notification.lane, [DEFAULT_LANE, *lanes])}"
+        raise InvalidInputError.of("lane", cause)
+    if notification.callback_url:
+        try:
+            notification.callback_url = channels["webhook"].parse(notification.callback_url)
+        except ValueError as error:
+            raise InvalidInputError.of("callbackUrl", str(error)) from None
+    if notification.attachments and not any(channels[kind].carries_attachments for kind, _ in distinct):
+        raise InvalidInputError.of("attachments", "only email carries them, and no contact is an email address")
+    if not notification.template:
+        check_content(notification, channels)
     return notification
 
 
-def spellings_of(address: str, channels: Mapping[str, Channel]) -> list[str]:
-    """The stored forms that an address typed into a search may have. It may start with `channel:`."""
-    kind, _, rest = address.partition(":")
-    if channel := channels.get(kind.strip().lower()):
-        address, channels = rest, {channel.name: channel}
-    spellings = {address.strip()}
-    for channel in channels.values():
-        with suppress(ValueError):
-            spellings.add(channel.parse(address.strip()))
-    return sorted(spellings)
+def check_content(notification: Notification, channels: Mapping[str, Channel]) -> None:
+    for kind in {contact.type for contact in notification.contacts}:
+        worded = notification.worded_for(kind)
+        channels[kind].check(worded)
+        if worded is not notification:
+            # `check` may have cleaned fields of the copy.
+            for name in Notification.model_fields.keys() - Wording.model_fields.keys():
+                setattr(notification, name, getattr(worded, name))

@@ -1,7 +1,7 @@
 """Declares and inspects the queues, on a connection of its own, since a refusal closes the channel."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from shared.broker.topology import (
     DEAD_QUEUE,
     INTAKE_EXCHANGE,
     Arguments,
+    Lane,
     lanes_of,
     queues_of,
 )
@@ -30,9 +31,11 @@ class Depth(NamedTuple):
 
 
 class Admin:
-    def __init__(self, connection: AbstractConnection, settings: BrokerSettings) -> None:
+    def __init__(self, connection: AbstractConnection, settings: BrokerSettings, lanes: Sequence[Lane]) -> None:
         self.connection = connection
-        self.settings = settings
+        self.lanes = lanes
+        self.queues = queues_of(settings, lanes)
+        self._foreign = [lane for lane in lanes if lane not in lanes_of(settings)]
 
     async def depth(self, queue: str) -> Depth | None:
         """None if the queue does not exist."""
@@ -45,12 +48,13 @@ class Admin:
 
     async def require(self, queues: Iterable[str]) -> None:
         if missing := [queue for queue in queues if await self.depth(queue) is None]:
-            raise SetupError(f"RabbitMQ has no queue {', '.join(missing)}; run `tidings migrate`")
+            options = "".join(f" --lane {lane.name}" for lane in self._foreign)
+            raise SetupError(f"RabbitMQ has no queue {', '.join(missing)}; run `tidings migrate{options}`")
 
     async def differences(self) -> dict[str, str]:
         """For each existing queue whose arguments are not those of the settings, the broker's complaint."""
         found = {}
-        for queue, arguments in queues_of(self.settings).items():
+        for queue, arguments in (await self._ours_to_declare()).items():
             if await self.depth(queue) is not None:
                 try:
                     await self.declare_queue(queue, arguments)
@@ -71,7 +75,7 @@ class Admin:
             await channel.declare_queue(queue, durable=True, arguments=arguments)
 
     async def declare_all(self) -> list[str]:
-        queues = queues_of(self.settings)
+        queues = await self._ours_to_declare()
         async with self.connection.channel(publisher_confirms=False) as channel:
             dead = await channel.declare_exchange(DEAD_EXCHANGE, "topic", durable=True)
             intake = await channel.declare_exchange(
@@ -82,9 +86,14 @@ class Admin:
                 for name, arguments in queues.items()
             }
             await declared[DEAD_QUEUE].bind(dead, "#")
-            for lane in lanes_of(self.settings):
-                await declared[lane.work_queue].bind(intake, lane.name)
-        return list(queues)
+            for lane in self.lanes:
+                await (await channel.get_queue(lane.work_queue)).bind(intake, lane.name)
+        return list(self.queues)
+
+    async def _ours_to_declare(self) -> dict[str, Arguments]:
+        """A work queue that another program has declared for its lane stays as that program wants it."""
+        theirs = [lane.work_queue for lane in self._foreign if await self.depth(lane.work_queue) is not None]
+        return {queue: arguments for queue, arguments in self.queues.items() if queue not in theirs}
 
 
 async def _connect_to_any(settings: BrokerSettings) -> AbstractConnection:
@@ -96,12 +105,12 @@ async def _connect_to_any(settings: BrokerSettings) -> AbstractConnection:
 
 
 @asynccontextmanager
-async def administer(settings: BrokerSettings, timeout: float | None = 60) -> AsyncIterator[Admin]:
+async def administer(settings: BrokerSettings, lanes: Sequence[Lane] = (), timeout: float | None = 60) -> AsyncIterator[Admin]:
     connection = None
     try:
         async with asyncio.timeout(timeout):
             connection = await _connect_to_any(settings)
-            yield Admin(connection, settings)
+            yield Admin(connection, settings, lanes or lanes_of(settings))
     except REFUSALS as error:
         raise SetupError(f"{describe(error)}; check TIDINGS_AMQP_URL") from None
     except BROKER_ERRORS as error:

@@ -14,6 +14,7 @@ from shared.model.errors import BrokerUnavailableError
 from shared.settings import BrokerSettings
 from shared.telemetry.logs import get_logger
 from shared.telemetry.metrics import Metrics
+from shared.telemetry.traces import trace_fields
 
 #: Acks come after the send and the commit, so gathering them delays no notification.
 _ACK_INTERVAL = 0.02
@@ -37,6 +38,7 @@ class Consumer:
         self._loop = asyncio.get_running_loop()
         self._handlers: set[asyncio.Task[None]] = set()
         self._wakeup: asyncio.Future[None] = self._loop.create_future()
+        self._latest: Incoming | None = None
         self._live = False
         self._stopping = False
 
@@ -101,7 +103,8 @@ class Consumer:
 
     async def _run_handler(self, acks: Acks, tag: int, delivered: DeliveredMessage) -> None:
         try:
-            verdict = await self._handle(Incoming(delivered.body, delivered.header.properties))
+            self._latest = Incoming(delivered.body, delivered.header.properties)
+            verdict = await self._handle(self._latest)
         except Exception:
             log.exception("A message could not be handled and goes back to its queue", queue=self.queue)
             await asyncio.sleep(1)
@@ -129,4 +132,5 @@ class Consumer:
         for verdict, count in tally.items():
             self._metrics.consumed(self.queue, verdict).inc(count)
         if tally:
-            log.info("Settled a batch", queue=self.queue, size=tally.total(), verdicts=dict(tally))
+            trace = trace_fields(self._latest.traceparent if self._latest else None)
+            log.info("Settled a batch", queue=self.queue, size=tally.total(), verdicts=dict(tally), **trace)

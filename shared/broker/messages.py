@@ -12,19 +12,22 @@ from shared.model.fields import printable
 from shared.model.keys import is_key
 from shared.model.status import DeadReason
 from shared.model.work import Copy, DeadLetter
-from shared.telemetry.traces import traceparent_of
+from shared.telemetry.traces import read_traceparent, traceparent_of
 
 RETRY_COUNT = "x-retry-count"
 KEY = "x-tidings-key"
 EPOCH = "x-tidings-epoch"
 LETTER = "x-tidings-letter"
+DEAD_ERROR = "x-dead-error"
 DEAD_REASON = "x-dead-reason"
 
 _PERSISTENT = 2
 _MAX_COUNT = 2**31 - 2
 _DIGITS = re.compile(r"\s*[0-9]{1,10}\s*")
-#: The broker's own history, which 3.10 would take for a dead-letter cycle, and extra routing keys.
-_NOT_FORWARDED = re.compile(r"x-(death|(first|last)-death-.*|delivery-count|acquired-count)|B?CC")
+#: The broker's own history, which 3.10 would take for a dead-letter cycle, an earlier death's marks, and extra routing keys.
+_NOT_FORWARDED = re.compile(
+    r"x-(death|(first|last)-death-.*|delivery-count|acquired-count|tidings-letter|dead-reason|dead-error)|B?CC"
+)
 _FORWARDED_PROPERTIES = (
     "content_type",
     "content_encoding",
@@ -61,6 +64,14 @@ class Incoming:
         return printable(self.properties.message_id, 255) if self.properties.message_id else None
 
     @property
+    def traceparent(self) -> str | None:
+        return read_traceparent(self.headers.get("traceparent"))
+
+    @property
+    def letter_id(self) -> str | None:
+        return self.headers[LETTER] if is_key(self.headers.get(LETTER)) else None
+
+    @property
     def death_reason(self) -> str | None:
         """Why the broker last dead-lettered it."""
         match self.headers.get("x-death"):
@@ -94,11 +105,20 @@ class Incoming:
         return letter
 
 
-def work_message(copy: Copy) -> Outgoing:
+    def stranger_letter(self) -> DeadLetter:
+        """For a message that is in `dlq` though Tidings did not put it there."""
+        self.key = None
+        error = "its routing key matches no lane, or another program put it in dlq"
+        letter = self.dead_letter(Lane(), DeadReason.ROUTING_ERROR, error)
+        letter.headers = {}
+        return letter
+
+
+def work_message(copy: Copy, traceparent: str | None) -> Outgoing:
     headers: dict[str, Any] = {
         RETRY_COUNT: copy.retry_count,
         "x-task-type": "SEND_NOTIFICATION",
-        "traceparent": traceparent_of(copy.key, copy.traceparent),
+        "traceparent": traceparent_of(copy.key, traceparent),
         KEY: copy.key,
     }
     if copy.epoch:
@@ -113,19 +133,18 @@ def work_message(copy: Copy) -> Outgoing:
     return Outgoing(Lane(copy.lane).work_queue, copy.body, properties)
 
 
-def original_message(letter: DeadLetter, copy: Copy | None) -> Incoming:
+def letter_message(letter: DeadLetter, copy: Copy | None) -> Outgoing:
+    """A dead letter on its way to `dlq`, or back to its work queue."""
     if copy:
-        return Incoming(copy.body, work_message(copy).properties)
-    header = ContentHeader()
-    header.unmarshal(letter.properties or ContentHeader().marshal())
-    return Incoming(letter.body or b"", header.properties)
-
-
-def dead_message(letter: DeadLetter, copy: Copy | None) -> Outgoing:
-    headers = {**letter.headers, DEAD_REASON: str(letter.reason), LETTER: letter.id}
-    if letter.error:
-        headers["x-dead-error"] = letter.error
-    return original_message(letter, copy).forwarded(DEAD_QUEUE, headers)
+        original = Incoming(copy.body, work_message(copy, copy.traceparent).properties)
+    else:
+        header = ContentHeader()
+        header.unmarshal(letter.properties or b"")
+        original = Incoming(letter.body or b"", header.properties)
+    if letter.replaying:
+        return original.forwarded(Lane(letter.lane).work_queue, {RETRY_COUNT: 0})
+    error = {DEAD_ERROR: letter.error} if letter.error else {}
+    return original.forwarded(DEAD_QUEUE, {**letter.headers, **error, DEAD_REASON: str(letter.reason), LETTER: letter.id})
 
 
 def _whole_number(value: Any) -> int | None:

@@ -1,5 +1,6 @@
 """The queues and exchanges, and the arguments that keep RabbitMQ from dropping anything."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +37,8 @@ class Lane:
 
 
 def lanes_of(settings: BrokerSettings) -> list[Lane]:
-    return [Lane()]
+    """Tidings' own. Another program's lane is named only on the command line, so that no worker eats its work."""
+    return list(dict.fromkeys([Lane(), *map(Lane, settings.lanes)]))
 
 
 def keeping_queue() -> Arguments:
@@ -44,10 +46,10 @@ def keeping_queue() -> Arguments:
     return {"x-queue-type": "quorum", "x-delivery-limit": _NO_DELIVERY_LIMIT}
 
 
-def queues_of(settings: BrokerSettings) -> dict[str, Arguments]:
+def queues_of(settings: BrokerSettings, lanes: Iterable[Lane]) -> dict[str, Arguments]:
     """In the order to declare them: running workers use a queue the moment it exists, and need those before it."""
     queues = {DEAD_QUEUE: keeping_queue()}
-    for lane in lanes_of(settings):
+    for lane in lanes:
         for number, delay in enumerate(settings.retry_delays, 1):
             waiting = _dead_lettering_to("", lane.work_queue) | {"x-message-ttl": round(delay * 1000)}
             queues[lane.retry_queue(number)] = waiting

@@ -38,11 +38,13 @@ async def call_provider(channel: Channel, envelope: Envelope, gate: Gate, timeou
             gate.overloaded()
         else:
             gate.answered(time.monotonic() - started, success=outcome.result is Result.SENT)
-    if outcome.detail:
-        detail = outcome.detail
-        for secret in channel.secrets(envelope.address):
-            detail = detail.replace(secret, "***") if secret else detail
-        outcome.detail = printable(detail, MAX_DETAIL_LENGTH)
+    outcome.detail = redact(outcome.detail, channel, envelope.address)
     if outcome.provider_id:
         outcome.provider_id = printable(outcome.provider_id, MAX_PROVIDER_ID_LENGTH)
     return Call(outcome, time.monotonic() - started)
+
+
+def redact(detail: str, channel: Channel, address: str) -> str:
+    for secret in channel.secrets(address):
+        detail = detail.replace(secret, "***") if secret else detail
+    return printable(detail, MAX_DETAIL_LENGTH)

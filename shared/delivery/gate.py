@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections import deque
 
+from shared.model.work import Priority
+
 INITIAL_LIMIT = 8
 
 
@@ -13,17 +15,18 @@ class Gate:
         self.in_flight = 0
         self.last_progress = time.monotonic()
         self._ceiling = ceiling
-        self._line: deque[tuple[asyncio.Future[bool], asyncio.TimerHandle]] = deque()
+        self._lines: list[deque[tuple[asyncio.Future[bool], asyncio.TimerHandle]]] = [deque() for _ in Priority]
         self._answers = 0
         self._latency = 0.0
         self._congested = False
 
-    def is_hopeless(self, patience: float) -> bool:
+    def is_hopeless(self, patience: float, priority: int) -> bool:
         """Once someone has waited in vain, the rest are turned away at once unless their wait looks short."""
         if not self._congested or self.in_flight < self.limit:
             return False
         each = max(self._latency, time.monotonic() - self.last_progress)
-        return (len(self._line) + 1) * each / self.limit > patience / 2 or each > patience
+        ahead = sum(map(len, self._lines[: priority + 1]))
+        return (ahead + 1) * each / self.limit > patience / 2 or each > patience
 
     def try_enter(self) -> bool:
         if self.in_flight >= self.limit:
@@ -34,21 +37,22 @@ class Gate:
         self._congested = False
         return True
 
-    async def wait(self, patience: float) -> bool:
-        """Joins the line. True if a place came in time, and `leave` must follow."""
+    async def wait(self, patience: float, priority: int) -> bool:
+        """Joins the line of its priority. True if a place came in time, and `leave` must follow."""
         loop = asyncio.get_running_loop()
         turn: asyncio.Future[bool] = loop.create_future()
-        self._line.append((turn, loop.call_later(patience, self._give_up, turn)))
+        self._lines[priority].append((turn, loop.call_later(patience, self._give_up, turn, priority)))
         return await turn
 
     def leave(self) -> None:
         self.in_flight -= 1
-        while self._line and self.in_flight < self.limit:
-            turn, timer = self._line.popleft()
-            timer.cancel()
-            if not turn.done():
-                turn.set_result(True)
-                self.in_flight += 1
+        for line in self._lines:
+            while line and self.in_flight < self.limit:
+                turn, timer = line.popleft()
+                timer.cancel()
+                if not turn.done():
+                    turn.set_result(True)
+                    self.in_flight += 1
 
     def answered(self, seconds: float, *, success: bool) -> None:
         self.last_progress = time.monotonic()
@@ -64,11 +68,12 @@ class Gate:
     def take_room(self) -> int:
         """How many parked notifications to call back, going by the answers since the last time."""
         answers, self._answers = self._answers, 0
-        return max(0, 2 * answers - len(self._line))
+        return max(0, 2 * answers - sum(map(len, self._lines)))
 
-    def _give_up(self, turn: asyncio.Future[bool]) -> None:
+    def _give_up(self, turn: asyncio.Future[bool], priority: int) -> None:
         self._congested = True
         if not turn.done():
             turn.set_result(False)
-        while self._line and self._line[0][0].done():
-            self._line.popleft()
+        line = self._lines[priority]
+        while line and line[0][0].done():
+            line.popleft()

@@ -59,7 +59,7 @@ class Pacer:
         gate = self._gates.get(destination)
         if gate is None:
             gate = self._gates[destination] = Gate(min(self._ceiling, channel.max_concurrency))
-        if self._pause_left(destination) or gate.is_hopeless(patience):
+        if self._pause_left(destination) or gate.is_hopeless(patience, claim.priority):
             return self._held(claim, destination)
         for clock in self._rates.clocks(channel, address):
             returning = part > 0 or (claim.waited_for or "").startswith(RATE_PREFIX)
@@ -70,7 +70,7 @@ class Pacer:
             if delay is None:
                 return Wait(None, clock.name)
             await asyncio.sleep(delay)
-        if not (gate.try_enter() or await gate.wait(patience)):
+        if not (gate.try_enter() or await gate.wait(patience, claim.priority)):
             return self._held(claim, destination)
         if self._pause_left(destination):
             gate.leave()

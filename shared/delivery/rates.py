@@ -5,11 +5,13 @@ no due time, and `release` lets parked rows out at the clock's pace. Nothing is 
 notification never queues behind a backlog, and an outage leaves no burst behind it.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from shared.channels.base import Channel
+from shared.model.client import Client
 from shared.model.errors import SetupError
 from shared.model.fields import suggest
 from shared.model.units import Rate
@@ -38,17 +40,17 @@ class _Request(NamedTuple):
     yield_to: int
 
 
+def rates_in_force(channels: Mapping[str, Channel], configured: Mapping[str, Rate | None]) -> dict[str, Rate]:
+    defaults = {name: rate for channel in channels.values() for name, rate in channel.default_rates.items()}
+    known = sorted({*channels, *defaults, *(f"{name}.{_PER_DESTINATION}" for name in channels)})
+    for name in configured.keys() - known:
+        raise SetupError(f"TIDINGS_RATE_LIMITS: there is no limit `{name}`; {suggest(name, known)}")
+    return {name: rate for name, rate in {**defaults, **configured}.items() if rate}
+
+
 class RateLimits:
-    def __init__(
-        self, store: PacingStore, channels: Mapping[str, Channel], configured: Mapping[str, Rate | None]
-    ) -> None:
-        defaults = {
-            name: rate for channel in channels.values() for name, rate in channel.default_rates.items()
-        }
-        known = sorted({*channels, *defaults, *(f"{name}.{_PER_DESTINATION}" for name in channels)})
-        for name in configured.keys() - known:
-            raise SetupError(f"TIDINGS_RATE_LIMITS: there is no limit `{name}`; {suggest(name, known)}")
-        self._rates = {name: rate for name, rate in {**defaults, **configured}.items() if rate}
+    def __init__(self, store: PacingStore, rates: Mapping[str, Rate]) -> None:
+        self._rates = rates
         self._limited_channels = {name.partition(".")[0] for name in self._rates}
         self._store = store
         self._requests = Batcher(self._book_all, 10_000)
@@ -78,6 +80,18 @@ class RateLimits:
         else:
             request = _Request(clock, _NEWCOMER_HORIZON, priority)
         return await self._requests.submit(request)
+
+    async def allow(self, client: Client, wanted: int) -> tuple[int, float]:
+        """How many of a client's notifications are within its rate, and the seconds until the next would be.
+
+        Turns are booked a whole period ahead and not waited for, so a period's worth may come at once.
+        """
+        if client.rate is None:
+            return wanted, 0.0
+        clock = Clock(f"client:{client.name}", client.rate.interval)
+        request = _Request(clock, client.rate.seconds - clock.spacing * 0.999, -1)
+        turns = await asyncio.gather(*(self._requests.submit(request) for _ in range(wanted)))
+        return wanted - turns.count(None), clock.spacing
 
     async def release(self) -> dict[str, int]:
         """How many of the rows parked behind each clock may come out now."""

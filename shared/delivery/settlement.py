@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from shared.delivery.pacing import Wait
 from shared.delivery.strategy import Decision
 from shared.model.keys import new_key
+from shared.model.outcome import Result
 from shared.model.progress import Progress
 from shared.model.status import DeadReason, Status
 from shared.model.work import INLINE_TRY, Claim, Phase, Settlement
@@ -24,8 +25,10 @@ def conclude(
     if decision is Decision.SENT:
         return base
     if failures := [contact.failure for contact in progress if contact.failure]:
-        latest = max(failures, key=lambda attempt: attempt.at)
+        latest = max(failures, key=lambda attempt: (attempt.outcome != Result.SUPPRESSED, attempt.at))
         base = base._replace(channel=latest.channel, error=latest.detail)
+    if decision is Decision.SUPPRESSED:
+        return base._replace(status=Status.SUPPRESSED)
     if decision is Decision.UNFINISHED:
         wait = min(waits, key=_urgency)
         return base._replace(

@@ -12,9 +12,13 @@ class Decision(Enum):
     UNFINISHED = auto()  # some contact has not had its turn in this try
     RETRY = auto()
     FAILED = auto()
+    SUPPRESSED = auto()
 
 
 def decide(strategy: Strategy, contacts: Collection[Reach]) -> Decision:
+    if Reach.SUPPRESSED in contacts:
+        others = [reach for reach in contacts if reach is not Reach.SUPPRESSED]
+        return decide(strategy, others) if others else Decision.SUPPRESSED
     enough = all if strategy is Strategy.ALL else any
     if enough(reach is Reach.SENT for reach in contacts):
         return Decision.SENT

@@ -38,3 +38,17 @@ class InvalidInputError(Exception):
     @classmethod
     def of(cls, field: str, cause: str) -> "InvalidInputError":
         return cls([Fault(field, cause)])
+
+
+class ConflictError(Exception):
+    """The request is sound, but what is stored rules it out."""
+
+
+class NotFoundError(Exception):
+    pass
+
+
+class OverRateError(Exception):
+    def __init__(self, retry_after: float) -> None:
+        super().__init__("This client is over its rate limit")
+        self.retry_after = retry_after

@@ -1,14 +1,19 @@
-"""A row's own key: a version 7 UUID, so that keys sort by time and new index entries stay together."""
+"""The keys that rows are found by."""
 
+import hashlib
 import os
 import re
 import time
 from datetime import UTC, datetime
 
+BEFORE_ALL_KEYS = "00000000-0000-0000-0000-000000000000"
+AFTER_ALL_KEYS = "ffffffff-ffff-ffff-ffff-ffffffffffff"
+
 _KEY = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def new_key() -> str:
+    """A version 7 UUID, so that keys sort by time and new index entries stay together."""
     milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
     stamp, noise = f"{milliseconds:012x}", os.urandom(8).hex()
     return f"{stamp[:8]}-{stamp[8:]}-7{nanoseconds >> 8:03x}-8{noise[:3]}-{noise[4:]}"
@@ -27,3 +32,8 @@ def first_key_at(moment: datetime) -> str:
     milliseconds = -(-round(moment.timestamp() * 1_000_000) // 1000)
     stamp = f"{max(0, milliseconds):012x}"
     return f"{stamp[:8]}-{stamp[8:]}-0000-0000-000000000000"
+
+
+def contact_digest(channel: str, identity: str) -> str:
+    """An address can be too long for an index, may hold a secret, and may have to be erased."""
+    return hashlib.blake2b(f"{channel}:{identity}".encode(), digest_size=16).hexdigest()

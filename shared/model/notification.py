@@ -20,6 +20,7 @@ MAX_ATTACHMENT_BYTES = 10 * 1024 * 1024
 
 DEFAULT_CLIENT = "default"
 DEFAULT_LANE = "default"
+ERASED = "[erased]"
 
 #: Marks a field that Tidings fills in, and no request may.
 INTERNAL: Any = SkipJsonSchema()  # type: ignore[type-arg]

@@ -9,6 +9,7 @@ class Result(StrEnum):
     TRANSIENT = "transient"
     THROTTLED = "throttled"
     PERMANENT = "permanent"
+    SUPPRESSED = "suppressed"  # never from a channel: no call was made
 
 
 @dataclass(slots=True)

@@ -13,6 +13,14 @@ class Reach(StrEnum):
     RETRYING = "retrying"  # failed in this try, and may work in the next
     SENT = "sent"
     FAILED = "failed"
+    SUPPRESSED = "suppressed"
+
+
+_AFTER_FAILURE: dict[str, Reach] = {
+    Result.TRANSIENT: Reach.RETRYING,
+    Result.PERMANENT: Reach.FAILED,
+    Result.SUPPRESSED: Reach.SUPPRESSED,
+}
 
 
 @dataclass(slots=True)
@@ -26,13 +34,13 @@ class Progress:
             self.parts_sent = max(self.parts_sent, attempt.part + 1)
             if self.parts_sent == attempt.parts:
                 self.reach = Reach.SENT
-        elif attempt.outcome != Result.THROTTLED and self.reach not in (Reach.SENT, Reach.FAILED):
-            self.reach = Reach.FAILED if attempt.outcome == Result.PERMANENT else Reach.RETRYING
+        elif attempt.outcome in _AFTER_FAILURE and self.reach not in (Reach.SENT, Reach.FAILED):
+            self.reach = _AFTER_FAILURE[attempt.outcome]
             self.failure = attempt
 
 
 def progress_of(contacts: int, attempts: Iterable[Attempt], epoch: int, try_number: int) -> list[Progress]:
-    """A success counts for ever, a permanent failure until a replay, and a transient one for its own try."""
+    """A success counts for ever, a permanent failure until a replay, and anything else for its own try."""
     progress = [Progress() for _ in range(contacts)]
     for attempt in attempts:
         if attempt.outcome == Result.SENT or (

@@ -2,13 +2,17 @@ from enum import StrEnum
 
 
 class Status(StrEnum):
+    SCHEDULED = "scheduled"
     QUEUED = "queued"
     RETRYING = "retrying"
     SENT = "sent"
     FAILED = "failed"
+    SUPPRESSED = "suppressed"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
 
 
-UNFINISHED = frozenset({Status.QUEUED, Status.RETRYING})
+UNFINISHED = frozenset({Status.SCHEDULED, Status.QUEUED, Status.RETRYING})
 
 
 class DeadReason(StrEnum):

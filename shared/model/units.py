@@ -25,6 +25,9 @@ class Rate(NamedTuple):
     def interval(self) -> float:
         return self.seconds / self.calls
 
+    def __str__(self) -> str:
+        return f"{self.calls}/{format_duration(self.seconds)}"
+
 
 def parse_duration(text: str) -> float:
     """Seconds in a text such as `500ms`, `30s`, `30m`, `2h` or `7d`."""

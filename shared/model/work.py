@@ -1,6 +1,6 @@
 """The records that pass between the store, the broker and delivery while a notification is under way."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum, StrEnum
@@ -63,6 +63,7 @@ class Claim:
     held_seconds: float = 0.0  # how long destinations have held this try back
     waited_for: str | None = None
     traceparent: str | None = None
+    suppressed: Collection[str] = ()  # the digests of its addresses that have opted out
 
 
 class Attempt(NamedTuple):
@@ -114,4 +115,5 @@ class DeadLetter:
     message_id: str | None = None
     body: bytes | None = None
     properties: bytes | None = None
+    replaying: bool = False  # it has no row, and is on its way back to its work queue
     id: str = field(default_factory=new_key)

@@ -15,14 +15,15 @@ from shared.model.status import Status
 from shared.model.work import Attempt, Claim, Settlement
 from shared.store.batcher import Batcher, columns
 from shared.store.database import Database
+from shared.store.suppressions import SUPPRESSED_DIGESTS
 
-_CLAIM = """
+_CLAIM = f"""
 WITH locked AS (
-    SELECT key, phase, epoch, try_number, crashes FROM states
+    SELECT key, phase, epoch, try_number, crashes, expires_at FROM states
     WHERE key = ANY($1::uuid[]) ORDER BY key FOR NO KEY UPDATE
 ), judged AS (
     SELECT key, retry_count, CASE
-        WHEN phase <> 'ready' OR l.epoch <> bid.epoch THEN 'spare'
+        WHEN phase <> 'ready' OR l.epoch <> bid.epoch OR expires_at <= now() THEN 'spare'
         WHEN retry_count < try_number THEN 'behind'
         WHEN crashes > max_crashes THEN 'suspect'
     END AS refusal
@@ -38,10 +39,12 @@ WITH locked AS (
     RETURNING s.*
 )
 SELECT key::text, NULL, version, claims, epoch, try_number, status, priority, crashes, held_seconds, waits_for,
-       n.client, n.traceparent, n.body
-FROM won, LATERAL (SELECT client, traceparent, body FROM notifications WHERE key = won.key LIMIT 1) n
+       n.*
+FROM won, LATERAL (
+    SELECT client, traceparent, body, {SUPPRESSED_DIGESTS} FROM notifications n WHERE key = won.key LIMIT 1
+) n
 UNION ALL
-SELECT key::text, refusal, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+SELECT key::text, refusal, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
 FROM judged WHERE refusal IS NOT NULL
 """
 
@@ -87,10 +90,10 @@ WITH audited AS (
         channel = a.channel, error = a.error, retry_at = NULL, updated_at = now()
     FROM allowed a WHERE s.key = a.key
 ), buried AS (
-    INSERT INTO dead_letters (id, key, reason, lane, channel, error, retry_count)
-    SELECT letter_id, key, dead_reason, (SELECT lane FROM notifications WHERE key = a.key), channel, error,
-           try_number
-    FROM allowed a WHERE dead_reason IS NOT NULL
+    INSERT INTO dead_letters (id, key, reason, channel, error, retry_count, lane, client, message_id)
+    SELECT letter_id, key, dead_reason, channel, error, try_number, n.*
+    FROM allowed a, LATERAL (SELECT lane, client, id FROM notifications WHERE key = a.key LIMIT 1) n
+    WHERE dead_reason IS NOT NULL
 ), revived AS (
     DELETE FROM dead_letters WHERE key = ANY(ARRAY(SELECT key FROM allowed WHERE old_status = 'failed'))
 ), noted AS (
@@ -108,6 +111,8 @@ SELECT key::text, {", ".join(Attempt._fields[1:])} FROM attempts
 WHERE key = ANY($1::uuid[]) AND outcome <> 'throttled' ORDER BY at
 """
 
+_ATTACHMENTS = "SELECT content FROM attachments WHERE key = $1 ORDER BY position"
+
 _POSTPONE = """
 WITH locked AS (
     SELECT key, epoch, phase, retry_at FROM states
@@ -122,7 +127,7 @@ WHERE s.key = l.key AND l.phase = 'ready'
 
 
 class Refusal(StrEnum):
-    SPARE = "spare"  # the row is finished, gone, replayed, or looked after by a claim or the outbox
+    SPARE = "spare"  # the row is finished, gone, replayed, expired, or looked after by a claim or the outbox
     BEHIND = "behind"  # this try has been made, but this may be the only copy that can fetch the next
     SUSPECT = "suspect"  # more claims on it have expired than the bid allows
 
@@ -164,6 +169,9 @@ class Claims:
         for key, version in await self._database.fetch(_RENEW, *columns(held, 2), self.lease):
             held[key, version].deadline = deadline
 
+    async def attachments(self, key: str) -> list[bytes]:
+        return [row[0] for row in await self._database.fetch(_ATTACHMENTS, key)]
+
     async def _claim(self, bids: list[Bid]) -> list[Claim | Refusal]:
         # Taken before the statement, so that the local deadline never outlasts the stored one.
         deadline = time.monotonic() + self.lease
@@ -173,7 +181,7 @@ class Claims:
             if refusal:
                 results[key] = Refusal(refusal)
                 continue
-            crashes, held_seconds, waited_for, client, traceparent, body = rest
+            crashes, held_seconds, waited_for, client, traceparent, body, suppressed = rest
             results[key] = Claim(
                 key=key,
                 version=version,
@@ -189,6 +197,7 @@ class Claims:
                 held_seconds=held_seconds,
                 waited_for=waited_for,
                 traceparent=traceparent,
+                suppressed=suppressed,
             )
         return [results.get(bid.key, Refusal.SPARE) for bid in bids]
 

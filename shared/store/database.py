@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -11,12 +12,14 @@ from sqlalchemy import ClauseElement
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
 from shared.model.errors import SetupError, StoreUnavailableError
-from shared.settings import DatabaseSettings
+from shared.model.keys import BEFORE_ALL_KEYS
+from shared.settings import DatabaseSettings, load
 from shared.store.schema import REVISION
 from shared.telemetry.logs import get_logger
 
 #: Short enough for the gateway to answer 503 within 5 s when PostgreSQL is frozen.
 STATEMENT_TIMEOUT = 4.0
+LONG_TIMEOUT = 60.0
 RETRY_PAUSE = 0.5
 NOT_MIGRATED = "the database schema is missing or out of date; run `tidings migrate`"
 
@@ -107,6 +110,17 @@ class Database:
         arguments = [compiled.params[name] for name in compiled.positiontup]
         return await self.fetch(str(compiled), *arguments, timeout=timeout)
 
+    async def in_pages(self, sql: str, *arguments: Any) -> int:
+        """Works through many rows in short commits, and counts those that were chosen.
+
+        `sql` takes the last key seen and a page size, then `arguments`, and returns (key, chosen) for each row.
+        """
+        total, after = 0, BEFORE_ALL_KEYS
+        while rows := await self.fetch(sql, after, self.batch_size, *arguments, timeout=LONG_TIMEOUT):
+            total += sum(chosen for _, chosen in rows)
+            after = max(key for key, _ in rows)
+        return total
+
     async def check_schema(self) -> None:
         """Raises SetupError if waiting will not help. A newer schema passes, for rolling upgrades."""
         try:
@@ -138,6 +152,14 @@ class Database:
                     reset=_keep_session,
                 )
             return self._pool
+
+
+@asynccontextmanager
+async def open_database() -> AsyncIterator[Database]:
+    """For a command, which needs it to be there and migrated."""
+    async with aclosing(Database(load(DatabaseSettings))) as database:
+        await database.check_schema()
+        yield database
 
 
 async def _reaches_server_directly(dsn: str) -> bool:

@@ -1,7 +1,7 @@
 """Stores new notifications, each together with its outbox mark."""
 
-import hashlib
 from collections.abc import Sequence
+from datetime import datetime
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -9,31 +9,46 @@ from shared.model.status import Status
 from shared.model.work import Phase
 from shared.store.batcher import Batcher, columns
 from shared.store.database import Database
+from shared.store.suppressions import SUPPRESSED_DIGESTS
 
 # Sorted, so that the arrays [a, b] and [b, a] cannot deadlock.
-_INSERT = """
+_INSERT = f"""
 WITH offered AS (
     SELECT * FROM unnest(
-        $1::uuid[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bytea[],
-        $8::text[], $9::text[], $10::int[], $11::int[], $12::float8[]
-    ) AS o (key, client, id, correlation_id, lane, traceparent, body, status, phase, priority, try_number, due_in)
+        $1::uuid[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::text[], $7::int[], $8::float8[],
+        $9::text[], $10::text[], $11::int[], $12::text[], $13::text[], $14::text[], $15::text[],
+        $16::timestamptz[], $17::timestamptz[]
+    ) AS o (
+        key, client, id, body, status, phase, priority, due_in, digests, lane, try_number, correlation_id,
+        traceparent, category, callback_url, send_at, expires_at
+    )
 ), stored AS (
-    INSERT INTO notifications (key, client, id, correlation_id, lane, traceparent, body)
-    SELECT key, client, id, correlation_id, lane, traceparent, convert_from(body, 'UTF8')
+    INSERT INTO notifications (
+        key, client, id, correlation_id, lane, traceparent, category, callback_url, digests, body
+    )
+    SELECT key, client, id, correlation_id, lane, traceparent, category, callback_url,
+           string_to_array(digests, ',')::uuid[], convert_from(body, 'UTF8')
     FROM offered ORDER BY id COLLATE "C", client COLLATE "C"
     ON CONFLICT (id, client) DO NOTHING
-    RETURNING key
+    RETURNING key, client, category, digests
 ), marked AS (
-    INSERT INTO states (key, status, phase, priority, try_number, retry_count, claims, due_at)
+    INSERT INTO states (
+        key, status, phase, priority, try_number, retry_count, claims, due_at, expires_at, calls_back
+    )
     SELECT key, status, phase, priority, try_number, try_number, (phase = 'claimed')::int,
-           now() + due_in * interval '1 second'
+           coalesce(send_at, now() + due_in * interval '1 second'), expires_at, callback_url IS NOT NULL
     FROM offered WHERE (key IN (SELECT key FROM stored)) IS TRUE
 ), indexed AS (
-    INSERT INTO recipients (digest, key)
-    SELECT digest, key FROM unnest($13::bytea[], $14::uuid[]) AS r (digest, key)
+    INSERT INTO recipients (digest, key) SELECT unnest(digests), key FROM stored
+), attached AS (
+    INSERT INTO attachments (key, position, content)
+    SELECT * FROM unnest($18::uuid[], $19::int[], $20::bytea[]) AS a (key, position, content)
     WHERE (key IN (SELECT key FROM stored)) IS TRUE
 )
-SELECT key::text FROM offered WHERE key NOT IN (SELECT key FROM stored)
+SELECT key::text, NULL FROM offered WHERE key NOT IN (SELECT key FROM stored)
+UNION ALL
+SELECT key::text, {SUPPRESSED_DIGESTS} FROM stored n
+WHERE (key IN (SELECT key FROM offered WHERE phase = 'claimed')) IS TRUE
 """
 
 _FIND = """
@@ -49,16 +64,21 @@ class NewRow(NamedTuple):
     key: str
     client: str
     id: str
-    correlation_id: str | None
-    lane: str
-    traceparent: str | None
     body: bytes
     status: Status
     phase: Phase
     priority: int
-    try_number: int
-    due_in: float
-    addresses: Sequence[str]
+    due_in: float | None
+    digests: str  # of its addresses, distinct, with commas between
+    lane: str
+    try_number: int = 0
+    correlation_id: str | None = None
+    traceparent: str | None = None
+    category: str | None = None
+    callback_url: str | None = None
+    send_at: datetime | None = None
+    expires_at: datetime | None = None
+    attachments: Sequence[bytes] = ()
 
 
 class Existing(NamedTuple):
@@ -67,23 +87,18 @@ class Existing(NamedTuple):
     error: str | None
 
 
-def address_digest(address: str) -> bytes:
-    """Addresses are indexed by digest: a URL can be too long for an index, and may hold a secret."""
-    return hashlib.blake2b(address.lower().encode(), digest_size=16).digest()
-
-
 class Intake:
     def __init__(self, database: Database) -> None:
         self._database = database
-        #: True if the row was stored; False if its client has already used its id.
-        self.insert = Batcher(self._insert, database.batch_size, weight=lambda row: len(row.body)).submit
+        #: None if its client has already used its id. Else, for a claimed row, its suppressed digests.
+        self.insert = Batcher(self._insert, database.batch_size, weight=_weight).submit
         self.find = Batcher(self._find, database.batch_size, identity=attrgetter("id", "client")).submit
 
-    async def _insert(self, rows: list[NewRow]) -> list[bool]:
-        recipients = {(address_digest(address), row.key) for row in rows for address in row.addresses}
-        taken = await self._database.fetch(_INSERT, *columns(rows, 13)[:-1], *columns(recipients, 2))
-        refused = {row[0] for row in taken}
-        return [row.key not in refused for row in rows]
+    async def _insert(self, rows: list[NewRow]) -> list[Sequence[str] | None]:
+        files = [(row.key, *numbered) for row in rows if row.attachments for numbered in enumerate(row.attachments)]
+        arrays = columns(rows, len(NewRow._fields))[:-1]
+        noteworthy = dict(await self._database.fetch(_INSERT, *arrays, *columns(files, 3)))
+        return [noteworthy.get(row.key, ()) for row in rows]
 
     async def _find(self, rows: list[NewRow]) -> list[Existing | None]:
         wanted = [(row.id, row.client) for row in rows]
@@ -92,3 +107,7 @@ class Intake:
             for id_, client, body, status, error in await self._database.fetch(_FIND, *columns(wanted, 2))
         }
         return [found.get(identity) for identity in wanted]
+
+
+def _weight(row: NewRow) -> int:
+    return len(row.body) + sum(map(len, row.attachments))

@@ -1,7 +1,7 @@
 """Reads notifications and their audit trail."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -11,8 +11,7 @@ from shared.model.keys import first_key_at
 from shared.model.notification import Notification
 from shared.model.status import DeadReason, Status
 from shared.model.work import Attempt
-from shared.store.database import Database
-from shared.store.intake import address_digest
+from shared.store.database import LONG_TIMEOUT, Database
 from shared.store.schema import attempts, dead_letters, events, notifications, recipients, states
 
 
@@ -30,6 +29,7 @@ class Stored(NamedTuple):
 
 
 class Event(NamedTuple):
+    key: str | None
     at: datetime
     kind: str
     detail: dict[str, Any]
@@ -37,9 +37,10 @@ class Event(NamedTuple):
 
 class Search(NamedTuple):
     client: str | None = None  # None looks through every client's notifications
+    key: str | None = None
     id: str | None = None
     status: Status | None = None
-    addresses: Sequence[str] = ()
+    digests: Sequence[str] = ()  # of the addresses that a contact may be stored as
     correlation_id: str | None = None
     since: datetime | None = None
     until: datetime | None = None
@@ -53,10 +54,9 @@ class Lookup:
 
     async def search(self, search: Search) -> list[Stored]:
         """Newest first."""
-        digests = {address_digest(address) for address in search.addresses}
         # One ordered index scan for each spelling is quick however many notifications an address has had.
         rows = [
-            row for digest in digests or [None] for row in await self._database.run(_query(search, digest))
+            row for digest in search.digests or [None] for row in await self._database.run(_query(search, digest))
         ]
         newest = sorted({row[0]: row for row in rows}.items(), reverse=True)[: search.limit]
         return [
@@ -69,13 +69,37 @@ class Lookup:
         query = sa.select(*fields).where(attempts.c.key.in_(keys)).order_by(attempts.c.at, attempts.c.contact)
         return [Attempt(*row) for row in await self._database.run(query)] if keys else []
 
-    async def events(self, key: str) -> list[Event]:
-        query = sa.select(events.c.at, events.c.kind, events.c.detail).where(events.c.key == key)
-        rows = await self._database.run(query.order_by(events.c.id))
-        return [Event(at, kind, json.loads(detail)) for at, kind, detail in rows]
+    async def events(self, keys: Sequence[str]) -> list[Event]:
+        return list(map(_event, await self._database.run(_events(events.c.key.in_(keys))))) if keys else []
+
+    async def events_without_row(self, search: Search) -> AsyncIterator[list[Event]]:
+        """Of other programs' messages, oldest first, in pages."""
+        after = 0
+        while rows := await self._database.run(_events(events.c.key.is_(None), events.c.id > after).limit(1000)):
+            after = rows[-1][0]
+            page = map(_event, rows)
+            yield [each for each in page if (search.since or each.at) <= each.at and not (search.until and each.at >= search.until)]
+
+    async def counts(self, client: str | None, correlation_id: str | None) -> dict[Status, int]:
+        query = sa.select(states.c.status, sa.func.count()).group_by(states.c.status)
+        for column, value in ((notifications.c.client, client), (notifications.c.correlation_id, correlation_id)):
+            if value is not None:
+                query = query.where(column == value, notifications.c.key == states.c.key)
+        found = dict(await self._database.run(query, LONG_TIMEOUT))
+        return {status: found.get(status, 0) for status in Status}
 
 
-def _query(search: Search, digest: bytes | None) -> sa.ClauseElement:
+def _events(*conditions: sa.ColumnElement[bool]) -> sa.Select[Any, Any, Any, Any, Any]:
+    e = events.c
+    return sa.select(e.id, sa.cast(e.key, sa.Text), e.at, e.kind, e.detail).where(*conditions).order_by(e.id)
+
+
+def _event(row: Any) -> Event:
+    _, key, at, kind, detail = row
+    return Event(key, at, kind, json.loads(detail))
+
+
+def _query(search: Search, digest: str | None) -> sa.ClauseElement:
     n, s = notifications.c, states.c
     # Bounds on a key do not carry across a join, so they go on the table whose index leads the search.
     key = recipients.c.key if digest else s.key if search.status and not search.correlation_id else n.key
@@ -100,6 +124,7 @@ def _query(search: Search, digest: bytes | None) -> sa.ClauseElement:
         query = query.join(recipients, recipients.c.key == n.key).where(recipients.c.digest == digest)
     for column, value in (
         (n.client, search.client),
+        (n.key, search.key),
         (n.id, search.id),
         (n.correlation_id, search.correlation_id),
         (s.status, search.status),

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shared.model.status import UNFINISHED, DeadReason
-from shared.model.work import Copy, DeadLetter
+from shared.model.status import DeadReason, Status
+from shared.model.work import Copy, DeadLetter, Priority
 from shared.store.batcher import columns
 from shared.store.database import Database
 
@@ -17,11 +17,12 @@ _GRACE = f"interval '{PUBLISH_GRACE} seconds'"
 # Taking a claimed row revokes the claim: its lease has run out.
 _TAKE = f"""
 WITH due AS (
-    SELECT key, phase FROM states WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+    SELECT key, phase FROM states WHERE priority IN ({", ".join(map(str, Priority))}) AND due_at <= now()
+    ORDER BY priority, due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
 ), taken AS (
     UPDATE states s SET
         phase = 'ready', version = version + 1, crashes = crashes + (due.phase = 'claimed')::int,
-        due_at = now() + {_GRACE}
+        due_at = now() + {_GRACE}, status = CASE status WHEN 'scheduled' THEN 'queued' ELSE status END
     FROM due WHERE s.key = due.key
     RETURNING s.key, s.version, s.epoch, s.retry_count, s.priority
 ), noted AS (
@@ -45,45 +46,59 @@ UPDATE states SET due_at = NULL WHERE key = ANY(ARRAY(
 
 _TAKE_LETTERS = f"""
 WITH taken AS (
-    UPDATE dead_letters SET due_at = now() + {_GRACE} WHERE id = ANY(ARRAY(
+    UPDATE dead_letters SET due_at = now() + {_GRACE}, published_at = now() WHERE id = ANY(ARRAY(
         SELECT id FROM dead_letters WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING *
 )
 SELECT d.id::text AS letter_id, d.key::text, reason, d.lane, error, retry_count, headers, d.body, properties,
-       n.id, correlation_id, traceparent, convert_to(n.body, 'UTF8') AS stored_body, epoch
+       replaying, n.id, correlation_id, traceparent, convert_to(n.body, 'UTF8') AS stored_body, epoch
 FROM taken d LEFT JOIN LATERAL (
     SELECT n.*, s.epoch FROM notifications n JOIN states s USING (key) WHERE key = d.key LIMIT 1
 ) n ON true ORDER BY d.id
 """
 
+# A replayed letter is gone once its work queue has it, and is listed again if that queue refuses it.
 _CLEAR_LETTERS = """
+WITH replayed AS (
+    DELETE FROM dead_letters WHERE id = ANY($2::uuid[])
+), refused AS (
+    UPDATE dead_letters SET replaying = false, due_at = now() WHERE id = ANY($3::uuid[])
+)
 UPDATE dead_letters SET due_at = NULL WHERE id = ANY(ARRAY(
-    SELECT id FROM dead_letters WHERE id = ANY($1::uuid[]) FOR NO KEY UPDATE SKIP LOCKED
+    SELECT id FROM dead_letters WHERE id = ANY($1::uuid[]) AND NOT replaying FOR NO KEY UPDATE SKIP LOCKED
 ))
 """
 
 # A retry keeps its time, and a row with a claim or a parking place is already in the outbox.
 _MARK_AGAIN = """
 WITH page AS (
-    SELECT key, phase FROM states WHERE status = $1 AND key > $2::uuid ORDER BY key LIMIT $3 FOR NO KEY UPDATE
+    SELECT key, phase FROM states WHERE key > $1::uuid AND status = $3 ORDER BY key LIMIT $2 FOR NO KEY UPDATE
 ), marked AS (
     UPDATE states s SET version = version + 1, due_at = greatest(now(), retry_at)
     FROM page WHERE s.key = page.key AND page.phase = 'ready'
 )
-SELECT key::text FROM page
+SELECT key::text, true FROM page
 """
 
-_MARK_LETTERS_AGAIN = """
-UPDATE dead_letters SET due_at = now() WHERE id = ANY(ARRAY(
-    SELECT id FROM dead_letters WHERE id > $1::uuid ORDER BY id LIMIT $2
-))
-RETURNING id::text
+# The copy that still waits in its retry queue finds the row sent, or a try ahead, when it comes back.
+_RETRY_NOW = """
+WITH page AS (
+    SELECT key, retry_at IS NOT NULL AND phase <> 'claimed' AND ($3::text IS NULL OR EXISTS (
+        SELECT FROM attempts a
+        WHERE a.key = s.key AND a.channel = $3 AND a.outcome = 'transient'
+          AND a.epoch = s.epoch AND a.try_number = s.try_number - 1
+        OFFSET 0
+    )) AS chosen
+    FROM states s WHERE key > $1::uuid AND status = 'retrying' ORDER BY key LIMIT $2 FOR NO KEY UPDATE
+), marked AS (
+    UPDATE states s SET version = version + 1, due_at = now(), retry_at = NULL
+    FROM page WHERE s.key = page.key AND chosen
+), noted AS (
+    INSERT INTO events (key, kind, detail) SELECT key, 'released', '{}' FROM page WHERE chosen
+)
+SELECT key::text, chosen FROM page
 """
-
-_COUNT_PUBLISHED_LETTERS = "SELECT count(*) FROM dead_letters WHERE due_at IS NULL"
-
-_BEFORE_ALL_KEYS = "00000000-0000-0000-0000-000000000000"
 
 
 class DueLetter(NamedTuple):
@@ -115,6 +130,7 @@ class Outbox:
                 headers=json.loads(row["headers"]),
                 body=row["body"],
                 properties=row["properties"],
+                replaying=row["replaying"],
             )
             copy = letter.key and Copy(
                 key=letter.key,
@@ -130,21 +146,12 @@ class Outbox:
             due.append(DueLetter(letter, copy or None))
         return due
 
-    async def clear_letters(self, ids: Sequence[str]) -> None:
-        await self._database.fetch(_CLEAR_LETTERS, ids)
+    async def clear_letters(self, in_dlq: Sequence[str], replayed: Sequence[str], refused: Sequence[str]) -> None:
+        await self._database.fetch(_CLEAR_LETTERS, in_dlq, replayed, refused)
 
     async def mark_unfinished(self) -> int:
         """Puts every unfinished notification back in the outbox, and counts them."""
-        return sum([await self._in_pages(_MARK_AGAIN, status) for status in sorted(UNFINISHED)])
+        return sum([await self._database.in_pages(_MARK_AGAIN, status) for status in (Status.QUEUED, Status.RETRYING)])
 
-    async def mark_letters(self, present: int) -> int:
-        """Marks every dead letter, unless `dlq` already holds as many as have been published."""
-        [(published,)] = await self._database.fetch(_COUNT_PUBLISHED_LETTERS, timeout=60)
-        return await self._in_pages(_MARK_LETTERS_AGAIN) if present < published else 0
-
-    async def _in_pages(self, sql: str, *arguments: str) -> int:
-        total, after = 0, _BEFORE_ALL_KEYS
-        while rows := await self._database.fetch(sql, *arguments, after, self._database.batch_size):
-            total += len(rows)
-            after = max(row[0] for row in rows)
-        return total
+    async def retry_now(self, channel: str | None) -> int:
+        return await self._database.in_pages(_RETRY_NOW, channel)

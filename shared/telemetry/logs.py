@@ -41,6 +41,11 @@ def configure_logs(service: str, level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
 
+def silence_logs() -> None:
+    """For a command, whose output is its own."""
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+
+
 def _describe_exception(logger: Any, method: str, entry: EventDict) -> EventDict:
     """Keeps the type and the stack. An exception's own text may quote a notification or a secret."""
     info = entry.pop("exc_info", None)

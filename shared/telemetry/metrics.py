@@ -1,17 +1,21 @@
 """The Prometheus metrics of one process."""
 
+from collections.abc import Iterable
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from shared.model.outcome import Result
+from shared.model.status import DeadReason
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 5, 15, 60)
 
 
 class Metrics:
-    """Each attribute takes label values and gives that series; the cache spares a lock on the hot path."""
+    """Each counter takes label values and gives that series; the cache spares a lock on the hot path."""
 
-    def __init__(self) -> None:
+    def __init__(self, channels: Iterable[str] = ()) -> None:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self.accepted = cache(self._counter("accepted", "Notifications stored.", "mode").labels)
@@ -32,9 +36,25 @@ class Metrics:
                 registry=self._registry,
             ).labels
         )
+        self.credentials_refused = cache(self._counter("credentials_refused", "Calls refused for our set-up.", "channel").labels)
+        self.up = self._gauge("dependency_up", "Whether it answered during this scrape.", "dependency")
+        self.queue_messages = self._gauge("queue_messages", "Messages ready in a queue.", "queue")
+        self.queue_consumers = self._gauge("queue_consumers", "Consumers of a queue.", "queue")
+        self.outbox_due = self._gauge("outbox_due", "Outbox marks that are due and not yet published.")
+        self.outbox_age = self._gauge("outbox_age_seconds", "How long the oldest of them has been due.")
+        # A series that is born at 1 shows no increase, and the first failure would raise no alert.
+        for reason in DeadReason:
+            self.dead_letters(reason)
+        for channel in channels:
+            self.credentials_refused(channel)
+            for result in Result:
+                self.attempts(channel, result)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"tidings_{name}", meaning, labels, registry=self._registry)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"tidings_{name}", meaning, labels, registry=self._registry)

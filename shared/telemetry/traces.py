@@ -1,6 +1,15 @@
-"""W3C trace context, carried from the caller through the row and every queue message."""
+"""W3C trace context, carried from the caller through the row and every queue message.
 
+A span names its parent as a `traceparent`, since that is what is stored. Without an exporter, spans cost nothing.
+"""
+
+import os
 import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from shared.model.errors import SetupError
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -10,13 +19,98 @@ def read_traceparent(header: object) -> str | None:
 
 
 def traceparent_of(key: str, stored: str | None) -> str:
-    """The caller's context, or else an unsampled one made from the row's key."""
+    """The stored context, or else an unsampled one made from the row's key."""
     if stored:
         return stored
     digits = key.replace("-", "")
     return f"00-{digits}-{digits[16:]}-00"
 
 
-def log_fields(key: str, stored: str | None) -> dict[str, str]:
-    _, trace_id, span_id, _ = traceparent_of(key, stored).split("-")
-    return {"key": key, "traceId": trace_id, "spanId": span_id}
+def trace_fields(traceparent: str | None) -> dict[str, str]:
+    return {"traceId": traceparent[3:35], "spanId": traceparent[36:52]} if traceparent else {}
+
+
+class Span:
+    """This one records nothing, and passes its parent's context on."""
+
+    __slots__ = ("traceparent",)
+
+    def __init__(self, traceparent: str | None) -> None:
+        self.traceparent = traceparent
+
+    def note(self, *, failed: bool = False, **attributes: str | int) -> None:
+        """Attributes must hold no text of a message and no address."""
+
+
+class Tracer:
+    def span(self, name: str, kind: str, parent: str | None) -> AbstractContextManager[Span]:
+        return nullcontext(Span(parent))
+
+    def close(self) -> None:
+        pass
+
+
+class _RecordedSpan(Span):
+    __slots__ = ("_span",)
+
+    def __init__(self, span: Any) -> None:
+        context = span.get_span_context()
+        super().__init__(f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}")
+        self._span = span
+
+    def note(self, *, failed: bool = False, **attributes: str | int) -> None:
+        from opentelemetry.trace import StatusCode
+
+        self._span.set_attributes({f"tidings.{name}": value for name, value in attributes.items()})
+        if failed:
+            self._span.set_status(StatusCode.ERROR)
+
+
+class _ExportingTracer(Tracer):
+    def __init__(self, service: str, exporter: Any) -> None:
+        from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+        from opentelemetry.trace import SpanKind
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        resource = Resource.create({SERVICE_NAME: f"tidings-{service}"}).merge(OTELResourceDetector().detect())
+        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self._provider.add_span_processor(BatchSpanProcessor(exporter))
+        self._tracer = self._provider.get_tracer("tidings")
+        self._extract = TraceContextTextMapPropagator().extract
+        self._kinds = SpanKind
+
+    @contextmanager
+    def span(self, name: str, kind: str, parent: str | None) -> Iterator[Span]:
+        context = self._extract({"traceparent": parent} if parent else {})
+        span = self._tracer.start_span(name, context, self._kinds[kind.upper()])
+        try:
+            yield _RecordedSpan(span)
+        finally:
+            span.end()
+
+    def close(self) -> None:
+        self._provider.shutdown()
+
+
+def open_tracer(service: str) -> Tracer:
+    """Exports if the standard variables name an endpoint or an exporter. The SDK reads the rest of them."""
+    endpoint = _variable("EXPORTER_OTLP_TRACES_ENDPOINT") or _variable("EXPORTER_OTLP_ENDPOINT")
+    exporter = _variable("TRACES_EXPORTER") or ("otlp" if endpoint else "none")
+    if exporter == "none" or _variable("SDK_DISABLED") == "true":
+        return Tracer()
+    protocol = _variable("EXPORTER_OTLP_TRACES_PROTOCOL") or _variable("EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
+    if (exporter, protocol) == ("otlp", "http/protobuf"):
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as OverHttp
+
+        return _ExportingTracer(service, OverHttp())
+    if (exporter, protocol) == ("otlp", "grpc"):
+        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as OverGrpc
+
+        return _ExportingTracer(service, OverGrpc())
+    raise SetupError("OTEL_TRACES_EXPORTER must be otlp or none, and the OTLP protocol http/protobuf or grpc")
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(f"OTEL_{name}", "").strip().lower()

@@ -99,10 +99,11 @@ class Ledger:
         self._stopping = True
         self._load.result(timeout)
         self.system.wait_until_finished(timeout)
+        eventually(lambda: self.system.count("dead_letters WHERE due_at IS NULL") == self.system.queues.depth("dlq"), timeout, 0.2)
         eventually(lambda: not self.system.count("dead_letters WHERE due_at IS NOT NULL"))
         calls = defaultdict(lambda: defaultdict(list))
         for call in self.receiver.calls:
-            calls[call.id][call.path].append(call)
+            calls[call.id][call.path.partition("?")[0]].append(call)
         rows = {
             row["id"]: row
             for row in self.system.sql(
@@ -154,7 +155,7 @@ class Ledger:
         if kind == "flaky" and call.id not in self._flaked:
             self._flaked.add(call.id)
             return 500
-        return KINDS[kind][1][call.path][-1]
+        return KINDS[kind][1][call.path.partition("?")[0]][-1]
 
     def _next_body(self):
         size = 20 if self._random.random() < 0.02 else 1
@@ -163,9 +164,11 @@ class Ledger:
 
     def _next_notification(self):
         [kind] = self._random.choices(list(self._mix), list(self._mix.values()))
+        number = next(self._numbers)
         return {
-            "id": f"{kind}-{next(self._numbers)}",
-            "contacts": [self.receiver.contact(path) for path in KINDS[kind][1]],
+            "id": f"{kind}-{number}",
+            # A URL that has answered 410 is suppressed, so each of those needs its own.
+            "contacts": [self.receiver.contact(path + f"?{number}" * (kind == "gone")) for path in KINDS[kind][1]],
             "message": "Under load",
             "isImmediate": kind == "immediate",
             "strategy": "send_to_all_available",

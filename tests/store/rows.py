@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from shared.model.keys import new_key
+from shared.model.keys import contact_digest, new_key
 from shared.model.notification import Notification
 from shared.model.status import DeadReason, Status
 from shared.model.work import Attempt, DeadLetter, Phase, Settlement
@@ -29,7 +29,7 @@ def new_row(notification_id=None, client="default"):
         priority=1,
         try_number=0,
         due_in=3600.0,
-        addresses=["a@example.com"],
+        digests=contact_digest("email", "a@example.com"),
     )
 
 
@@ -74,7 +74,7 @@ class Rows:
 
     async def add(self):
         row = new_row()
-        assert await self.intake.insert(row)
+        assert await self.intake.insert(row) is not None
         return row.key
 
     async def state(self, key):

@@ -55,7 +55,7 @@ async def test_a_copy_that_meets_a_claim_can_be_acked_since_the_row_outlives_the
 
 async def test_dying_is_one_commit_that_leaves_a_mark_for_dlq(rows):
     key = await rows.add()
-    assert [await rows.bury(key), await rows.bury(key)] == [True, False]
+    assert [await rows.bury(key), await rows.bury(key)] == ["default", None]
     assert ((await rows.state(key))["status"], await rows.claim(key)) == ("failed", Refusal.SPARE)
     [(letter, copy)] = await rows.outbox.take_letters(10)
     assert (letter.reason, copy.key) == (DeadReason.RETRIES_EXHAUSTED, key)
@@ -80,13 +80,13 @@ async def test_an_expired_copy_does_not_kill_a_row_whose_retry_is_on_its_way(row
 
 async def test_two_clients_may_use_one_id(rows):
     offered = [new_row("order-1", client) for client in ("a", "b", "a")]
-    assert sorted(await asyncio.gather(*map(rows.intake.insert, offered))) == [False, True, True]
+    assert (await asyncio.gather(*map(rows.intake.insert, offered))).count(None) == 1
     assert await rows.count("states") == 2
 
 
 async def test_a_copy_whose_row_is_gone_is_spare(rows):
     key = new_row().key
-    assert (await rows.claim(key), await rows.bury(key)) == (Refusal.SPARE, False)
+    assert (await rows.claim(key), await rows.bury(key)) == (Refusal.SPARE, None)
 
 
 async def test_a_late_sent_wins_and_takes_back_the_dead_letter(rows):
@@ -124,7 +124,7 @@ async def test_batches_in_opposite_orders_do_not_deadlock(rows):
         ids = [f"{round_number}-{number}" for number in range(300)]
         offered = [(Intake(rows.database), [new_row(each) for each in order]) for order in (ids, ids[::-1])]
         stored = await asyncio.gather(*(intake.insert(row) for intake, batch in offered for row in batch))
-        keys = [row.key for row, won in zip(offered[0][1] + offered[1][1], stored, strict=True) if won]
+        keys = [row.key for row, won in zip(offered[0][1] + offered[1][1], stored, strict=True) if won is not None]
         shuffle = random.Random(round_number).sample
         claims = await asyncio.gather(
             *(other.claim(key) for other in others for key in shuffle(keys, len(keys)))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shared.broker.acks import Acks, Frame, Verdict
-from shared.broker.topology import DEAD_QUEUE, queues_of
+from shared.broker.topology import DEAD_QUEUE, Lane, queues_of
 from shared.delivery.gate import INITIAL_LIMIT, Gate
 from shared.delivery.strategy import Decision, decide
 from shared.model.notification import Strategy
@@ -52,9 +52,11 @@ def test_a_delivery_that_hangs_is_not_acked_and_holds_up_no_other():
 @given(st.sampled_from(Strategy), st.lists(st.sampled_from(Reach), min_size=1, max_size=5))
 def test_a_notification_ends_only_when_nothing_more_can_help(strategy, contacts):
     decision, sent = decide(strategy, contacts), contacts.count(Reach.SENT)
-    assert (decision is Decision.SENT) == (sent >= (len(contacts) if strategy is Strategy.ALL else 1))
+    needed = len(contacts) - contacts.count(Reach.SUPPRESSED) if strategy is Strategy.ALL else 1
+    assert (decision is Decision.SENT) == (sent >= max(1, needed))
+    assert (decision is Decision.SUPPRESSED) == (set(contacts) == {Reach.SUPPRESSED})
     if decision is Decision.FAILED:
-        assert set(contacts) <= {Reach.SENT, Reach.FAILED}
+        assert set(contacts) <= {Reach.SENT, Reach.FAILED, Reach.SUPPRESSED}
     if decision is Decision.RETRY:
         assert Reach.PENDING not in contacts
 
@@ -69,7 +71,7 @@ def test_a_message_climbs_each_delay_once_and_then_dies(delays):
 
 
 def test_no_queue_can_drop_a_message():
-    for name, arguments in queues_of(BrokerSettings(amqp_url="amqp://host")).items():
+    for name, arguments in queues_of(BrokerSettings(amqp_url="amqp://host"), [Lane()]).items():
         assert arguments["x-queue-type"] == "quorum"
         assert (arguments["x-delivery-limit"] == 5) == (name == "notifications")
         if name != DEAD_QUEUE:
@@ -96,7 +98,7 @@ async def test_a_gate_hands_on_its_places_and_turns_callers_away_once_one_has_wa
     gate = Gate(ceiling=100)
     assert [gate.try_enter() for _ in range(INITIAL_LIMIT + 1)] == [True] * INITIAL_LIMIT + [False]
     asyncio.get_running_loop().call_soon(gate.leave)
-    assert await gate.wait(60)
-    assert not gate.is_hopeless(0.005)
-    assert not await gate.wait(0.01)
-    assert gate.is_hopeless(0.005)
+    assert await gate.wait(60, 1)
+    assert not gate.is_hopeless(0.005, 1)
+    assert not await gate.wait(0.01, 1)
+    assert gate.is_hopeless(0.005, 1)

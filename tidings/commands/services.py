@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Lanes = list[str] | None
 
 
 class Target(StrEnum):
@@ -27,6 +28,7 @@ def migrate(
             "--rebuild", help="Apply changed queue settings, keeping every message. Stop the workers first."
         ),
     ] = False,
+    lanes: Annotated[Lanes, typer.Option("--lane", help="Also make the retry queues of another program's lane.")] = None,
 ) -> None:
     """Create or upgrade the tables and the queues. Safe to repeat."""
     from shared.actions.migrate import migrate_broker, migrate_database
@@ -34,7 +36,7 @@ def migrate(
     if only is not Target.BROKER:
         typer.echo(f"Database: at revision {migrate_database()}")
     if only is not Target.DB:
-        typer.echo(f"Queues: {', '.join(migrate_broker(may_rebuild=rebuild))}")
+        typer.echo(f"Queues: {', '.join(migrate_broker(may_rebuild=rebuild, foreign_lanes=_names(lanes)))}")
 
 
 def gateway(
@@ -51,17 +53,20 @@ def worker(
     only: Annotated[
         Role | None, typer.Option(case_sensitive=False, help="Run one consumer. The relay always runs.")
     ] = None,
+    lanes: Annotated[Lanes, typer.Option("--lane", help="Serve only this lane. By default, all in TIDINGS_LANES.")] = None,
     host: Host = "127.0.0.1",
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve health and metrics here.")] = None,
 ) -> None:
     """Send what is queued, route retries and relay the outbox."""
-    from worker.main import run
+    from worker.main import Job, run
 
-    run(batch=only in (None, Role.BATCH), retry=only in (None, Role.RETRY), host=host, port=port)
+    run(Job(only in (None, Role.BATCH), only in (None, Role.RETRY), _names(lanes)), host, port)
 
 
-def reconcile() -> None:
-    """Queue every unfinished notification and dead letter again, after RabbitMQ has lost its data."""
-    from shared.actions.reconcile import reconcile
+def _names(lanes: Lanes) -> list[str]:
+    from shared.settings import lane_name
 
-    typer.echo(reconcile())
+    try:
+        return [lane_name(name) for given in lanes or () for name in given.split(",")]
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--lane") from None

@@ -63,7 +63,8 @@ class _Stack:
         self._start_services(settings, {"worker": worker_port, "gateway": gateway_port})
 
         url = f"http://{LOOPBACK}:{gateway_port.number}"
-        dev = RunningDev(url, settings["TIDINGS_API_KEY"], settings["TIDINGS_SECRET_KEY"])
+        ours = {name: value for name, value in settings.items() if name.upper().startswith("TIDINGS_")}
+        dev = RunningDev(url, settings["TIDINGS_API_KEY"], settings["TIDINGS_SECRET_KEY"], ours)
         self._cleanup.enter_context(announced(dev))
         inbox = mailpit.inbox_url
         if settings["TIDINGS_SMTP_URL"] != mailpit.url:

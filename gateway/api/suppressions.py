@@ -1,0 +1,74 @@
+"""Opt-outs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import AfterValidator, Field
+
+from gateway.api.queries import ClientFilters, Cursor, Filters, JsonBody, Limit, Name, Services, Text, body_schema
+from gateway.auth import Client
+from gateway.problems import BODY_PROBLEMS, documented
+from shared.actions.suppress import SuppressionView
+from shared.actions.views import Page, View
+from shared.channels.contacts import clean_contact, stored_forms
+from shared.model.errors import InvalidInputError
+from shared.model.fields import build, read_name
+from shared.model.notification import MAX_CONTACT_LENGTH, Contact
+from shared.store.suppressions import SuppressionFilter, Why
+
+router = APIRouter(prefix="/suppressions", tags=["suppressions"], responses=documented(_422="A bad parameter."))
+
+
+class Entries(ClientFilters):
+    id: Cursor | None = None
+    contact: Text | None = Field(default=None, description="An address, alone or as `email:user@example.com`.")
+    category: Name | None = None
+
+    def wanted(self, client: str, runtime: Services) -> SuppressionFilter:
+        digests = list(stored_forms(self.contact, runtime.channels)) if self.contact else ()
+        return SuppressionFilter(client, self.id, digests, self.category)
+
+
+class EntryPage(Entries):
+    cursor: Cursor | None = None
+    limit: Limit = 50
+
+
+class NewEntry(Filters):
+    type: Name
+    value: Text = Field(max_length=MAX_CONTACT_LENGTH)
+    category: Annotated[str, AfterValidator(lambda name: read_name(name, "category"))] | None = Field(
+        default=None, description="By default it holds for everything."
+    )
+    detail: Text = Field(default="", max_length=500, description="A note on why.")
+
+
+class Lifted(View):
+    lifted: int
+
+
+@router.get("", summary="List suppressed contacts, newest first")
+async def list_suppressions(
+    client: Client, runtime: Services, filters: Annotated[EntryPage, Query()]
+) -> Page[SuppressionView]:
+    return await runtime.suppressions.page(filters.wanted(client, runtime), filters.cursor, filters.limit)
+
+
+@router.post(
+    "",
+    summary="Suppress a contact",
+    openapi_extra=body_schema(NewEntry, {"type": "email", "value": "quiet@example.com", "category": "offers"}),
+    responses=BODY_PROBLEMS,
+)
+async def add_suppression(client: Client, runtime: Services, body: JsonBody) -> SuppressionView:
+    entry = build(NewEntry, body)
+    clean_contact(contact := Contact.model_construct(type=entry.type, value=entry.value), runtime.channels)
+    return await runtime.suppressions.add(client, contact, Why.MANUAL, entry.category, entry.detail)
+
+
+@router.delete("", summary="Lift a contact's suppressions")
+async def lift_suppressions(client: Client, runtime: Services, filters: Annotated[Entries, Query()]) -> Lifted:
+    """Without `category`, all of that contact's."""
+    if not (filters.id or filters.contact):
+        raise InvalidInputError.of("contact", "is required, unless there is an `id`")
+    return Lifted(lifted=await runtime.suppressions.lift(filters.wanted(client, runtime)))

@@ -1,0 +1,23 @@
+"""Providers' delivery receipts."""
+
+from fastapi import APIRouter, Request, Response
+
+from gateway.api.queries import Services, read_body
+from shared.actions.receipts import record_receipt
+from shared.model.errors import NotFoundError
+from shared.model.keys import is_key
+
+router = APIRouter(include_in_schema=False)
+
+MAX_RECEIPT_BYTES = 64 * 1024
+
+
+@router.post("/receipts/{channel}/{key}/{contact:int}")
+async def take_receipt(request: Request, runtime: Services, channel: str, key: str, contact: int) -> Response:
+    if channel not in runtime.channels or not is_key(key):
+        raise NotFoundError("This is not the address of a receipt")
+    path = f"/receipts/{channel}/{key}/{contact}" + (f"?{request.url.query}" if request.url.query else "")
+    body = await read_body(request, MAX_RECEIPT_BYTES)
+    receipt = runtime.channels[channel].read_receipt(path, request.headers, body)
+    await record_receipt(runtime.database, runtime.suppressions, key, contact, receipt)
+    return Response()

@@ -1,0 +1,63 @@
+"""One-click unsubscribe (RFC 8058). A GET only asks: mail scanners follow every link."""
+
+from html import escape
+
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse
+
+from gateway.api.queries import Services
+from shared.channels.unsubscribe import OptOut, read_unsubscribe_token
+from shared.model.notification import Contact
+from shared.store.suppressions import Why
+
+router = APIRouter(include_in_schema=False)
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>{title}</title>
+<style>
+body {{ font: 1.05rem/1.5 system-ui, sans-serif; max-width: 30rem; margin: 15vh auto; padding: 0 1.25rem }}
+button {{ font: inherit; padding: .6rem 1.4rem; cursor: pointer }}
+b {{ overflow-wrap: anywhere }}
+</style>
+<h1>{title}</h1>
+{content}
+"""
+_FORM = '<form method="post"><button name="List-Unsubscribe" value="One-Click">Unsubscribe</button></form>'
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+    "X-Robots-Tag": "noindex",
+}
+
+
+@router.get("/unsubscribe/{token}")
+async def ask(token: str, runtime: Services) -> HTMLResponse:
+    if opt_out := read_unsubscribe_token(runtime.secret_keys, token):
+        return _page("Unsubscribe?", f"<p>Stop sending {_what(opt_out)}.</p>{_FORM}")
+    return _broken_link()
+
+
+@router.post("/unsubscribe/{token}")
+async def unsubscribe(token: str, runtime: Services) -> HTMLResponse:
+    if opt_out := read_unsubscribe_token(runtime.secret_keys, token):
+        contact = Contact(type="email", value=opt_out.address)
+        await runtime.suppressions.add(opt_out.client, contact, Why.UNSUBSCRIBED, opt_out.category)
+        return _page("You are unsubscribed", f"<p>We will send no more {_what(opt_out)}.</p>")
+    return _broken_link()
+
+
+def _what(opt_out: OptOut) -> str:
+    return f"<b>{escape(opt_out.category)}</b> email to <b>{escape(opt_out.address)}</b>"
+
+
+def _broken_link() -> HTMLResponse:
+    return _page("This link does not work", "<p>It may have been cut short. Try the link in a newer email.</p>", 404)
+
+
+def _page(title: str, content: str, status: int = 200) -> HTMLResponse:
+    return HTMLResponse(_PAGE.format(title=title, content=content), status, _HEADERS)

@@ -1,0 +1,102 @@
+"""Lists, shows, replays and discards dead letters."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
+
+from pydantic import Field
+
+from shared.actions.report import Detail, Reporter
+from shared.actions.views import Page, View, paged
+from shared.model.errors import ConflictError, NotFoundError
+from shared.model.keys import created_at
+from shared.model.status import DeadReason
+from shared.store.letters import Letter, LetterFilter, LetterStore
+from shared.store.lookup import Search
+
+MAX_GROUPS = 100
+MAX_SHOWN_BODY = 100_000
+_STEP = 1000
+#: Everything of a URL but its origin, also where JSON has escaped its slashes.
+_URL = re.compile(r"""(https?:\\?/\\?/)(?:[^\s"'/@]*@)?([^\s"'/\\?#]*)[^\s"]*""", re.IGNORECASE)
+
+
+class LetterView(View):
+    id: str = Field(description="The letter's own id.")
+    message_id: str | None = Field(description="The notification's id, or another program's message id.")
+    client: str | None = Field(description="Null for a message that never became a notification.")
+    died_at: datetime
+    reason: DeadReason
+    lane: str
+    channel: str | None
+    error: str | None
+    retry_count: int | None
+
+
+class LetterDetail(LetterView):
+    notification: Detail | None
+    body: str | None = Field(description="Of a message that never became a notification, with URLs cut short.")
+
+
+class GroupView(View):
+    reason: DeadReason
+    channel: str | None
+    cause: str = Field(description="The error, with `*` for addresses and ids. Use it as a filter.")
+    count: int
+    latest: datetime
+
+
+class Causes(View):
+    total: int
+    groups: list[GroupView] = Field(description=f"The largest {MAX_GROUPS}.")
+
+
+class Letters:
+    """Replay and discard change the table in short commits. `DeadQueue.sweep` then makes `dlq` agree."""
+
+    def __init__(self, store: LetterStore, reporter: Reporter) -> None:
+        self._store = store
+        self._reporter = reporter
+
+    async def page(self, wanted: LetterFilter, cursor: str | None, limit: int) -> Page[LetterView]:
+        return paged(await self._store.page(wanted, cursor, limit + 1), limit, lambda letter: letter.id, _view)
+
+    async def causes(self, wanted: LetterFilter) -> Causes:
+        groups, total = await self._store.groups(wanted, MAX_GROUPS)
+        views = [GroupView(reason=g.reason, channel=g.channel, cause=g.cause, count=g.size, latest=g.latest) for g in groups]
+        return Causes(total=total, groups=views)
+
+    async def show(self, any_id: str, client: str | None = None) -> LetterDetail:
+        letters = await self._store.page(LetterFilter(ids=[any_id], client=client), None, 2)
+        if not letters:
+            raise NotFoundError("There is no dead letter with this id")
+        if len(letters) > 1:
+            raise ConflictError("Several dead letters have this message id; list them, and use a letter's own id")
+        [letter] = letters
+        body = await self._store.body(letter.id)
+        text = body and body[:MAX_SHOWN_BODY].decode(errors="backslashreplace")
+        return LetterDetail(
+            **dict(_view(letter)),
+            notification=await self._reporter.find(Search(key=letter.key)) if letter.key else None,
+            body=None if body is None else _URL.sub(r"\1\2/…", text or ""),
+        )
+
+    async def replay(self, wanted: LetterFilter, advance: Callable[[int], object] = int) -> int:
+        return await self._in_steps(self._store.replay, wanted, advance)
+
+    async def discard(self, wanted: LetterFilter, advance: Callable[[int], object] = int) -> int:
+        return await self._in_steps(self._store.discard, wanted, advance)
+
+    async def _in_steps(
+        self, change: Callable[[Sequence[str]], Awaitable[int]], wanted: LetterFilter, advance: Callable[[int], object]
+    ) -> int:
+        changed, before = 0, None
+        while letters := await self._store.page(wanted, before, _STEP):
+            changed += await change([letter.id for letter in letters])
+            before = letters[-1].id
+            advance(len(letters))
+        return changed
+
+
+def _view(letter: Letter) -> LetterView:
+    return LetterView(**letter._asdict(), died_at=created_at(letter.id))

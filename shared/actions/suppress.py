@@ -1,0 +1,59 @@
+"""Lists, adds and lifts opt-outs."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from pydantic import Field
+
+from shared.actions.views import Page, View, paged
+from shared.channels.base import Channel
+from shared.model.keys import contact_digest, created_at, new_key
+from shared.model.notification import Contact
+from shared.store.suppressions import Suppression, SuppressionFilter, SuppressionStore, Why
+
+
+class SuppressionView(View):
+    id: str
+    client: str
+    type: str
+    value: str
+    category: str | None = Field(description="Null if it holds for everything.")
+    reason: Why
+    detail: str
+    created_at: datetime
+
+
+class Suppressions:
+    def __init__(self, store: SuppressionStore, channels: Mapping[str, Channel]) -> None:
+        self._store = store
+        self._channels = channels
+
+    async def add(
+        self, client: str, contact: Contact, reason: Why, category: str | None = None, detail: str = ""
+    ) -> SuppressionView:
+        """The contact must be clean. If it is suppressed already, that entry stays and is returned."""
+        channel = self._channels[contact.type]
+        digest, shown = contact_digest(channel.name, channel.identity(contact.value)), channel.display(contact.value)
+        added = Suppression(new_key(), client, digest, category or "", channel.name, shown, reason, detail)
+        await self._store.add(added)
+        stored = await self._store.page(SuppressionFilter(client, None, [digest], added.category), None, 1)
+        return _view(stored[0] if stored else added)
+
+    async def page(self, wanted: SuppressionFilter, cursor: str | None, limit: int) -> Page[SuppressionView]:
+        return paged(await self._store.page(wanted, cursor, limit + 1), limit, lambda entry: entry.id, _view)
+
+    async def lift(self, wanted: SuppressionFilter) -> int:
+        return await self._store.lift(wanted)
+
+
+def _view(entry: Suppression) -> SuppressionView:
+    return SuppressionView(
+        id=entry.id,
+        client=entry.client,
+        type=entry.channel,
+        value=entry.address,
+        category=entry.category or None,
+        reason=entry.reason,
+        detail=entry.detail,
+        created_at=created_at(entry.id),
+    )

@@ -1,0 +1,31 @@
+"""What actions answer with. HTTP, the console and the CLI's `--json` all show these."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+_Item = TypeVar("_Item")
+_Row = TypeVar("_Row")
+
+
+class View(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+        json_schema_serialization_defaults_required=True,
+    )
+
+
+class Page(View, Generic[_Item]):
+    items: list[_Item]
+    next_cursor: str | None = Field(description="Pass it as `cursor` for the next page.")
+
+
+def paged(rows: Sequence[_Row], limit: int, cursor: Callable[[_Row], str], view: Callable[[_Row], _Item]) -> Page[_Item]:
+    """`rows` were fetched with one to spare, which tells whether there is a next page."""
+    shown = rows[:limit]
+    return Page(items=list(map(view, shown)), next_cursor=cursor(shown[-1]) if len(rows) > limit else None)

@@ -1,0 +1,60 @@
+"""Looks at the queues again and again, on one connection that is opened when it is first needed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from typing import TypeVar
+
+from aiormq.exceptions import ChannelLockedResource
+
+from shared.broker.admin import Admin, Depth, administer
+from shared.broker.link import BROKER_ERRORS, describe, is_own_cancellation
+from shared.model.errors import BrokerUnavailableError, SetupError
+from shared.settings import BrokerSettings
+
+_TIMEOUT = 3.0
+_Result = TypeVar("_Result")
+
+
+class Inspector:
+    def __init__(self, settings: BrokerSettings) -> None:
+        self._settings = settings
+        self._admin: Admin | None = None
+        self._open = AsyncExitStack()
+        self._turn = asyncio.Lock()
+
+    async def survey(self) -> dict[str, Depth | None]:
+        """None for a queue that is missing."""
+
+        async def depths(admin: Admin) -> dict[str, Depth | None]:
+            return {queue: await admin.depth(queue) for queue in admin.queues}
+
+        return await self._ask(depths)
+
+    async def try_lock(self, name: str) -> bool:
+        """A lock for when PostgreSQL is down. It is held until `aclose`, or until the connection is lost."""
+
+        async def declare_exclusive(admin: Admin) -> bool:
+            with suppress(ChannelLockedResource):
+                async with admin.connection.channel(publisher_confirms=False) as channel:
+                    await channel.declare_queue(name, exclusive=True)
+                    return True
+            return False
+
+        return await self._ask(declare_exclusive)
+
+    async def aclose(self) -> None:
+        self._admin = None
+        await self._open.aclose()
+
+    async def _ask(self, question: Callable[[Admin], Awaitable[_Result]]) -> _Result:
+        try:
+            async with asyncio.timeout(_TIMEOUT), self._turn:
+                if self._admin is None:
+                    self._admin = await self._open.enter_async_context(administer(self._settings, timeout=None))
+                return await question(self._admin)
+        except (*BROKER_ERRORS, RuntimeError, SetupError, asyncio.CancelledError) as error:
+            if is_own_cancellation():
+                raise
+            await self.aclose()
+            raise BrokerUnavailableError(describe(error)) from None

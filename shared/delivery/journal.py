@@ -1,0 +1,101 @@
+"""Everything that a try writes down: the audit trail, the row, opt-outs, metrics and the log."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from shared.channels.base import Channel, Envelope
+from shared.delivery.call import Call
+from shared.delivery.pacing import Wait
+from shared.delivery.tally import Tallies
+from shared.model.keys import contact_digest, new_key
+from shared.model.outcome import Result
+from shared.model.progress import Progress
+from shared.model.work import Attempt, Claim, Phase, Settlement
+from shared.store.claims import Claims, Commit
+from shared.store.database import persistently
+from shared.store.suppressions import Suppression, SuppressionStore, Why
+from shared.telemetry.logs import get_logger
+from shared.telemetry.metrics import Metrics
+from shared.telemetry.traces import trace_fields, traceparent_of
+
+log = get_logger("Delivery")
+
+
+@dataclass(slots=True)
+class Try:
+    claim: Claim
+    progress: Sequence[Progress] = ()
+    on_outage: Callable[[], None] | None = None
+    unsaved: list[Attempt] = field(default_factory=list)
+    dead_contacts: tuple[Suppression, ...] = ()
+    waits: tuple[Wait, ...] = ()
+
+
+class Journal:
+    def __init__(self, claims: Claims, suppressions: SuppressionStore, tallies: Tallies, metrics: Metrics) -> None:
+        self._claims = claims
+        self._suppressions = suppressions
+        self._tallies = tallies
+        self._metrics = metrics
+
+    def note(self, current: Try, channel: Channel, envelope: Envelope, parts: int, call: Call) -> None:
+        claim, outcome = current.claim, call.outcome
+        attempt = Attempt(
+            claim.key,
+            claim.number,
+            envelope.contact_index,
+            envelope.part,
+            parts,
+            claim.epoch,
+            claim.try_number,
+            datetime.fromtimestamp(time.time() - call.seconds, UTC),
+            channel.name,
+            outcome.result,
+            outcome.detail,
+            outcome.provider_id,
+            round(call.seconds * 1000),
+        )
+        current.progress[envelope.contact_index].note(attempt)
+        current.unsaved.append(attempt)
+        self._metrics.attempts(channel.name, outcome.result).inc()
+        if outcome.result is Result.SUPPRESSED:
+            return
+        # It has got through a call without killing its process.
+        claim.crashes = 0
+        self._metrics.attempt_seconds(channel.name).observe(call.seconds)
+        self._tallies.called(claim.client, channel.name, outcome, attempt.duration_ms)
+        if outcome.result is Result.SENT:
+            return
+        # The detail stays out of the log: providers quote addresses and text.
+        trace = trace_fields(traceparent_of(claim.key, claim.traceparent))
+        log.warning("A provider call failed", channel=channel.name, outcome=outcome.result, key=claim.key, **trace)
+        if outcome.bad_credentials:
+            self._metrics.credentials_refused(channel.name).inc()
+        if outcome.dead_contact:
+            digest = contact_digest(channel.name, channel.identity(envelope.address))
+            shown = channel.display(envelope.address)
+            current.dead_contacts += (
+                Suppression(new_key(), claim.client, digest, "", channel.name, shown, Why.DEAD_CONTACT, outcome.detail),
+            )
+
+    async def commit(self, current: Try, settlement: Settlement | None = None) -> bool:
+        """Waits out any outage. True if the settlement was applied, and False if the claim had been lost."""
+        commit = Commit(current.claim.key, current.unsaved, settlement)
+        dead_contacts, current.unsaved, current.dead_contacts = current.dead_contacts, [], ()
+
+        async def write() -> bool:
+            for suppression in dead_contacts:
+                await self._suppressions.add(suppression)
+            return await self._claims.commit(commit)
+
+        applied = await persistently(write, current.on_outage)
+        if applied and settlement:
+            if settlement.phase is Phase.DONE:
+                self._tallies.ended(current.claim.client, settlement.status)
+            elif settlement.waits_for:
+                self._metrics.parked("destination" if settlement.held_by_destination else "rate-limit").inc()
+            if settlement.dead_reason:
+                self._metrics.dead_letters(settlement.dead_reason).inc()
+        return applied

@@ -1,0 +1,84 @@
+"""What counts as an incident. Each function reads facts and names what is wrong."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from shared.broker.admin import Depth
+from shared.broker.topology import Lane
+from shared.model.units import format_duration
+from shared.store.letters import Group
+from shared.store.statistics import ChannelHealth, Overdue
+
+#: A restart must not wake anyone.
+BLIP = 10.0
+#: Fewer failures in a row may be one bad address.
+MIN_FAILURES = 3
+#: Work that would take this many alert windows at its present pace is hardly moving.
+_STALLED_WINDOWS = 12
+
+BROKER_DOWN = "broker-down"
+DATABASE_DOWN = "database-down"
+#: The kinds that cannot be judged while the broker is down.
+SEEN_THROUGH_BROKER = ("no-consumer", "backlog", "stalled")
+
+
+class Condition(NamedTuple):
+    name: str
+    summary: str
+    must_last: float = 0.0
+
+
+def dead_letters(recent: Sequence[Group]) -> Iterator[Condition]:
+    """One for each reason, so that a trickle of bounces does not hide an outage."""
+    for reason in {group.reason for group in recent}:
+        groups = [group for group in recent if group.reason == reason]
+        example = ": ".join(filter(None, (groups[0].channel, groups[0].cause))) or "no error was recorded"
+        yield Condition(
+            f"dead-letters:{reason}",
+            f"New dead letters, {reason}: {sum(group.size for group in groups)} so far. Most: {example}."
+            f" See `tidings dlq list --reason {reason}`.",
+        )
+
+
+def channels(healths: Sequence[ChannelHealth], window: float) -> Iterator[Condition]:
+    for health in healths:
+        latest = f" Latest: {health.detail}." if health.detail else ""
+        if health.refused_ago is not None and (not health.sent_since_refusal or health.refused_ago < window / 5):
+            yield Condition(
+                f"credentials:{health.channel}",
+                f"The {health.channel} provider refuses our credentials or set-up.{latest} Run `tidings doctor`.",
+            )
+        if health.failures >= MIN_FAILURES and health.failing_for >= window:
+            yield Condition(
+                f"channel-failing:{health.channel}",
+                f"Every {health.channel} send has failed for {format_duration(window)}.{latest}"
+                f" Once it is mended, run `tidings retry-now --channel {health.channel}`.",
+            )
+
+
+def consumers(depths: Mapping[str, Depth | None], lanes: Sequence[Lane], window: float) -> Iterator[Condition]:
+    queues = [queue for lane in lanes for queue in (lane.work_queue, lane.router_queue)]
+    if missing := [queue for queue, depth in depths.items() if depth is None]:
+        summary = f"Missing queues: {', '.join(missing)}. Run `tidings migrate`, then `tidings reconcile`."
+        yield Condition("no-consumer", summary, min(BLIP, window))
+    elif idle := [queue for queue in queues if not (depths[queue] or Depth(0, 0)).consumers]:
+        yield Condition("no-consumer", f"No consumer on {', '.join(idle)}. Start a worker.", min(BLIP, window))
+
+
+def flow(waiting: int, overdue: Overdue, calls: int, threshold: float, window: float) -> Iterator[Condition]:
+    """`waiting` is in the work queues, and `calls` were made during the last window."""
+    backlog = waiting + overdue.marks
+    if backlog > threshold:
+        summary = f"A backlog of {backlog:,} notifications is waiting. Add workers."
+        yield Condition("backlog", summary, min(BLIP, window))
+    if backlog > calls * _STALLED_WINDOWS:
+        summary = (
+            f"{backlog:,} notifications are waiting, and only {calls:,} provider calls were made in"
+            f" {format_duration(window)}. Check the workers' readiness and logs."
+        )
+        yield Condition("stalled", summary, window)
+
+
+def broker_down(cause: str, window: float) -> Condition:
+    summary = f"{cause}. Notifications are still accepted, and wait in PostgreSQL."
+    return Condition(BROKER_DOWN, summary, min(BLIP, window))

@@ -1,0 +1,122 @@
+"""Tells TIDINGS_ALERT_CONTACTS of each incident and of its end, straight through the channels."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from shared.broker.inspector import Inspector
+from shared.channels.base import Channel, Envelope
+from shared.channels.contacts import read_typed_contact
+from shared.delivery.call import call_provider
+from shared.delivery.gate import Gate
+from shared.model.errors import BrokerUnavailableError, InvalidInputError, SetupError, StoreUnavailableError
+from shared.model.keys import contact_digest, new_key
+from shared.model.notification import DEFAULT_CLIENT, Contact, Notification
+from shared.model.outcome import Result
+from shared.monitoring.conditions import BLIP, DATABASE_DOWN
+from shared.monitoring.watch import DUTY_LEASE, TICK
+from shared.settings import AlertSettings
+from shared.store.database import Database
+from shared.store.duties import Duty
+from shared.store.incidents import Incident, Incidents
+from shared.telemetry.logs import get_logger
+
+#: Shorter than the duty's lease, so that no second process starts on the same alert.
+_SEND_TIMEOUT = 5.0
+_REST_AFTER_FAILURE = 10.0
+_DATABASE_LOCK = "tidings.database-down"
+
+log = get_logger("Alert")
+
+
+def alert_contacts(settings: AlertSettings, channels: Mapping[str, Channel]) -> list[Contact]:
+    try:
+        return [
+            read_typed_contact(text.get_secret_value(), channels, f"TIDINGS_ALERT_CONTACTS, item {number}")
+            for number, text in enumerate(settings.alert_contacts, 1)
+        ]
+    except InvalidInputError as error:
+        raise SetupError(str(error)) from None
+
+
+class Teller:
+    def __init__(
+        self, database: Database, inspector: Inspector, channels: Mapping[str, Channel], settings: AlertSettings
+    ) -> None:
+        self._contacts = {contact_digest(each.type, each.value): each for each in alert_contacts(settings, channels)}
+        self._inspector = inspector
+        self._channels = channels
+        self._blip = min(BLIP, settings.alert_window)
+        self._duty = Duty(database, "tell", DUTY_LEASE)
+        self._incidents = Incidents(database)
+        self._resting_until: dict[str, float] = {}
+        self._database_lost_at: float | None = None
+        self._told_of_database: set[str] = set()
+
+    async def run(self) -> None:
+        while self._contacts:
+            await asyncio.sleep(TICK)
+            try:
+                on_duty = await self._duty.hold()
+            except StoreUnavailableError as error:
+                await self._tell_of_database(str(error))
+                continue
+            await self._tell_database_is_back()
+            if on_duty:
+                with suppress(StoreUnavailableError):
+                    for incident in await self._incidents.recent():
+                        await self._tell_of(incident)
+
+    async def _tell_of(self, incident: Incident) -> None:
+        notices = {"opened": ("FIRING", incident.summary)}
+        if incident.ended_at:
+            notices["ended"] = ("RESOLVED", f"It began at {incident.opened_at:%Y-%m-%d %H:%M} UTC, and is over.")
+        for digest in self._contacts:
+            for notice, (word, text) in notices.items():
+                if f"{notice} {digest}" in incident.told:
+                    continue
+                if not (await self._duty.hold() and await self._send(digest, word, incident.name, text)):
+                    break
+                await self._incidents.note_told(incident.id, f"{notice} {digest}")
+
+    async def _tell_of_database(self, cause: str) -> None:
+        """No row can say who tells. A lock in RabbitMQ does; failing that too, whoever was on duty last."""
+        self._database_lost_at = self._database_lost_at or time.monotonic()
+        if time.monotonic() - self._database_lost_at < self._blip:
+            return
+        try:
+            chosen = await self._inspector.try_lock(_DATABASE_LOCK)
+        except BrokerUnavailableError:
+            chosen = self._duty.held_last_time
+        for digest in self._contacts.keys() - self._told_of_database if chosen else ():
+            if await self._send(digest, "FIRING", DATABASE_DOWN, f"{cause}. New notifications get a 503."):
+                self._told_of_database.add(digest)
+
+    async def _tell_database_is_back(self) -> None:
+        self._database_lost_at = None
+        for digest in list(self._told_of_database):
+            if await self._send(digest, "RESOLVED", DATABASE_DOWN, "PostgreSQL answers again."):
+                self._told_of_database.remove(digest)
+                if not self._told_of_database:
+                    await self._inspector.aclose()
+
+    async def _send(self, digest: str, word: str, name: str, text: str) -> bool:
+        if time.monotonic() < self._resting_until.get(digest, 0):
+            return False
+        contact, key = self._contacts[digest], new_key()
+        channel, subject = self._channels[contact.type], f"Tidings {word}: {name}"
+        notification = Notification.model_construct(
+            id=key,
+            contacts=[contact],
+            subject=subject,
+            # An SMS has no subject.
+            message=f"{subject}. {text}" if channel.name == "sms" else text,
+            data={"alert": name, "state": word.lower()},
+        )
+        envelope = Envelope(key, DEFAULT_CLIENT, notification, 0, contact.value, channel.parts(notification)[0])
+        outcome = (await call_provider(channel, envelope, Gate(1), _SEND_TIMEOUT)).outcome
+        if outcome.result is not Result.SENT:
+            log.error("An alert could not be sent", alert=name, channel=channel.name, outcome=outcome.result)
+            self._resting_until[digest] = time.monotonic() + (outcome.retry_after or _REST_AFTER_FAILURE)
+        return outcome.result is Result.SENT

@@ -1,0 +1,90 @@
+"""Opens and ends incidents. Every gateway and worker runs this; one of them at a time does the looking."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from shared.broker.inspector import Inspector
+from shared.broker.publisher import Publisher
+from shared.broker.topology import Lane
+from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
+from shared.monitoring import conditions
+from shared.monitoring.conditions import BLIP, Condition
+from shared.settings import AlertSettings
+from shared.store.database import Database
+from shared.store.duties import Duty
+from shared.store.incidents import Incidents
+from shared.store.letters import LetterFilter, LetterStore
+from shared.store.statistics import Statistics
+from shared.telemetry.logs import get_logger
+
+TICK = 2.0
+DUTY_LEASE = 7.0
+
+log = get_logger("Alert")
+
+
+class Watch:
+    def __init__(
+        self, database: Database, inspector: Inspector, publisher: Publisher, lanes: list[Lane], settings: AlertSettings
+    ) -> None:
+        self._inspector = inspector
+        self._publisher = publisher
+        self._lanes = lanes
+        self._settings = settings
+        self._duty = Duty(database, "watch", DUTY_LEASE)
+        self._incidents = Incidents(database)
+        self._letters = LetterStore(database)
+        self._statistics = Statistics(database)
+        self._present_since: dict[str, float] = {}
+        self._absent_since: dict[str, float] = {}
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(TICK)
+            with suppress(StoreUnavailableError):
+                if await self._duty.hold():
+                    await self._look()
+                else:
+                    self._present_since, self._absent_since = {}, {}
+
+    async def _look(self) -> None:
+        open_names = {each.name for each in await self._incidents.recent() if not each.ended_at}
+        found = {each.name: each for each in await self._conditions("backlog" in open_names)}
+        now = time.monotonic()
+        unknown = conditions.SEEN_THROUGH_BROKER if conditions.BROKER_DOWN in found else ()
+        self._present_since = {name: self._present_since.get(name, now) for name in found}
+        self._absent_since = {
+            name: self._absent_since.get(name, now) for name in open_names - found.keys() if name not in unknown
+        }
+        opening = {
+            name: each.summary
+            for name, each in found.items()
+            if name not in open_names and now - self._present_since[name] >= each.must_last
+        }
+        calm = min(BLIP, self._settings.alert_window)
+        ending = [name for name, since in self._absent_since.items() if now - since >= calm]
+        if opening or ending:
+            await self._incidents.change(opening, ending)
+            log.warning("Incidents have changed", opened=list(opening), ended=ending)
+
+    async def _conditions(self, has_backlog: bool) -> list[Condition]:
+        window = self._settings.alert_window
+        span = timedelta(seconds=window)
+        recent, _ = await self._letters.groups(LetterFilter(since=datetime.now(UTC) - span), 1000)
+        found = [*conditions.dead_letters(recent), *conditions.channels(await self._statistics.channel_health(), window)]
+        try:
+            depths = await self._inspector.survey()
+        except BrokerUnavailableError as error:
+            return [*found, conditions.broker_down(str(error), window)]
+        if trouble := self._publisher.trouble:
+            found.append(conditions.broker_down(trouble, window))
+        waiting = sum(depth.messages for lane in self._lanes if (depth := depths[lane.work_queue]))
+        overdue = await self._statistics.overdue(self._settings.alert_backlog + 1)
+        tallies = await self._statistics.tallies(span, span) if waiting or overdue.marks else []
+        calls = sum(tally.number for tally in tallies if tally.channel)
+        # It ends well below where it began, so that it does not flap.
+        threshold = self._settings.alert_backlog * (0.5 if has_backlog else 1)
+        found += conditions.consumers(depths, self._lanes, window)
+        return [*found, *conditions.flow(waiting, overdue, calls, threshold, window)]

@@ -1,0 +1,138 @@
+"""Deletes what is too old, and scrubs what belongs to one person."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from shared.model.keys import first_key_at
+from shared.model.notification import ERASED
+from shared.model.status import Status
+from shared.store.batcher import columns
+from shared.store.database import LONG_TIMEOUT, Database
+
+# A dead letter still waits for the operator, and a callback for the relay.
+_PRUNE = """
+WITH page AS (
+    SELECT key FROM states WHERE status = $1 AND key > $2::uuid AND key < $3::uuid ORDER BY key LIMIT $5
+), old AS (
+    DELETE FROM states WHERE key = ANY(ARRAY(
+        SELECT key FROM states s WHERE key = ANY(ARRAY(SELECT key FROM page))
+          AND phase = 'done' AND updated_at < $4
+          AND NOT EXISTS (SELECT FROM dead_letters WHERE key = s.key OFFSET 0)
+          AND NOT EXISTS (SELECT FROM callbacks WHERE key = s.key OFFSET 0)
+        FOR UPDATE SKIP LOCKED
+    ))
+    RETURNING key
+), contents AS (
+    DELETE FROM notifications WHERE key = ANY(ARRAY(SELECT key FROM old)) RETURNING key, digests
+), unindexed AS (
+    DELETE FROM recipients r USING (SELECT key, unnest(digests) AS digest FROM contents) gone
+    WHERE (r.digest, r.key) = (gone.digest, gone.key)
+), calls AS (
+    DELETE FROM attempts WHERE key = ANY(ARRAY(SELECT key FROM old))
+), steps AS (
+    DELETE FROM events WHERE key = ANY(ARRAY(SELECT key FROM old))
+), files AS (
+    DELETE FROM attachments WHERE key = ANY(ARRAY(SELECT key FROM old))
+)
+SELECT max(key::text), (SELECT count(*) FROM old) FROM page
+"""
+
+_PRUNE_ROWLESS_EVENTS = """
+DELETE FROM events WHERE id = ANY(ARRAY(SELECT id FROM events WHERE key IS NULL AND at < $1 LIMIT $2)) RETURNING 1
+"""
+
+_ADDRESSED = """
+SELECT key::text, n.* FROM recipients r, LATERAL (
+    SELECT client, body FROM notifications WHERE key = r.key LIMIT 1
+) n WHERE digest = $1::uuid AND key > $2::uuid ORDER BY r.key LIMIT $3
+"""
+
+_SCRUB = f"""
+WITH scrubbed AS (
+    SELECT * FROM unnest($1::uuid[], $2::bytea[], $3::bool[]) AS s (key, body, whole)
+), dropped AS (
+    SELECT key, unnest(CASE WHEN whole THEN digests ELSE ARRAY[$4::uuid] END) AS digest
+    FROM scrubbed JOIN notifications USING (key)
+), contents AS (
+    UPDATE notifications n SET
+        body = convert_from(s.body, 'UTF8'),
+        digests = CASE WHEN whole THEN '{{}}' ELSE array_remove(digests, $4) END
+    FROM scrubbed s WHERE n.key = s.key
+), unindexed AS (
+    DELETE FROM recipients r USING dropped d WHERE (r.digest, r.key) = (d.digest, d.key)
+), calls AS (
+    UPDATE attempts SET detail = '{ERASED}', provider_id = NULL WHERE key = ANY($1)
+), errors AS (
+    UPDATE states SET error = '{ERASED}' WHERE key = ANY(ARRAY(
+        SELECT key FROM states WHERE key = ANY($1) AND error IS NOT NULL ORDER BY key FOR NO KEY UPDATE
+    ))
+), receipts AS (
+    UPDATE events SET detail = detail - 'providerId' WHERE key = ANY($1) AND kind = 'receipt'
+), files AS (
+    DELETE FROM attachments WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE whole))
+), letters AS (
+    DELETE FROM dead_letters WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE whole)) RETURNING 1
+), other_letters AS (
+    UPDATE dead_letters SET error = '{ERASED}' WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE NOT whole))
+), noted AS (
+    INSERT INTO events (key, kind, detail) SELECT key, 'erased', '{{}}' FROM scrubbed
+)
+SELECT count(*) FROM letters
+"""
+
+_ROWLESS_BODIES = """
+SELECT id::text, body FROM dead_letters WHERE key IS NULL AND id > $1::uuid ORDER BY id LIMIT $2
+"""
+
+# The digest stays: an opt-out must outlive the address.
+_FORGET_ADDRESS = f"""
+WITH quoted AS (
+    UPDATE channel_health SET detail = NULL WHERE strpos(lower(detail), lower($3)) > 0
+), alerted AS (
+    UPDATE incidents SET summary = name WHERE strpos(lower(summary), lower($3)) > 0
+)
+UPDATE suppressions SET address = '{ERASED}', detail = '' WHERE digest = $1::uuid AND coalesce(client = $2, true)
+"""
+
+
+class Addressed(NamedTuple):
+    key: str
+    client: str
+    body: str
+
+
+class Scrubbed(NamedTuple):
+    key: str
+    body: bytes
+    whole: bool  # False if the person only got a copy of someone else's
+
+
+class Erasure:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def prune(self, status: Status, after: str, before: datetime, limit: int) -> tuple[str | None, int]:
+        """One step. Returns where the next one starts, if there is one, and how many were deleted."""
+        [(last, deleted)] = await self._database.fetch(
+            _PRUNE, status, after, first_key_at(before), before, limit, timeout=LONG_TIMEOUT
+        )
+        return last, deleted
+
+    async def prune_rowless_events(self, before: datetime, limit: int) -> int:
+        return len(await self._database.fetch(_PRUNE_ROWLESS_EVENTS, before, limit, timeout=LONG_TIMEOUT))
+
+    async def addressed_to(self, digest: str, after: str, limit: int) -> list[Addressed]:
+        return [Addressed(*row) for row in await self._database.fetch(_ADDRESSED, digest, after, limit)]
+
+    async def scrub(self, rows: Sequence[Scrubbed], digest: str) -> int:
+        """Returns the number of dead letters that went with them."""
+        [(letters,)] = await self._database.fetch(_SCRUB, *columns(rows, 3), digest, timeout=LONG_TIMEOUT)
+        return int(letters)
+
+    async def rowless_bodies(self, after: str, limit: int) -> list[tuple[str, bytes]]:
+        rows = await self._database.fetch(_ROWLESS_BODIES, after, limit, timeout=LONG_TIMEOUT)
+        return [(letter_id, body or b"") for letter_id, body in rows]
+
+    async def forget_address(self, digest: str, client: str | None, address: str) -> None:
+        await self._database.fetch(_FORGET_ADDRESS, digest, client, address)

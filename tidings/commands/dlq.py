@@ -1,0 +1,77 @@
+"""`tidings dlq`: see what failed and why, and mend it."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+
+from shared.model.status import DeadReason
+
+app = typer.Typer(help="List, show, replay or discard dead letters.", no_args_is_help=True, rich_markup_mode=None)
+
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Of notifications, messages or letters.")]
+Reason = Annotated[DeadReason | None, typer.Option(case_sensitive=False)]
+Name = Annotated[str | None, typer.Option()]
+ErrorText = Annotated[str | None, typer.Option(help="A part of the error, in any letter case.")]
+Time = Annotated[str | None, typer.Option(help="An ISO 8601 time or date, or how long ago, as in 2h.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command("list")
+def list_letters(
+    ids: Ids = None,
+    reason: Reason = None,
+    channel: Name = None,
+    client: Name = None,
+    lane: Name = None,
+    error: ErrorText = None,
+    since: Time = None,
+    until: Time = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many letters to show below the counts.")] = 20,
+    everything: Annotated[bool, typer.Option("--all", help="Show every letter.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Count dead letters by cause, and show the newest."""
+    from tidings import letters
+
+    wanted = letters.wanted(ids, reason, channel, client, lane, error, since, until)
+    letters.print_list(wanted, None if everything else limit, as_json)
+
+
+@app.command()
+def show(
+    any_id: Annotated[str, typer.Argument(metavar="ID", help="Of a notification, a message or a letter.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show a dead letter with its content and attempts."""
+    from tidings import letters
+
+    letters.print_one(any_id.strip(), as_json)
+
+
+def _changing(verb: Literal["replay", "discard"]) -> Any:
+    def command(
+        ids: Ids = None,
+        reason: Reason = None,
+        channel: Name = None,
+        client: Name = None,
+        lane: Name = None,
+        error: ErrorText = None,
+        since: Time = None,
+        until: Time = None,
+        everything: Annotated[bool, typer.Option("--all", help="Needed when there is no filter.")] = False,
+        yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+        dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+        as_json: AsJson = False,
+    ) -> None:
+        from tidings import letters
+
+        wanted = letters.wanted(ids, reason, channel, client, lane, error, since, until)
+        if not (everything or any(wanted)):
+            raise typer.BadParameter("give ids, a filter, or --all")
+        letters.change(verb, wanted, yes=yes, dry_run=dry_run, as_json=as_json)
+
+    return command
+
+
+app.command("replay", help="Send dead letters again from count 0, skipping contacts already sent.")(_changing("replay"))
+app.command("discard", help="Give dead letters up. Their notifications stay `failed`.")(_changing("discard"))

@@ -1,0 +1,102 @@
+"""What the operator's commands share. They work on PostgreSQL and RabbitMQ directly, so no gateway is needed."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from datetime import datetime
+from typing import Any, TypeVar
+
+import typer
+import uvloop
+from pydantic import BaseModel, SecretStr
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from shared.actions.dead_queue import DeadQueue
+from shared.broker.publisher import Publisher
+from shared.channels.registry import Channels
+from shared.model.errors import SetupError
+from shared.model.moments import parse_moment
+from shared.settings import BrokerSettings, Section, load
+from shared.store.database import Database
+from shared.telemetry.logs import silence_logs
+from shared.telemetry.metrics import Metrics
+from tidings.discovery import running_devs
+from tidings.terminal import inert, inert_json
+
+_Result = TypeVar("_Result")
+
+
+class _Servers(Section):
+    database_url: SecretStr | None = None
+    amqp_url: SecretStr | None = None
+
+
+def operate(command: Coroutine[Any, Any, _Result]) -> _Result:
+    """Runs on the servers in the settings or, if there are none, on those of a running `tidings dev`."""
+    silence_logs()
+    try:
+        if not any(dict(load(_Servers)).values()) and (devs := running_devs()):
+            if len(devs) > 1:
+                raise SetupError("more than one `tidings dev` is running; stop all but one")
+            os.environ.update(devs[0].settings)
+        return uvloop.run(command)
+    finally:
+        command.close()
+
+
+@asynccontextmanager
+async def open_channels() -> AsyncIterator[Channels]:
+    channels = Channels()
+    try:
+        yield channels
+    finally:
+        await channels.close()
+
+
+async def sweep_dlq(database: Database) -> None:
+    settings = load(BrokerSettings)
+    publisher = Publisher(settings, Metrics())
+    publishing = asyncio.create_task(publisher.run())
+    try:
+        await asyncio.wait([asyncio.ensure_future(publisher.connected.wait())], timeout=5)
+        with progress("Sweeping the dlq queue", None) as advance:
+            await DeadQueue(database, settings, publisher).sweep(advance)
+    finally:
+        publishing.cancel()
+        await asyncio.wait([publishing])
+
+
+@contextmanager
+def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda steps: bar.advance(task, steps)
+
+
+def confirm(question: str, yes: bool) -> None:
+    if not yes:
+        if not sys.stdin.isatty():
+            raise typer.BadParameter(f"{question} Add --yes to go ahead without a terminal.")
+        typer.confirm(question, abort=True, err=True)
+
+
+def moment(text: str | None, option: str) -> datetime | None:
+    try:
+        return parse_moment(text, date_is_enough=True, ago_is_enough=True) if text else None
+    except ValueError as error:
+        raise typer.BadParameter(f"it {error}, or a duration such as 2h", param_hint=option) from None
+
+
+def print_json(value: Any) -> None:
+    typer.echo(inert_json(value.model_dump(mode="json") if isinstance(value, BaseModel) else value))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [[inert("-" if cell is None else cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
