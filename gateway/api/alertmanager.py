@@ -1,0 +1,5 @@
+"""POST /hooks/alertmanager."""
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/hooks", tags=["hooks"])

@@ -1,0 +1,118 @@
+"""Saving, reading and previewing templates."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import BaseModel, Field
+
+from gateway.api.queries import Filters, JsonBody, Services, Text
+from gateway.auth import Client
+from gateway.problems import RefusedError, documented
+from shared.actions.templates.service import TemplatePage
+from shared.model.notification import Wording
+from shared.model.template import Draft, Sample, StoredTemplate, Template, TemplateVersion
+
+router = APIRouter(prefix="/templates", tags=["templates"], responses=documented(_422="It is invalid."))
+
+Name = Annotated[str, Path(examples=["order-shipped"])]
+
+_MISSING = documented(_404="This client has no such template.")
+_UNREADABLE = documented(_400="The body is not JSON.", _413="The body is too large.")
+_EXAMPLE = {"subject": "Order {{ order }} has shipped", "text": "Hello {{ name }}, it is on its way."}
+_DATA = {"name": "Ana", "order": 1042}
+
+
+class Paging(Filters):
+    cursor: Text | None = None
+    limit: int = Field(default=200, ge=1, le=1000)
+
+
+class Which(Filters):
+    version: int | None = Field(default=None, ge=1, lt=2**31, description="By default, the newest.")
+
+
+def _body(model: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
+    schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
+    # The reply of `show_template` puts the nested models among the components, all but Template itself.
+    nested = schema.pop("$defs", {})
+    if "Template" in nested:
+        schema["properties"]["template"] = nested["Template"]
+    content = {"application/json": {"schema": schema, "example": example}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def _missing(version: int | None = None) -> RefusedError:
+    return RefusedError(404, f"There is no template with this name{' and version' if version else ''}.")
+
+
+@router.get("", summary="List templates by name", operation_id="listTemplates")
+async def list_templates(
+    client: Client, runtime: Services, paging: Annotated[Paging, Query()]
+) -> TemplatePage:
+    return await runtime.templates.list(client, paging.cursor, paging.limit)
+
+
+@router.post(
+    "/preview",
+    summary="Render a template without saving it",
+    operation_id="previewDraft",
+    responses=_UNREADABLE,
+    openapi_extra=_body(Draft, {"template": _EXAMPLE, "data": _DATA}),
+)
+async def preview_draft(client: Client, runtime: Services, raw: JsonBody) -> Wording:
+    return await runtime.templates.preview_draft(client, raw)
+
+
+@router.put(
+    "/{name}",
+    summary="Save a template as its next version",
+    operation_id="saveTemplate",
+    responses={201: {"model": TemplateVersion, "description": "The name is new."}, **_UNREADABLE},
+    openapi_extra=_body(Template, _EXAMPLE),
+)
+async def save_template(
+    client: Client, runtime: Services, name: Name, raw: JsonBody, response: Response
+) -> TemplateVersion:
+    """The same content again makes no new version."""
+    saved, is_new = await runtime.templates.save(client, name, raw)
+    response.status_code = 201 if is_new else 200
+    return saved
+
+
+@router.get(
+    "/{name}",
+    summary="Show a template",
+    operation_id="showTemplate",
+    responses=_MISSING,
+    response_model_exclude_none=True,
+)
+async def show_template(
+    client: Client, runtime: Services, name: Name, which: Annotated[Which, Query()]
+) -> StoredTemplate:
+    if template := await runtime.templates.get(client, name, which.version):
+        return template
+    raise _missing(which.version)
+
+
+@router.delete(
+    "/{name}", summary="Delete a template", operation_id="deleteTemplate", status_code=204, responses=_MISSING
+)
+async def delete_template(client: Client, runtime: Services, name: Name) -> None:
+    """Notifications that were accepted with it are still sent."""
+    if not await runtime.templates.delete(client, name):
+        raise _missing()
+
+
+@router.post(
+    "/{name}/preview",
+    summary="Render a saved template without sending it",
+    operation_id="previewTemplate",
+    responses=_MISSING | _UNREADABLE,
+    openapi_extra=_body(Sample, {"data": _DATA}),
+)
+async def preview_template(
+    client: Client, runtime: Services, name: Name, which: Annotated[Which, Query()], raw: JsonBody
+) -> Wording:
+    if wording := await runtime.templates.preview(client, name, raw, which.version):
+        return wording
+    raise _missing(which.version)

@@ -1,0 +1,145 @@
+"""A template in its clean form, and how it is read from the forms people send."""
+
+from collections.abc import Callable, Collection
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from shared.model.errors import InvalidInputError
+from shared.model.fields import FieldNames, build, kind_of, printable, read_name, read_text, suggest
+from shared.model.intake import read_data, read_locale
+from shared.model.notification import MAX_HTML_LENGTH, MAX_MESSAGE_LENGTH
+
+MAX_SUBJECT_SOURCE_LENGTH = 10_000
+MAX_LOCALES = 200
+MAX_TEMPLATE_BYTES = 2_000_000
+
+_FIELDS = ConfigDict(extra="forbid", alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
+
+
+class Parts(BaseModel):
+    model_config = _FIELDS
+
+    subject: str | None = Field(default=None, max_length=MAX_SUBJECT_SOURCE_LENGTH)
+    text: str | None = Field(
+        default=None, max_length=MAX_MESSAGE_LENGTH, description="By default, made from `html`."
+    )
+    html: str | None = Field(default=None, max_length=MAX_HTML_LENGTH, description="Variables are escaped.")
+
+
+class Translation(Parts):
+    channels: dict[str, Parts] | None = Field(default=None, description="Overrides, by channel.")
+
+
+class Template(Translation):
+    """Each part is Jinja source. `text` or `html` is required."""
+
+    locales: dict[str, Translation] | None = Field(default=None, description="By language tag, as `pt-BR`.")
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_none=True)
+
+
+class TemplateVersion(BaseModel):
+    model_config = _FIELDS
+
+    name: str
+    version: int
+    created_at: datetime = Field(description="When this version was saved.")
+
+
+class StoredTemplate(Template, TemplateVersion):
+    pass
+
+
+class Sample(BaseModel):
+    """What a preview is rendered for."""
+
+    model_config = _FIELDS
+
+    data: dict[str, Any] | None = None
+    locale: str | None = None
+    channel: str | None = Field(default=None, description="Applies this channel's overrides.")
+
+
+class Draft(Sample):
+    template: Template
+
+
+_NAMES = {model: FieldNames(model) for model in (Parts, Translation, StoredTemplate, Sample, Draft)}
+
+
+def read_template_name(value: Any) -> str:
+    if name := read_name(value, "name"):
+        return name
+    raise InvalidInputError.of("name", "is empty")
+
+
+def read_template(raw: Any, channels: Collection[str], path: str = "") -> Template:
+    """What GET adds is ignored, so that its reply can be edited and sent back."""
+    template = build(Template, _read_layer(raw, StoredTemplate, channels, path))
+    if not (template.text or template.html):
+        raise InvalidInputError.of(path + "text", "is required, unless there is `html`")
+    if len(template.to_json().encode()) > MAX_TEMPLATE_BYTES:
+        raise InvalidInputError.of("", f"The template is larger than {MAX_TEMPLATE_BYTES:,} bytes in all")
+    return template
+
+
+def read_sample(raw: Any, channels: Collection[str]) -> Sample:
+    return build(Sample, _clean_sample(_NAMES[Sample].read(raw), channels))
+
+
+def read_draft(raw: Any, channels: Collection[str]) -> Draft:
+    fields = _clean_sample(_NAMES[Draft].read(raw), channels)
+    if "template" in fields:
+        fields["template"] = read_template(fields["template"], channels, "template.")
+    return build(Draft, fields)
+
+
+def _clean_sample(fields: dict[str, Any], channels: Collection[str]) -> dict[str, Any]:
+    return fields | {
+        "data": read_data(fields.get("data"), "data"),
+        "locale": read_locale(fields.get("locale", ""), "locale") or None,
+        "channel": _channel(fields["channel"], "channel", channels) if fields.get("channel") else None,
+    }
+
+
+def _read_layer(raw: Any, model: type[Parts], channels: Collection[str], path: str) -> dict[str, Any]:
+    layer: dict[str, Any] = {}
+    for name, value in _NAMES[model].read(raw, path).items():
+        field = path + name
+        if name in Parts.model_fields:
+            layer[name] = source if (source := read_text(value, field)).strip() else None
+        elif name == "channels":
+            layer[name] = _read_layers(value, Parts, channels, field, lambda *key: _channel(*key, channels))
+        elif name == "locales":
+            layer[name] = _read_layers(value, Translation, channels, field, read_locale)
+    return {name: value for name, value in layer.items() if value}
+
+
+def _read_layers(
+    raw: Any, model: type[Parts], channels: Collection[str], field: str, read_key: Callable[[str, str], str]
+) -> dict[str, Any]:
+    """Sorted, so that equal templates are stored as equal text."""
+    if not isinstance(raw, dict):
+        raise InvalidInputError.of(field, f"must be a JSON object, not {kind_of(raw)}")
+    if len(raw) > MAX_LOCALES:
+        raise InvalidInputError.of(field, f"has more than {MAX_LOCALES} items")
+    layers = {}
+    for spelling, value in raw.items():
+        path = f"{field}.{printable(spelling, 40)}"
+        key = read_key(spelling, path)
+        if not key or key in layers:
+            raise InvalidInputError.of(path, "is given twice" if key else "has an empty name")
+        layers[key] = {} if value is None else _read_layer(value, model, channels, path + ".")
+    return {key: layers[key] for key in sorted(layers) if layers[key]}
+
+
+def _channel(value: Any, field: str, channels: Collection[str]) -> str:
+    name = read_text(value, field).strip().lower()
+    if name not in channels:
+        cause = f"there is no channel `{printable(name, 30)}`; {suggest(name, list(channels))}"
+        raise InvalidInputError.of(field, cause)
+    return name
