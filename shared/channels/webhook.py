@@ -3,7 +3,6 @@
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from pydantic import SecretStr
 from pydantic_core import to_json
 from standardwebhooks import Webhook as Signer
 
@@ -14,11 +13,7 @@ from shared.channels.signing import webhook_secret
 from shared.channels.urls import parse_url
 from shared.model.keys import created_at
 from shared.model.outcome import Outcome
-from shared.settings import Section, load
-
-
-class WebhookSettings(Section):
-    secret_key: SecretStr | None = None
+from shared.settings import SigningSettings, load
 
 
 class Webhook(UrlChannel):
@@ -26,11 +21,11 @@ class Webhook(UrlChannel):
 
     def __init__(self, pools: Pools) -> None:
         super().__init__(pools)
-        self._secret_key = load(WebhookSettings).secret_key
-        self._signer = lru_cache(maxsize=4096)(self._new_signer)
+        self._keys = load(SigningSettings).keys
+        self._signers = lru_cache(maxsize=4096)(self._new_signers)
 
     def parse(self, value: str) -> str:
-        self._require_key()
+        self._require_keys()
         return self._clean_url(value)
 
     def destination(self, address: str) -> str:
@@ -39,7 +34,7 @@ class Webhook(UrlChannel):
     async def _send(self, envelope: Envelope) -> Outcome:
         target, notification = parse_url(envelope.address), envelope.notification
         event = {
-            "type": "notification",
+            "type": notification.event or "notification",
             "id": notification.id,
             "timestamp": created_at(envelope.key),
             "subject": notification.subject,
@@ -48,11 +43,12 @@ class Webhook(UrlChannel):
         }
         body = to_json(event, inf_nan_mode="null")
         delivery_id, now = envelope.delivery_id, datetime.now(UTC)
+        signers = self._signers(envelope.client, target.origin)
         headers = {
             "Content-Type": "application/json",
             "webhook-id": delivery_id,
             "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": self._signer(envelope.client, target.origin).sign(delivery_id, now, body),
+            "webhook-signature": " ".join([signer.sign(delivery_id, now, body) for signer in signers]),
         }
         if target.authorization:
             headers["Authorization"] = target.authorization
@@ -66,10 +62,10 @@ class Webhook(UrlChannel):
             return Outcome.permanent(reply.describe(), dead_contact=True)
         return reply.failure()
 
-    def _new_signer(self, client: str, origin: str) -> Signer:
-        return Signer(webhook_secret(self._require_key().get_secret_value(), client, origin))
+    def _new_signers(self, client: str, origin: str) -> list[Signer]:
+        return [Signer(webhook_secret(key, client, origin)) for key in self._require_keys()]
 
-    def _require_key(self) -> SecretStr:
-        if self._secret_key is None:
+    def _require_keys(self) -> list[str]:
+        if not self._keys:
             raise NotConfiguredError(self.name, "TIDINGS_SECRET_KEY")
-        return self._secret_key
+        return self._keys

@@ -24,6 +24,7 @@ class Received:
     content: bytes
     encrypted: bool
     login: str | None
+    copies: list[str]
 
     @property
     def message(self):
@@ -95,7 +96,7 @@ class SmtpServer:
         return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):  # noqa: N802
-        (recipient,) = envelope.rcpt_tos
+        recipient, *copies = envelope.rcpt_tos
         encrypted = bool(self._tls or session.ssl)
         mail = Received(
             envelope.mail_from,
@@ -104,6 +105,7 @@ class SmtpServer:
             envelope.content,
             encrypted,
             session.auth_data,
+            copies,
         )
         self.bodies.append(mail)
         if refusal := await self._scripted(server, "DATA", recipient):

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr
 
 from shared.model.errors import SetupError
-from shared.settings import Section, load
+from shared.settings import Section, SigningSettings, load
 from tidings.client.gateway import Gateway
 from tidings.discovery import RunningDev, running_devs
 
@@ -13,7 +13,6 @@ from tidings.discovery import RunningDev, running_devs
 class ClientSettings(Section):
     url: str | None = None
     api_key: SecretStr | None = None
-    secret_key: SecretStr | None = None
 
 
 def find_gateway(url: str | None) -> Gateway:
@@ -26,10 +25,12 @@ def find_gateway(url: str | None) -> Gateway:
 
 
 def find_secret_key(url: str | None) -> str:
+    """The newest key."""
+    if keys := load(SigningSettings).keys:
+        return keys[0]
     settings = load(ClientSettings)
-    if settings.secret_key:
-        return settings.secret_key.get_secret_value()
-    return _find_dev(url or settings.url, settings.api_key, needed="TIDINGS_SECRET_KEY").secret_key
+    dev = _find_dev(url or settings.url, settings.api_key, needed="TIDINGS_SECRET_KEY")
+    return SigningSettings(secret_key=dev.secret_key).keys[0]
 
 
 def _find_dev(url: str | None, api_key: SecretStr | None, needed: str) -> RunningDev:

@@ -31,7 +31,7 @@ def clean_address(text: str, *, any_host: bool = False) -> str:
     if plain := _PLAIN.fullmatch(address):
         return address[: plain.start(1)] + _clean_domain(plain[1], any_host)
     if address.count("@") > 1 and re.search(r"[,;\s]", address):
-        raise ValueError("holds several addresses; give each its own contact")
+        raise ValueError("holds several addresses, where one is expected")
     return _validate(address, any_host)
 
 

@@ -9,13 +9,18 @@ from pydantic import AfterValidator, Field, SecretStr
 
 from shared.channels.base import Channel, Envelope, NotConfiguredError
 from shared.channels.email.address import clean_address, split_name
-from shared.channels.email.mime import compose, mailbox
+from shared.channels.email.attachments import check_attachments
+from shared.channels.email.mime import address_header, compose, mailbox
+from shared.channels.email.parties import Senders, allowed_sender, check_recipients, copies_due, copies_of
 from shared.channels.email.relay import Mail, Relay, RelayFailedError
 from shared.channels.email.relay_url import parse_relays
 from shared.channels.http import Pools
 from shared.channels.settings import checked_by, require_together
+from shared.channels.unsubscribe import OptOut, UnsubscribeLinks
+from shared.model.errors import InvalidInputError
+from shared.model.notification import Notification
 from shared.model.outcome import Outcome, Result
-from shared.settings import DeliverySettings, Section, load
+from shared.settings import CommaList, DeliverySettings, Section, load
 
 # A relay that failed goes last for this long, so that each email does not wait for it anew.
 REST_SECONDS = 30.0
@@ -29,11 +34,13 @@ def _sender(text: str) -> str:
 class EmailSettings(Section):
     smtp_url: Annotated[SecretStr, checked_by(parse_relays)] | None = None
     email_from: Annotated[str, AfterValidator(_sender)] | None = None
+    email_senders: CommaList[Annotated[str, AfterValidator(allowed_sender)]] = Field(default=[])
     smtp_connections: int = Field(default=10, ge=1, le=1000)
 
 
 class Email(Channel):
     name = "email"
+    carries_attachments = True
 
     def __init__(self, _: Pools) -> None:
         settings = load(EmailSettings)
@@ -43,9 +50,10 @@ class Email(Channel):
         self._secrets: list[str] = []
         self._resting_until: dict[Relay, float] = {}
         if settings.smtp_url and settings.email_from:
-            self._sender = clean_address(settings.email_from, any_host=True)
-            self._from = mailbox(split_name(settings.email_from)[0], self._sender)
-            self._domain = self._sender.rpartition("@")[2]
+            self._senders = Senders(settings.email_from, settings.email_senders)
+            self._from = mailbox(*self._senders.default)
+            self._domain = self._senders.default.address.rpartition("@")[2]
+            self._links = UnsubscribeLinks()
             urls = parse_relays(settings.smtp_url.get_secret_value())
             self._relays = [Relay(url, self._domain) for url in urls]
             self._secrets = [secret for url in urls for secret in url.secrets()]
@@ -60,14 +68,30 @@ class Email(Channel):
     def identity(self, address: str) -> str:
         return address.lower()
 
+    def check(self, notification: Notification) -> None:
+        self._senders.check(notification)
+        check_recipients(notification)
+        if notification.attachments:
+            check_attachments(notification.attachments)
+        if notification.category and self._links.obstacle:
+            raise InvalidInputError.of("category", self._links.obstacle)
+
+    def copied_addresses(self, notification: Notification) -> Sequence[str]:
+        return copies_of(notification)
+
     def destination(self, address: str) -> str:
         return self.name
 
     async def send(self, envelope: Envelope) -> Outcome:
         if not self._relays:
             return Outcome.misconfigured(str(self._not_configured()))
+        if envelope.notification.category and self._links.obstacle:
+            return Outcome.misconfigured(f"`category` {self._links.obstacle}")
         message_id = f"<{envelope.delivery_id}@{self._domain}>"
-        mail = Mail(self._sender, envelope.address, compose(envelope, self._from, message_id))
+        if envelope.attachments:
+            mail = await asyncio.to_thread(self._mail, envelope, message_id)
+        else:
+            mail = self._mail(envelope, message_id)
         now = time.monotonic()
         relays = sorted(self._relays, key=lambda relay: self._resting_until.get(relay, 0) > now)
         failures = []
@@ -95,6 +119,22 @@ class Email(Channel):
 
     async def close(self) -> None:
         await asyncio.gather(*(relay.close() for relay in self._relays))
+
+    def _mail(self, envelope: Envelope, message_id: str) -> Mail:
+        notification = envelope.notification
+        sender, shown_sender, headers = self._senders.default, self._from, ""
+        copies = copies_due(envelope) if notification.cc or notification.bcc else []
+        if notification.sender or notification.from_name:
+            sender = self._senders.of(notification)
+            shown_sender = mailbox(*sender)
+        if notification.reply_to:
+            headers += address_header("Reply-To", [notification.reply_to])
+        if notification.cc:
+            headers += address_header("Cc", (cc for cc in notification.cc if split_name(cc)[1] in copies))
+        if notification.category:
+            headers += self._links.headers(OptOut(envelope.client, notification.category, envelope.address))
+        content = compose(envelope, shown_sender, message_id, headers)
+        return Mail(sender.address, envelope.address, content, copies)
 
     def _not_configured(self) -> NotConfiguredError:
         return NotConfiguredError(self.name, "TIDINGS_SMTP_URL and TIDINGS_EMAIL_FROM")

@@ -4,11 +4,12 @@ import asyncio
 import ssl
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from aiosmtplib import SMTP, SMTPException, SMTPResponseException
+from aiosmtplib import SMTP, SMTPException, SMTPResponse, SMTPResponseException
 
 from shared.channels.email.relay_url import RelayUrl, Tls
 from shared.channels.email.replies import Stage, classify
@@ -16,12 +17,15 @@ from shared.model.outcome import Outcome, Result
 
 # Firewalls forget a quiet connection without a word, and a send on it would hang until it timed out.
 _IDLE_SECONDS = 30.0
+_LARGE_BYTES = 256 * 1024
+_LACKS_UTF8 = "lacks SMTPUTF8, which non-ASCII letters before the @ need"
 
 
 class Mail(NamedTuple):
     sender: str
     recipient: str
     content: bytes
+    copies: Sequence[str] = ()
 
 
 class RelayFailedError(Exception):
@@ -85,11 +89,11 @@ class Relay:
         reusable = False
         try:
             async with asyncio.timeout_at(deadline):
-                await self._announce(connection, mail)
+                refusals = await self._announce(connection, mail)
             connection.stage = Stage.DATA
-            reply = await connection.client.data(mail.content)
+            reply = await _data(connection.client, mail.content)
             reusable = True
-            return Outcome.sent(f"{reply.code} {_printable(reply.message)}")
+            return Outcome.sent(f"{reply.code} {_printable(reply.message)}{refusals}")
         except (SMTPException, OSError) as error:
             outcome = self._failure(connection.stage, error)
             answered = isinstance(error, SMTPResponseException) and error.code >= 400 and error.code != 421
@@ -100,7 +104,8 @@ class Relay:
             )
             if not (about_recipient or connection.stage is Stage.DATA):
                 raise RelayFailedError(outcome) from None
-            reusable = connection.needs_reset = answered
+            # A relay may refuse a large body while the rest of it is still being written.
+            reusable = connection.needs_reset = answered and len(mail.content) < _LARGE_BYTES
             return outcome
         finally:
             if reusable:
@@ -109,7 +114,8 @@ class Relay:
             else:
                 connection.abort()
 
-    async def _announce(self, connection: _Connection, mail: Mail) -> None:
+    async def _announce(self, connection: _Connection, mail: Mail) -> str:
+        """Returns a note on the copies that the relay refused."""
         client = connection.client
         if connection.stage is Stage.CONNECT:
             await _connect(client)
@@ -118,14 +124,20 @@ class Relay:
             await _command(client, "RSET")
             connection.needs_reset = False
         options = f" SIZE={len(mail.content)}" if client.supports_extension("size") else ""
-        if not (mail.sender.isascii() and mail.recipient.isascii()):
-            if not client.supports_extension("smtputf8"):
-                cause = f"{self.url} lacks SMTPUTF8, which non-ASCII letters before the @ need"
-                raise RelayFailedError(Outcome.permanent(cause))
+        # Only an address in a header, the sender's and the recipient's among them, can be other than ASCII.
+        is_ascii, has_utf8 = mail.content.isascii(), client.supports_extension("smtputf8")
+        if not (is_ascii or has_utf8):
+            raise RelayFailedError(Outcome.permanent(f"{self.url} {_LACKS_UTF8}"))
+        if has_utf8 and not (is_ascii and all(map(str.isascii, mail.copies))):
             options += " SMTPUTF8 BODY=8BITMIME" if client.supports_extension("8bitmime") else " SMTPUTF8"
         await _command(client, f"MAIL FROM:<{mail.sender}>{options}")
         connection.stage = Stage.RCPT
         await _command(client, f"RCPT TO:<{mail.recipient}>")
+        refusals = ""
+        for address in mail.copies:
+            if cause := await _add_copy(client, address):
+                refusals += f"; no copy to {address}: {cause}"
+        return refusals
 
     def _take_idle(self) -> _Connection | None:
         idle, oldest_usable = self._idle, time.monotonic() - _IDLE_SECONDS
@@ -186,6 +198,32 @@ async def _command(client: SMTP, line: str) -> None:
     reply = await client.execute_command(line.encode())
     if not 200 <= reply.code < 300:
         raise SMTPResponseException(reply.code, reply.message)
+
+
+async def _add_copy(client: SMTP, address: str) -> str | None:
+    """Why the relay will not take it, if it will not."""
+    if not (address.isascii() or client.supports_extension("smtputf8")):
+        return f"the relay {_LACKS_UTF8}"
+    try:
+        await _command(client, f"RCPT TO:<{address}>")
+    except SMTPResponseException as error:
+        if error.code < 400 or error.code == 421:  # the connection is lost, for the recipient too
+            raise
+        return f"{error.code} {_printable(error.message)}"
+    return None
+
+
+async def _data(client: SMTP, content: bytes) -> SMTPResponse:
+    if len(content) < _LARGE_BYTES or client.protocol is None:
+        return await client.data(content)
+    # `data` mends line ends and dots with regular expressions, which would hold up every other send.
+    reply = await client.execute_command(b"DATA")
+    if reply.code == 354:
+        client.protocol.write(content.replace(b"\n.", b"\n.."))
+        reply = await client.execute_command(b".")
+        if reply.code == 250:
+            return reply
+    raise SMTPResponseException(reply.code, reply.message)
 
 
 async def _quit(connection: _Connection) -> None:
