@@ -60,6 +60,28 @@ def test_send_passes_on_every_option_and_standard_input(gateway):
     assert gateway.requests == [("/notifications", "Bearer key", notification)]
 
 
+def test_send_passes_on_a_template_its_times_and_files(gateway, tmp_path):
+    (tmp_path / "a.txt").write_text("abc")
+    options = (
+        '--to a@example.com --id n-1 --template welcome --data {"n":1} --locale de --attach a.txt '
+        "--correlation-id c --lane bulk --send-at 2030-01-01T00:00Z --expires-at 2031-01-01T00:00Z"
+    )
+    assert tidings("send", *options.split())[0] == 0
+    assert gateway.requests[0][2] == {
+        "id": "n-1",
+        "contacts": [{"type": "email", "value": "a@example.com"}],
+        "template": "welcome",
+        "data": {"n": 1},
+        "locale": "de",
+        "attachments": [{"filename": "a.txt", "content": "YWJj"}],
+        "correlationId": "c",
+        "lane": "bulk",
+        "sendAt": "2030-01-01T00:00Z",
+        "expiresAt": "2031-01-01T00:00Z",
+        "strategy": "send_to_first_available",
+    }
+
+
 @pytest.mark.parametrize(
     ("stdin", "cause"),
     [(b"\xff", "not UTF-8"), (b"a" * 100_001, "longer than 100,000")],
@@ -102,6 +124,8 @@ def test_status_shows_a_providers_words_as_text(gateway):
     contacts = [contact | {"status": "failed"}]
     summary = {"id": "n-1", "status": "failed", "deadReason": "permanent", "nextTryAt": None}
     gateway.reply = 200, summary | {"contacts": contacts, "attempts": attempts}
+    event = {"at": "2030-01-02T03:04:06Z", "type": "dead", "detail": {"reason": "permanent", "by": None}}
+    gateway.reply[1]["events"] = [event]
     code, out, _ = tidings("status", "n-1")
     assert code == 3
     assert out.splitlines() == [
@@ -113,6 +137,9 @@ def test_status_shows_a_providers_words_as_text(gateway):
         "",
         "Attempts",
         r"  2030-01-02T03:04:05Z  email:a@example.com  permanent  12 ms  550 [red]no[/red]\u001b[2J\nforged",
+        "",
+        "Events",
+        "  2030-01-02T03:04:06Z  dead  reason=permanent",
     ]
 
 

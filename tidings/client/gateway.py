@@ -1,7 +1,7 @@
 """Calls to a gateway. http.client uses no proxy and follows no redirect, so the key goes nowhere else."""
 
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, NamedTuple
@@ -22,33 +22,70 @@ class Reply(NamedTuple):
     body: dict[str, Any]
 
 
+class Answer(NamedTuple):
+    code: int
+    #: None unless it is a JSON object; a proxy's error page is not.
+    document: dict[str, Any] | None
+    retry_after: float = 1.0
+
+
 @dataclass(frozen=True)
 class Gateway:
     url: str
     api_key: str = field(repr=False)
 
     def call(self, method: str, path: str, body: object = None) -> Reply:
-        if not self.api_key.isprintable():
+        with closing(Connection(self)) as connection:
+            code, document, _ = connection.request(
+                method, path, None if body is None else json.dumps(body).encode()
+            )
+        if document is None:
+            raise NoAnswerError(f"{self.url} answered {code}, but not as a Tidings gateway does")
+        return Reply(code, document)
+
+
+class Connection:
+    """Kept alive between requests, and opened again after a failure. For one thread at a time."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        if not gateway.api_key.isprintable():
             raise SetupError("TIDINGS_API_KEY holds a line break or another control character")
-        url = urlsplit(self.url)
-        connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
-        headers = {"Authorization": f"Bearer {self.api_key}".encode(), "Content-Type": b"application/json"}
+        self._url = gateway.url
+        self._headers = {
+            "Authorization": f"Bearer {gateway.api_key}".encode(),
+            "Content-Type": b"application/json",
+        }
+        self._http: HTTPConnection | None = None
+
+    def request(self, method: str, path: str, body: bytes | None) -> Answer:
+        url = urlsplit(self._url)
         failure = SetupError
         try:
-            with closing(connect(url.netloc, timeout=TIMEOUT)) as connection:
-                connection.connect()
-                failure = NoAnswerError
-                connection.request(
-                    method, url.path + path, None if body is None else json.dumps(body), headers
-                )
-                response = connection.getresponse()
-                content = response.read()
+            if self._http is None:
+                connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
+                self._http = connect(url.netloc, timeout=TIMEOUT)
+                self._http.connect()
+            failure = NoAnswerError
+            # A server that refuses a large body unread still says why.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                self._http.request(method, url.path + path, body, self._headers)
+            response = self._http.getresponse()
+            content = response.read()
         except (OSError, HTTPException, UnicodeError) as error:
-            raise failure(f"no answer from {self.url}: {inert(error)}") from None
+            self.close()
+            raise failure(f"no answer from {self._url}: {inert(error)}") from None
         try:
             document = json.loads(content)
         except ValueError:
             document = None
-        if not isinstance(document, dict):
-            raise NoAnswerError(f"{self.url} answered {response.status}, but not as a Tidings gateway does")
-        return Reply(response.status, document)
+        wait = response.getheader("Retry-After", "")
+        return Answer(
+            response.status,
+            document if isinstance(document, dict) else None,
+            float(wait) if wait.isdecimal() else 1.0,
+        )
+
+    def close(self) -> None:
+        if self._http:
+            self._http.close()
+        self._http = None

@@ -15,6 +15,9 @@ def describe(notification: dict[str, Any]) -> Iterator[str]:
     yield from _columns([[_address(contact), contact["status"]] for contact in notification["contacts"]])
     yield "\nAttempts"
     yield from _columns([_attempt(attempt) for attempt in notification["attempts"]] or [["none yet"]])
+    if events := notification.get("events"):
+        yield "\nEvents"
+        yield from _columns([_event(event) for event in events])
 
 
 def headline(notification: dict[str, Any]) -> str:
@@ -34,6 +37,11 @@ def _attempt(attempt: dict[str, Any]) -> list[str]:
         took,
         attempt.get("detail") or "",
     ]
+
+
+def _event(event: dict[str, Any]) -> list[str]:
+    facts = (f"{name}={value}" for name, value in event["detail"].items() if value is not None)
+    return [event["at"], event["type"], " ".join(facts)]
 
 
 def _columns(rows: list[list[str]]) -> Iterator[str]:

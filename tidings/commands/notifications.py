@@ -3,6 +3,7 @@
 import sys
 import uuid
 from enum import IntEnum
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -27,18 +28,43 @@ _EXIT_OF_PROBLEM = dict.fromkeys((400, 409, 413, 422), Exit.REFUSED) | {404: Exi
 
 
 def send(
-    message: Annotated[str, typer.Argument(help="Plain text, or - to read it from standard input.")],
+    message: Annotated[
+        str | None, typer.Argument(help="Plain text, or - to read it from standard input.")
+    ] = None,
     to: Annotated[
-        list[str],
+        list[str] | None,
         typer.Option(
             metavar="CONTACT",
             help="TYPE:ADDRESS, an email address or a webhook's URL. Repeat for the same recipient.",
         ),
-    ],
+    ] = None,
+    file: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH|-",
+            help="Send each notification in a JSON or JSON Lines file. Other options fill in what one lacks. "
+            "Running it again sends nothing twice.",
+        ),
+    ] = None,
     subject: Annotated[str | None, typer.Option(help="One line.")] = None,
+    template: Annotated[str | None, typer.Option(metavar="NAME", help="In place of MESSAGE.")] = None,
+    data: Annotated[
+        str | None, typer.Option(metavar="JSON", help="An object, for a template, a webhook or a push.")
+    ] = None,
+    locale: Annotated[str | None, typer.Option(help="The template's wording, as in pt-BR.")] = None,
+    attach: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="A file for an email. Repeat for more.")
+    ] = None,
     notification_id: Annotated[
         str | None, typer.Option("--id", help="Makes a repeat of this command send nothing.")
     ] = None,
+    correlation_id: Annotated[
+        str | None,
+        typer.Option(help="Names a campaign, for `tidings cancel`. With a new one, --file sends again."),
+    ] = None,
+    lane: Annotated[str | None, typer.Option(help="One of TIDINGS_LANES.")] = None,
+    send_at: Annotated[str | None, typer.Option(metavar="TIME", help="As in 2027-01-02T15:04:05Z.")] = None,
+    expires_at: Annotated[str | None, typer.Option(metavar="TIME", help="Send nothing after it.")] = None,
     immediate: Annotated[bool, typer.Option("--immediate", help="Wait for the provider's answer.")] = False,
     strategy: Annotated[
         str, typer.Option(metavar="first|any|all", help="Which of several contacts must be reached.")
@@ -46,34 +72,39 @@ def send(
     url: GatewayUrl = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send a notification, and print its id and status."""
-    from tidings.client.gateway import NoAnswerError
-    from tidings.client.target import find_gateway
+    """Send a notification and print its id and status, or send a file of them."""
+    from tidings.client import content
 
-    try:
-        contacts = [parse_contact(text) for text in to]
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--to") from None
-    gateway = find_gateway(url)
     strategy = strategy.strip().lower()
-    # Chosen here, so that a call whose answer is lost can be repeated safely.
-    notification_id = notification_id or str(uuid.uuid4())
-    notification = {
-        "id": notification_id,
-        "contacts": contacts,
-        "message": _read_message() if message == "-" else message,
+    options = {
+        "subject": subject,
+        "template": template,
+        "data": data and content.read_data(data),
+        "locale": locale,
+        "attachments": attach and content.read_attachments(attach),
+        "correlationId": correlation_id and correlation_id.strip(),
+        "lane": lane,
+        "sendAt": send_at,
+        "expiresAt": expires_at,
         "isImmediate": immediate,
         "strategy": f"send_to_{strategy}_available" if strategy in ("first", "any", "all") else strategy,
-        "subject": subject,
     }
+    fields = {name: value for name, value in options.items() if value}
+    if file is not None:
+        if message or to or notification_id:
+            raise typer.BadParameter("it cannot be given with MESSAGE, --to or --id", param_hint="--file")
+        return _send_file(file, fields, url, as_json)
+    if not to:
+        raise typer.BadParameter("give --to CONTACT, or --file PATH")
+    if message is None and not template:
+        raise typer.BadParameter("give MESSAGE, or --template NAME")
     try:
-        code, body = gateway.call("POST", "/notifications", notification)
-    except NoAnswerError as error:
-        advice = f"It may have been accepted; repeating with --id {inert(notification_id)} is safe."
-        raise SetupError(f"{error}\n{advice}") from None
-    _check(code, body, as_json)
-    typer.echo(inert_json(body) if as_json else report.headline(body))
-    _exit_if_unsent(body)
+        fields["contacts"] = [parse_contact(text) for text in to]
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--to") from None
+    # Chosen here, so that a call whose answer is lost can be repeated safely.
+    fields["id"] = notification_id or str(uuid.uuid4())
+    return _send_one(message, fields, url, as_json)
 
 
 def status(
@@ -81,7 +112,7 @@ def status(
     url: GatewayUrl = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a notification's status, contacts and attempts."""
+    """Show a notification's status, contacts, attempts and events."""
     from tidings.client.target import find_gateway
 
     if not notification_id.strip():
@@ -93,17 +124,47 @@ def status(
     _exit_if_unsent(body)
 
 
-def _read_message() -> str:
-    from shared.model.notification import MAX_MESSAGE_LENGTH
+def _send_one(message: str | None, notification: dict[str, Any], url: str | None, as_json: bool) -> None:
+    from tidings.client.content import read_message
+    from tidings.client.gateway import NoAnswerError
+    from tidings.client.target import find_gateway
 
-    with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stdin:
-        try:
-            text = stdin.read(MAX_MESSAGE_LENGTH + 2).removesuffix("\n")
-        except UnicodeDecodeError:
-            raise typer.BadParameter("standard input is not UTF-8 text") from None
-    if len(text) > MAX_MESSAGE_LENGTH:
-        raise typer.BadParameter(f"standard input is longer than {MAX_MESSAGE_LENGTH:,} characters")
-    return text
+    gateway = find_gateway(url)
+    if message is not None:
+        notification["message"] = read_message() if message == "-" else message
+    try:
+        code, body = gateway.call("POST", "/notifications", notification)
+    except NoAnswerError as error:
+        advice = f"It may have been accepted; repeating with --id {inert(notification['id'])} is safe."
+        raise SetupError(f"{error}\n{advice}") from None
+    _check(code, body, as_json)
+    typer.echo(inert_json(body) if as_json else report.headline(body))
+    if body.get("repeated"):
+        typer.echo("This id was already known, so nothing was sent again.", err=True)
+    _exit_if_unsent(body)
+
+
+def _send_file(path: str, defaults: dict[str, Any], url: str | None, as_json: bool) -> None:
+    from shared.model.errors import InvalidInputError
+    from tidings.client.entries import check_defaults
+    from tidings.client.send_file import FileSend
+    from tidings.client.target import find_gateway
+
+    try:
+        check_defaults(defaults)
+        source = open(sys.stdin.fileno() if path == "-" else path, "rb")  # noqa: PTH123, SIM115
+    except InvalidInputError as error:
+        raise typer.BadParameter(str(error)) from None
+    except OSError as error:
+        raise typer.BadParameter(f"{path}: {error.strerror}", param_hint="--file") from None
+    with source:
+        summary = FileSend(source, as_json=as_json).run(find_gateway(url), defaults)
+    if summary.unavailable:
+        raise typer.Exit(Exit.UNAVAILABLE)
+    if summary.refused or summary.unreadable:
+        raise typer.Exit(Exit.REFUSED)
+    if summary.unsent:
+        raise typer.Exit(Exit.UNSENT)
 
 
 def _check(code: int, body: dict[str, Any], as_json: bool) -> None:
