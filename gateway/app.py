@@ -11,7 +11,6 @@ from gateway.api.submit_docs import describe_submit
 from gateway.limits import Load
 from gateway.problems import answer_with_problems
 from gateway.public import receipts, unsubscribe
-from shared.actions.access import Keys
 from shared.runtime import Runtime
 
 _SUBMIT_PATHS = ("/notifications", "/notifications/")
@@ -29,7 +28,17 @@ def create_app(runtime: Runtime) -> ASGIApp:
     api.state.sweeps = set()
     api.state.load = load = Load()
     answer_with_problems(api)
-    for module in (notifications, templates, suppressions, alertmanager, letters, operations, health, receipts, unsubscribe):
+    for module in (
+        notifications,
+        templates,
+        suppressions,
+        alertmanager,
+        letters,
+        operations,
+        health,
+        receipts,
+        unsubscribe,
+    ):
         api.include_router(module.router)
     describe_submit(api.openapi())
     submit = Submit(runtime, load)

@@ -12,7 +12,6 @@ import uvicorn
 from gateway.app import create_app
 from shared.broker.admin import administer
 from shared.broker.link import CONNECT_TIMEOUT
-from shared.broker.topology import lanes_of
 from shared.model.errors import SetupError
 from shared.runtime import open_runtime, run_service
 from shared.settings import BrokerSettings, GatewaySettings, load

@@ -10,7 +10,14 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from shared.model.errors import ConflictError, InvalidInputError, MalformedBodyError, NotFoundError, OverRateError, StoreUnavailableError
+from shared.model.errors import (
+    ConflictError,
+    InvalidInputError,
+    MalformedBodyError,
+    NotFoundError,
+    OverRateError,
+    StoreUnavailableError,
+)
 from shared.model.fields import fault_of
 from shared.model.receipt import BadSignatureError
 
@@ -38,7 +45,16 @@ class RefusedError(Exception):
         self.headers = headers
 
 
-EXPECTED = (RefusedError, InvalidInputError, MalformedBodyError, ConflictError, NotFoundError, OverRateError, BadSignatureError, StoreUnavailableError)
+EXPECTED = (
+    RefusedError,
+    InvalidInputError,
+    MalformedBodyError,
+    ConflictError,
+    NotFoundError,
+    OverRateError,
+    BadSignatureError,
+    StoreUnavailableError,
+)
 
 
 def problem_of(error: Exception) -> Problem:

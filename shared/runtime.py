@@ -34,7 +34,15 @@ from shared.model.notification import Notification
 from shared.monitoring.gauges import scrape
 from shared.monitoring.telling import Teller
 from shared.monitoring.watch import Watch
-from shared.settings import AlertSettings, BrokerSettings, DatabaseSettings, DeliverySettings, LogSettings, SigningSettings, load
+from shared.settings import (
+    AlertSettings,
+    BrokerSettings,
+    DatabaseSettings,
+    DeliverySettings,
+    LogSettings,
+    SigningSettings,
+    load,
+)
 from shared.store.claims import Claims
 from shared.store.clients import ClientStore
 from shared.store.database import Database
@@ -86,7 +94,15 @@ class Runtime:
         self.templates = Templates(database, channels)
         self.inline = InlineSender(self.courier, dispatcher)
         self.acceptor = Acceptor(
-            channels, Intake(database), rates, self.templates, dispatcher, self.inline, claims.lease, metrics, tracer
+            channels,
+            Intake(database),
+            rates,
+            self.templates,
+            dispatcher,
+            self.inline,
+            claims.lease,
+            metrics,
+            tracer,
         )
         self.reporter = Reporter(self.lookup, channels)
         self.canceller = Canceller(database)
@@ -105,12 +121,22 @@ class Runtime:
         return await scrape(self.metrics, self.inspector, self.statistics)
 
     def loops(self) -> list[Loop]:
-        parts = (self.publisher, self.dispatcher, self.pacer, self.courier.leases, self.tallies, self._watch, self._teller)
+        parts = (
+            self.publisher,
+            self.dispatcher,
+            self.pacer,
+            self.courier.leases,
+            self.tallies,
+            self._watch,
+            self._teller,
+        )
         return [part.run() for part in parts]
 
 
 @asynccontextmanager
-async def open_runtime(service: str, check_queues: Callable[[BrokerSettings], Loop]) -> AsyncIterator[Runtime]:
+async def open_runtime(
+    service: str, check_queues: Callable[[BrokerSettings], Loop]
+) -> AsyncIterator[Runtime]:
     """Raises SetupError for what only the operator can mend. A server that is merely down is waited for."""
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(aclosing(Database(load(DatabaseSettings))))

@@ -4,7 +4,14 @@ import sys
 
 import typer
 
-from shared.model.errors import BrokerUnavailableError, ConflictError, InvalidInputError, NotFoundError, SetupError, StoreUnavailableError
+from shared.model.errors import (
+    BrokerUnavailableError,
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    SetupError,
+    StoreUnavailableError,
+)
 from tidings.commands import clients, dev, dlq, notifications, operations, services, webhooks
 
 app = typer.Typer(
@@ -38,4 +45,6 @@ def main() -> None:
         sys.exit(f"tidings: {error}")
     except (InvalidInputError, ConflictError, NotFoundError) as error:
         print(f"tidings: {error}", file=sys.stderr)
-        sys.exit(notifications.Exit.NOT_FOUND if isinstance(error, NotFoundError) else notifications.Exit.REFUSED)
+        sys.exit(
+            notifications.Exit.NOT_FOUND if isinstance(error, NotFoundError) else notifications.Exit.REFUSED
+        )

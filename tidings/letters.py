@@ -13,7 +13,16 @@ from shared.store.database import Database, open_database
 from shared.store.letters import LetterFilter, LetterStore
 from shared.store.lookup import Lookup
 from tidings.client import report
-from tidings.operating import confirm, moment, open_channels, operate, print_json, print_table, progress, sweep_dlq
+from tidings.operating import (
+    confirm,
+    moment,
+    open_channels,
+    operate,
+    print_json,
+    print_table,
+    progress,
+    sweep_dlq,
+)
 from tidings.terminal import inert
 
 _PAGE = 1000
@@ -31,7 +40,9 @@ def wanted(
 ) -> LetterFilter:
     client, channel, lane = (name and name.strip().lower() for name in (client, channel, lane))
     times = moment(since, "--since"), moment(until, "--until")
-    return LetterFilter([each.strip() for each in ids or ()], client, reason, channel, lane, error, None, *times)
+    return LetterFilter(
+        [each.strip() for each in ids or ()], client, reason, channel, lane, error, None, *times
+    )
 
 
 def print_list(chosen: LetterFilter, limit: int | None, as_json: bool) -> None:
@@ -88,7 +99,9 @@ async def _open() -> AsyncIterator[tuple[Database, Letters]]:
         yield database, Letters(LetterStore(database), Reporter(Lookup(database), channels))
 
 
-async def _pages(letters: Letters, chosen: LetterFilter, limit: int | None) -> AsyncIterator[list[LetterView]]:
+async def _pages(
+    letters: Letters, chosen: LetterFilter, limit: int | None
+) -> AsyncIterator[list[LetterView]]:
     cursor = None
     while size := _PAGE if limit is None else min(_PAGE, limit):
         page = await letters.page(chosen, cursor, size)
@@ -112,7 +125,9 @@ async def _list_as_json(causes: Causes, pages: AsyncIterator[list[LetterView]]) 
     separator = "\n"
     async for page in pages:
         if page:
-            typer.echo(separator + ",\n".join(each.model_dump_json(ensure_ascii=True) for each in page), nl=False)
+            typer.echo(
+                separator + ",\n".join(each.model_dump_json(ensure_ascii=True) for each in page), nl=False
+            )
             separator = ",\n"
     typer.echo("\n]}")
 
@@ -125,5 +140,7 @@ def _print_causes(causes: Causes) -> None:
 
 
 def _print_letters(letters: list[LetterView]) -> None:
-    rows = [(f"{e.died_at:%F %T}Z", e.message_id or e.id, e.client, e.reason, e.channel, e.error) for e in letters]
+    rows = [
+        (f"{e.died_at:%F %T}Z", e.message_id or e.id, e.client, e.reason, e.channel, e.error) for e in letters
+    ]
     print_table(("DIED", "ID", "CLIENT", "REASON", "CHANNEL", "ERROR"), rows)

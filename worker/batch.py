@@ -10,7 +10,7 @@ from shared.broker.acks import Verdict
 from shared.broker.messages import Incoming
 from shared.broker.topology import Lane
 from shared.delivery.settlement import counted_out
-from shared.model.errors import ConflictError, InvalidInputError, MalformedBodyError, StoreUnavailableError
+from shared.model.errors import ConflictError, InvalidInputError, MalformedBodyError
 from shared.model.fields import printable
 from shared.model.intake import MAX_BODY_BYTES, decode_json
 from shared.model.notification import DEFAULT_LANE, MAX_ID_LENGTH, Notification
@@ -19,7 +19,6 @@ from shared.model.work import Phase
 from shared.runtime import Runtime
 from shared.store.claims import Bid, Postponement, Refusal
 from shared.store.database import persistently
-from shared.telemetry.traces import read_traceparent
 from worker.graveyard import bury
 
 #: One expired claim is most often a neighbour's doing. After the second, a row is sent apart from other

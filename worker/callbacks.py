@@ -33,5 +33,7 @@ class CallbackRelay:
             data={**about, "at": callback.at.isoformat(), **callback.detail},
             lane=callback.lane if callback.lane in self._runtime.broker_settings.lanes else None,
         )
-        [answer] = await self._runtime.acceptor.accept([notification], Origin(Client(callback.client), callback.traceparent))
+        [answer] = await self._runtime.acceptor.accept(
+            [notification], Origin(Client(callback.client), callback.traceparent)
+        )
         return not isinstance(answer, StoreUnavailableError)

@@ -29,7 +29,10 @@ def chores(runtime: Runtime) -> list[Loop]:
 
 
 async def _keep_dlq_in_agreement(runtime: Runtime) -> None:
-    duty, letters = Duty(runtime.database, "compare-dlq", 3 * _COMPARE_INTERVAL), LetterStore(runtime.database)
+    duty, letters = (
+        Duty(runtime.database, "compare-dlq", 3 * _COMPARE_INTERVAL),
+        LetterStore(runtime.database),
+    )
     disagreements = 0
     while True:
         await asyncio.sleep(_COMPARE_INTERVAL)
@@ -59,7 +62,9 @@ async def _prune(runtime: Runtime, retention: float | None) -> None:
         with suppress(StoreUnavailableError):
             if await duty.hold():
                 await runtime.statistics.forget_the_past()
-                if retention and (deleted := await _prune_once(erasure, datetime.now(UTC) - timedelta(seconds=retention))):
+                if retention and (
+                    deleted := await _prune_once(erasure, datetime.now(UTC) - timedelta(seconds=retention))
+                ):
                     log.info("Pruned finished notifications", count=deleted)
         await asyncio.sleep(interval)
 

@@ -14,6 +14,12 @@ async def bury(runtime: Runtime, letter: DeadLetter, traceparent: str | None) ->
     client = await persistently(lambda: runtime.routes.bury(letter))
     if client is not None:
         runtime.metrics.dead_letters(letter.reason).inc()
-        log.warning("A message is dead", reason=letter.reason, lane=letter.lane, key=letter.key, **trace_fields(traceparent))
+        log.warning(
+            "A message is dead",
+            reason=letter.reason,
+            lane=letter.lane,
+            key=letter.key,
+            **trace_fields(traceparent),
+        )
     if client:
         runtime.tallies.ended(client, Status.FAILED)

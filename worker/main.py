@@ -36,7 +36,9 @@ class Job(NamedTuple):
         chosen = list(dict.fromkeys(map(Lane, self.lane_names))) or own
         for lane in chosen:
             if self.batch and lane not in own:
-                raise SetupError(f"`{lane.name}` is not in TIDINGS_LANES; another program's lane takes `--only retry`")
+                raise SetupError(
+                    f"`{lane.name}` is not in TIDINGS_LANES; another program's lane takes `--only retry`"
+                )
         return chosen
 
 
@@ -53,9 +55,13 @@ async def _work(job: Job, host: str, port: int | None) -> None:
         consumers = _consumers(runtime, job)
         if port:
             needed = {consumer.queue: _probe(consumer) for consumer in consumers}
-            health = partial(check_health, runtime.database, needed, {"broker": lambda: runtime.publisher.trouble})
+            health = partial(
+                check_health, runtime.database, needed, {"broker": lambda: runtime.publisher.trouble}
+            )
             await stack.enter_async_context(serving_probes(host, port, health, runtime))
-        await stack.enter_async_context(in_background(*chores(runtime), *Relay(runtime, recalls=job.batch).loops()))
+        await stack.enter_async_context(
+            in_background(*chores(runtime), *Relay(runtime, recalls=job.batch).loops())
+        )
         consuming = await stack.enter_async_context(in_background(*(each.run() for each in consumers)))
         get_logger("Bootstrap").info("The worker has started", queues=[each.queue for each in consumers])
         await stopping.wait()

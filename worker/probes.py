@@ -5,11 +5,10 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from shared.actions.access import Keys
 from shared.model.errors import SetupError
 from shared.monitoring.health import Health
 from shared.runtime import Runtime
-from shared.telemetry.metrics import CONTENT_TYPE, Metrics
+from shared.telemetry.metrics import CONTENT_TYPE
 
 
 @asynccontextmanager

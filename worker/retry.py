@@ -48,7 +48,9 @@ class RetryConsumer:
         return Verdict.ACK
 
     async def _step(self, message: Incoming, queue: str | None, delay: float | None) -> bool:
-        step = Step(message.key, message.epoch, (message.retry_count or 0) + 1, queue, delay, message.message_id)
+        step = Step(
+            message.key, message.epoch, (message.retry_count or 0) + 1, queue, delay, message.message_id
+        )
         return await persistently(lambda: self._runtime.routes.step(step))
 
     async def _retry(self, message: Incoming, number: int, delay: float) -> Bury | None:

@@ -6,7 +6,18 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request
 from pydantic import BeforeValidator, Field
 
-from gateway.api.queries import AnyCase, Cursor, Filters, JsonBody, Limit, Moment, Name, Services, Text, body_schema
+from gateway.api.queries import (
+    AnyCase,
+    Cursor,
+    Filters,
+    JsonBody,
+    Limit,
+    Moment,
+    Name,
+    Services,
+    Text,
+    body_schema,
+)
 from gateway.auth import OPERATOR_ONLY
 from gateway.problems import BODY_PROBLEMS, documented
 from gateway.sweeps import sweep_soon
@@ -18,14 +29,17 @@ from shared.model.status import DeadReason
 from shared.store.letters import LetterFilter
 
 router = APIRouter(
-    prefix="/dlq", tags=["dead letters"], dependencies=[OPERATOR_ONLY], responses=documented(_422="A bad parameter.")
+    prefix="/dlq",
+    tags=["dead letters"],
+    dependencies=[OPERATOR_ONLY],
+    responses=documented(_422="A bad parameter."),
 )
 
 
 class LetterFilters(Filters):
-    id: Annotated[list[Text], BeforeValidator(lambda given: given if isinstance(given, list) else [given])] = Field(
-        default=[], max_length=1000, description="Of letters, notifications or messages."
-    )
+    id: Annotated[
+        list[Text], BeforeValidator(lambda given: given if isinstance(given, list) else [given])
+    ] = Field(default=[], max_length=1000, description="Of letters, notifications or messages.")
     client: Name | None = None
     reason: Annotated[DeadReason, AnyCase] | None = None
     channel: Name | None = None
@@ -89,7 +103,10 @@ async def show_letter(runtime: Services, any_id: Annotated[Text, Path(alias="id"
 
 
 async def _change(
-    request: Request, runtime: Services, selection: Selection, change: Callable[[LetterFilter], Awaitable[int]]
+    request: Request,
+    runtime: Services,
+    selection: Selection,
+    change: Callable[[LetterFilter], Awaitable[int]],
 ) -> Changed:
     wanted = selection.wanted()
     if not (selection.all or any(wanted)):
@@ -97,4 +114,6 @@ async def _change(
     if selection.dry_run:
         return Changed(count=(await runtime.letters.causes(wanted)).total, dry_run=True, queue_agrees=True)
     count = await change(wanted)
-    return Changed(count=count, dry_run=False, queue_agrees=not count or await sweep_soon(request.app, runtime))
+    return Changed(
+        count=count, dry_run=False, queue_agrees=not count or await sweep_soon(request.app, runtime)
+    )

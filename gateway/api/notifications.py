@@ -16,7 +16,9 @@ from shared.model.errors import NotFoundError
 from shared.model.status import Status
 from shared.store.lookup import Search
 
-router = APIRouter(prefix="/notifications", tags=["notifications"], responses=documented(_422="A bad parameter."))
+router = APIRouter(
+    prefix="/notifications", tags=["notifications"], responses=documented(_422="A bad parameter.")
+)
 
 NotificationId = Annotated[Text, Path(alias="id", examples=["notif-123"])]
 _NOT_FOUND = "This client has no notification with that id."
@@ -33,7 +35,9 @@ class Campaign(ClientFilters):
 class NotificationFilters(CountFilters):
     id: Text | None = None
     status: Annotated[Status, AnyCase] | None = None
-    contact: Text | None = Field(default=None, description="An address, alone or as `email:user@example.com`.")
+    contact: Text | None = Field(
+        default=None, description="An address, alone or as `email:user@example.com`."
+    )
     since: Moment | None = Field(default=None, description="Accepted at or after this time.")
     until: Moment | None = Field(default=None, description="Accepted before this time.")
     cursor: Cursor | None = None
@@ -70,17 +74,23 @@ async def list_notifications(
 
 
 @router.delete("", summary="Cancel every unfinished notification of a campaign")
-async def cancel_campaign(client: Client, runtime: Services, campaign: Annotated[Campaign, Query()]) -> Stopped:
+async def cancel_campaign(
+    client: Client, runtime: Services, campaign: Annotated[Campaign, Query()]
+) -> Stopped:
     return await runtime.canceller.cancel_campaign(client, campaign.correlation_id)
 
 
 @router.get("/counts", summary="Count notifications by status")
-async def count_notifications(client: Client, runtime: Services, filters: Annotated[CountFilters, Query()]) -> Counts:
+async def count_notifications(
+    client: Client, runtime: Services, filters: Annotated[CountFilters, Query()]
+) -> Counts:
     counts = await runtime.lookup.counts(client, filters.correlation_id)
     return Counts(total=sum(counts.values()), counts=counts)
 
 
-@router.get("/{id:path}", summary="Show a notification and every attempt", responses=documented(_404=_NOT_FOUND))
+@router.get(
+    "/{id:path}", summary="Show a notification and every attempt", responses=documented(_404=_NOT_FOUND)
+)
 async def show_notification(client: Client, runtime: Services, notification_id: NotificationId) -> Detail:
     if detail := await runtime.reporter.find(Search(client=client, id=notification_id)):
         return detail
@@ -92,7 +102,9 @@ async def show_notification(client: Client, runtime: Services, notification_id: 
     summary="Cancel a notification",
     responses=documented(_404=_NOT_FOUND, _409="It is on its way, or has already ended."),
 )
-async def cancel_notification(client: Client, runtime: Services, notification_id: NotificationId) -> Cancelled:
+async def cancel_notification(
+    client: Client, runtime: Services, notification_id: NotificationId
+) -> Cancelled:
     """A 200 means that nothing more will be sent."""
     await runtime.canceller.cancel(client, notification_id)
     return Cancelled(id=notification_id)

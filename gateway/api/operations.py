@@ -6,7 +6,17 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from gateway.api.queries import AnyCase, ClientFilters, Filters, JsonBody, Moment, Name, Services, Text, body_schema
+from gateway.api.queries import (
+    AnyCase,
+    ClientFilters,
+    Filters,
+    JsonBody,
+    Moment,
+    Name,
+    Services,
+    Text,
+    body_schema,
+)
 from gateway.auth import OPERATOR_ONLY, Caller, Client, named_client
 from gateway.problems import BODY_PROBLEMS, documented
 from gateway.sweeps import sweep_soon
@@ -53,7 +63,9 @@ async def retry_now(runtime: Services, filters: Annotated[RetryFilters, Query()]
     openapi_extra=body_schema(Person, {"contact": "email:former-customer@example.com"}),
     responses=BODY_PROBLEMS | documented(_409="A send to them has not ended yet; try again."),
 )
-async def erase(request: Request, caller: Caller, client: Client, runtime: Services, body: JsonBody) -> Erased:
+async def erase(
+    request: Request, caller: Caller, client: Client, runtime: Services, body: JsonBody
+) -> Erased:
     """The operator's key erases them for every client, unless `?client=` names one."""
     erased = await runtime.eraser.erase(build(Person, body).contact, _scope(request, caller, client))
     if erased.notifications or erased.dead_letters:
@@ -68,7 +80,11 @@ async def erase(request: Request, caller: Caller, client: Client, runtime: Servi
     responses={200: {"content": {media_type: {} for media_type in _MEDIA_TYPES.values()}}},
 )
 async def export_audit(
-    request: Request, caller: Caller, client: Client, runtime: Services, filters: Annotated[AuditFilters, Query()]
+    request: Request,
+    caller: Caller,
+    client: Client,
+    runtime: Services,
+    filters: Annotated[AuditFilters, Query()],
 ) -> StreamingResponse:
     """The operator's key exports every client's, unless `client` names one."""
     await runtime.database.check_schema()

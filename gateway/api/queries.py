@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
-from pydantic.json_schema import SkipJsonSchema
 
 from gateway.auth import Caller
 from gateway.limits import Share
@@ -16,7 +15,6 @@ from shared.model.intake import decode_json
 from shared.model.keys import is_key
 from shared.model.moments import parse_moment
 from shared.runtime import Runtime
-
 
 MAX_OTHER_BODY_BYTES = 4 * 1024 * 1024
 

@@ -42,7 +42,9 @@ class Submit:
 
     async def _submit(self, scope: Scope, receive: Receive) -> tuple[int, dict[str, Any]]:
         headers: dict[bytes, bytes] = dict(scope["headers"])
-        client = client_of(await identify(self._runtime.keys, headers.get(b"authorization", b"").decode(errors="replace")))
+        client = client_of(
+            await identify(self._runtime.keys, headers.get(b"authorization", b"").decode(errors="replace"))
+        )
 
         async def is_listening() -> bool:
             return not await Request(scope, receive).is_disconnected()
@@ -99,7 +101,9 @@ class Submit:
             else:
                 results[position] = _refusal(notification.id, answer)
         accepted = sum(result["code"] < 300 for result in results.values())
-        for_later = [answer for answer in answers if isinstance(answer, StoreUnavailableError | OverRateError)]
+        for_later = [
+            answer for answer in answers if isinstance(answer, StoreUnavailableError | OverRateError)
+        ]
         if for_later and len(for_later) == len(answers):
             raise for_later[0]
         code = 202 if accepted == len(items) else 207 if accepted else 422

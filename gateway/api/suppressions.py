@@ -5,7 +5,17 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import AfterValidator, Field
 
-from gateway.api.queries import ClientFilters, Cursor, Filters, JsonBody, Limit, Name, Services, Text, body_schema
+from gateway.api.queries import (
+    ClientFilters,
+    Cursor,
+    Filters,
+    JsonBody,
+    Limit,
+    Name,
+    Services,
+    Text,
+    body_schema,
+)
 from gateway.auth import Client
 from gateway.problems import BODY_PROBLEMS, documented
 from shared.actions.suppress import SuppressionView
@@ -16,12 +26,16 @@ from shared.model.fields import build, read_name
 from shared.model.notification import MAX_CONTACT_LENGTH, Contact
 from shared.store.suppressions import SuppressionFilter, Why
 
-router = APIRouter(prefix="/suppressions", tags=["suppressions"], responses=documented(_422="A bad parameter."))
+router = APIRouter(
+    prefix="/suppressions", tags=["suppressions"], responses=documented(_422="A bad parameter.")
+)
 
 
 class Entries(ClientFilters):
     id: Cursor | None = None
-    contact: Text | None = Field(default=None, description="An address, alone or as `email:user@example.com`.")
+    contact: Text | None = Field(
+        default=None, description="An address, alone or as `email:user@example.com`."
+    )
     category: Name | None = None
 
     def wanted(self, client: str, runtime: Services) -> SuppressionFilter:
@@ -57,7 +71,9 @@ async def list_suppressions(
 @router.post(
     "",
     summary="Suppress a contact",
-    openapi_extra=body_schema(NewEntry, {"type": "email", "value": "quiet@example.com", "category": "offers"}),
+    openapi_extra=body_schema(
+        NewEntry, {"type": "email", "value": "quiet@example.com", "category": "offers"}
+    ),
     responses=BODY_PROBLEMS,
 )
 async def add_suppression(client: Client, runtime: Services, body: JsonBody) -> SuppressionView:
@@ -67,7 +83,9 @@ async def add_suppression(client: Client, runtime: Services, body: JsonBody) -> 
 
 
 @router.delete("", summary="Lift a contact's suppressions")
-async def lift_suppressions(client: Client, runtime: Services, filters: Annotated[Entries, Query()]) -> Lifted:
+async def lift_suppressions(
+    client: Client, runtime: Services, filters: Annotated[Entries, Query()]
+) -> Lifted:
     """Without `category`, all of that contact's."""
     if not (filters.id or filters.contact):
         raise InvalidInputError.of("contact", "is required, unless there is an `id`")

@@ -28,7 +28,9 @@ b {{ overflow-wrap: anywhere }}
 """
 _FORM = '<form method="post"><button name="List-Unsubscribe" value="One-Click">Unsubscribe</button></form>'
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'",
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'"
+    ),
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
     "X-Robots-Tag": "noindex",
@@ -56,7 +58,9 @@ def _what(opt_out: OptOut) -> str:
 
 
 def _broken_link() -> HTMLResponse:
-    return _page("This link does not work", "<p>It may have been cut short. Try the link in a newer email.</p>", 404)
+    return _page(
+        "This link does not work", "<p>It may have been cut short. Try the link in a newer email.</p>", 404
+    )
 
 
 def _page(title: str, content: str, status: int = 200) -> HTMLResponse:

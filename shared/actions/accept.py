@@ -57,7 +57,9 @@ class Acceptor:
         allowed, retry_after = await self.rates.allow(origin.client, len(notifications))
         answers.update(dict.fromkeys(range(allowed, len(notifications)), OverRateError(retry_after)))
 
-    async def _render(self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]) -> None:
+    async def _render(
+        self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
+    ) -> None:
         templated = {n: each for n, each in enumerate(notifications) if each.template and n not in answers}
         errors = await self.templates.render(origin.client.name, list(templated.values()))
         failed = {}
@@ -72,7 +74,9 @@ class Acceptor:
                 failed[position] = self._answer_repeat(row, otherwise=fault)
         answers.update(zip(failed, await asyncio.gather(*failed.values()), strict=True))
 
-    async def _store(self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]) -> None:
+    async def _store(
+        self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
+    ) -> None:
         deadline = time.monotonic() + self.lease
         offered = [
             (position, row, self.intake.insert(row))
@@ -98,7 +102,9 @@ class Acceptor:
                 copies.append(copy_of(row))
             elif row.phase is Phase.CLAIMED and origin.is_listening:
                 notification = notifications[position]
-                later[position] = self.inline.send(notification, row, suppressed, deadline, origin.is_listening)
+                later[position] = self.inline.send(
+                    notification, row, suppressed, deadline, origin.is_listening
+                )
         if copies:
             await self.dispatcher.offer(copies)
         for position, answer in later.items():

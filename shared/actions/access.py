@@ -31,8 +31,13 @@ class Keys:
     def __init__(self, store: ClientStore) -> None:
         access, callback_url = load(AccessSettings), load(CallbackSettings).callback_url
         self.default_client = Client(callback_url=callback_url.get_secret_value() if callback_url else None)
-        configured = (access.metrics_key, Identity(None)), (access.api_key, Identity(self.default_client, True))
-        self._configured = {key_digest(key.get_secret_value()): identity for key, identity in configured if key}
+        configured = (
+            (access.metrics_key, Identity(None)),
+            (access.api_key, Identity(self.default_client, True)),
+        )
+        self._configured = {
+            key_digest(key.get_secret_value()): identity for key, identity in configured if key
+        }
         self._store = store
         self._recent: dict[bytes, tuple[Identity, float]] = {}
 
@@ -42,7 +47,11 @@ class Keys:
 
     async def identify(self, authorization: str) -> Identity | None:
         key = _bearer(authorization)
-        return await self.by_digest(key_digest(key)) if key.startswith(CLIENT_KEY_PREFIX) else self.configured(authorization)
+        return (
+            await self.by_digest(key_digest(key))
+            if key.startswith(CLIENT_KEY_PREFIX)
+            else self.configured(authorization)
+        )
 
     async def by_digest(self, digest: bytes) -> Identity | None:
         if identity := self._configured.get(digest):

@@ -43,7 +43,9 @@ class DeadQueue:
 
         def ids(confirm: Confirm, *, replaying: bool) -> list[str]:
             pairs = zip(due, confirms, strict=True)
-            return [item.letter.id for item, got in pairs if (got, item.letter.replaying) == (confirm, replaying)]
+            return [
+                item.letter.id for item, got in pairs if (got, item.letter.replaying) == (confirm, replaying)
+            ]
 
         if due:
             await self._outbox.clear_letters(

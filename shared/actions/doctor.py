@@ -114,7 +114,9 @@ async def _queues() -> str:
 async def _workers() -> str:
     async with administer(settings := load(BrokerSettings), timeout=20) as admin:
         queues = [queue for lane in lanes_of(settings) for queue in (lane.work_queue, lane.router_queue)]
-        if idle := [queue for queue in queues if not ((depth := await admin.depth(queue)) and depth.consumers)]:
+        if idle := [
+            queue for queue in queues if not ((depth := await admin.depth(queue)) and depth.consumers)
+        ]:
             raise _Concern(f"nothing consumes {', '.join(idle)}; start `tidings worker`")
         return "every queue has a consumer"
 
@@ -123,7 +125,9 @@ async def _credentials(channel: Channel) -> Finding | None:
     try:
         outcome = await asyncio.wait_for(channel.verify(), _VERIFY_TIMEOUT)
     except TimeoutError:
-        return Finding(check=channel.name, grade=Grade.FAULT, detail="its provider did not answer; check the network")
+        return Finding(
+            check=channel.name, grade=Grade.FAULT, detail="its provider did not answer; check the network"
+        )
     if outcome is None:
         return None
     detail = redact(outcome.detail, channel, "")

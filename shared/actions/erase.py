@@ -6,9 +6,9 @@ import re
 import time
 from collections.abc import Mapping
 
-from shared.channels.contacts import stored_forms
 from shared.actions.views import View
 from shared.channels.base import Channel
+from shared.channels.contacts import stored_forms
 from shared.model.errors import ConflictError, InvalidInputError
 from shared.model.keys import BEFORE_ALL_KEYS
 from shared.model.notification import ERASED, Contact, Notification
@@ -41,7 +41,9 @@ class Eraser:
         """Safe to repeat. `dlq` needs a sweep afterwards."""
         forms = stored_forms(text, self._channels)
         if len(forms) > 1 and not re.search(r".@.|://|^\s*\+", text):
-            raise InvalidInputError.of("contact", "could be on several channels; write it as `channel:address`")
+            raise InvalidInputError.of(
+                "contact", "could be on several channels; write it as `channel:address`"
+            )
         erased = Erased()
         for digest, contact in forms.items():
             after = BEFORE_ALL_KEYS
@@ -66,7 +68,10 @@ class Eraser:
         if any(contact.type == person.type and is_person(contact.value) for contact in notification.contacts):
             blanks = [Contact(type=contact.type, value=ERASED) for contact in notification.contacts]
             blank = Notification.model_construct(
-                id=notification.id, contacts=blanks, message=ERASED, correlation_id=notification.correlation_id
+                id=notification.id,
+                contacts=blanks,
+                message=ERASED,
+                correlation_id=notification.correlation_id,
             )
             return Scrubbed(row.key, blank.to_json(), whole=True)
         notification.cc = [address for address in notification.cc or () if not is_person(address)] or None
@@ -82,7 +87,9 @@ class Eraser:
             if not any(each.claimed for each in found):
                 return cancelled
             if time.monotonic() > deadline:
-                raise ConflictError("A notification for this contact is still on its way; erase again shortly")
+                raise ConflictError(
+                    "A notification for this contact is still on its way; erase again shortly"
+                )
             await asyncio.sleep(0.1)
 
     async def _discard_mentions(self, addresses: set[str]) -> int:

@@ -69,9 +69,19 @@ def _entries(found: Detail) -> Iterator[dict[str, Any]]:
         }
         for attempt in found.attempts
     ]
-    entries += [{"at": event.at, "type": event.type, "detail": event.detail or None} for event in found.events]
-    common = {"client": found.client, "id": found.id, "correlationId": found.correlation_id, "status": found.status}
-    for entry in [{"at": found.created_at, "type": "accepted"}, *sorted(entries, key=lambda entry: entry["at"])]:
+    entries += [
+        {"at": event.at, "type": event.type, "detail": event.detail or None} for event in found.events
+    ]
+    common = {
+        "client": found.client,
+        "id": found.id,
+        "correlationId": found.correlation_id,
+        "status": found.status,
+    }
+    for entry in [
+        {"at": found.created_at, "type": "accepted"},
+        *sorted(entries, key=lambda entry: entry["at"]),
+    ]:
         yield common | entry
 
 
@@ -82,7 +92,9 @@ def _as_lines(entries: Iterable[dict[str, Any]]) -> bytes:
 def _as_csv(entries: Iterable[dict[str, Any]]) -> bytes:
     text = io.StringIO()
     # Quoted throughout: a spreadsheet that splits on semicolons would otherwise start a cell inside ours.
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows([_cell(entry.get(name)) for name in COLUMNS] for entry in entries)
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(
+        [_cell(entry.get(name)) for name in COLUMNS] for entry in entries
+    )
     return text.getvalue().encode()
 
 

@@ -35,7 +35,9 @@ class LetterView(View):
 
 class LetterDetail(LetterView):
     notification: Detail | None
-    body: str | None = Field(description="Of a message that never became a notification, with URLs cut short.")
+    body: str | None = Field(
+        description="Of a message that never became a notification, with URLs cut short."
+    )
 
 
 class GroupView(View):
@@ -59,11 +61,16 @@ class Letters:
         self._reporter = reporter
 
     async def page(self, wanted: LetterFilter, cursor: str | None, limit: int) -> Page[LetterView]:
-        return paged(await self._store.page(wanted, cursor, limit + 1), limit, lambda letter: letter.id, _view)
+        return paged(
+            await self._store.page(wanted, cursor, limit + 1), limit, lambda letter: letter.id, _view
+        )
 
     async def causes(self, wanted: LetterFilter) -> Causes:
         groups, total = await self._store.groups(wanted, MAX_GROUPS)
-        views = [GroupView(reason=g.reason, channel=g.channel, cause=g.cause, count=g.size, latest=g.latest) for g in groups]
+        views = [
+            GroupView(reason=g.reason, channel=g.channel, cause=g.cause, count=g.size, latest=g.latest)
+            for g in groups
+        ]
         return Causes(total=total, groups=views)
 
     async def show(self, any_id: str, client: str | None = None) -> LetterDetail:
@@ -71,7 +78,9 @@ class Letters:
         if not letters:
             raise NotFoundError("There is no dead letter with this id")
         if len(letters) > 1:
-            raise ConflictError("Several dead letters have this message id; list them, and use a letter's own id")
+            raise ConflictError(
+                "Several dead letters have this message id; list them, and use a letter's own id"
+            )
         [letter] = letters
         body = await self._store.body(letter.id)
         text = body and body[:MAX_SHOWN_BODY].decode(errors="backslashreplace")
@@ -88,7 +97,10 @@ class Letters:
         return await self._in_steps(self._store.discard, wanted, advance)
 
     async def _in_steps(
-        self, change: Callable[[Sequence[str]], Awaitable[int]], wanted: LetterFilter, advance: Callable[[int], object]
+        self,
+        change: Callable[[Sequence[str]], Awaitable[int]],
+        wanted: LetterFilter,
+        advance: Callable[[int], object],
     ) -> int:
         changed, before = 0, None
         while letters := await self._store.page(wanted, before, _STEP):

@@ -10,7 +10,9 @@ from shared.store.lookup import Lookup, Search
 from shared.store.suppressions import Why
 
 
-async def record_receipt(database: Database, suppressions: Suppressions, key: str, index: int, receipt: Receipt) -> None:
+async def record_receipt(
+    database: Database, suppressions: Suppressions, key: str, index: int, receipt: Receipt
+) -> None:
     """A receipt for a notification that has been pruned or erased is dropped."""
     for stored in await Lookup(database).search(Search(key=key, limit=1)):
         contacts = stored.notification.contacts

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import Field
 
 from shared.actions.views import Page, View, paged
 from shared.channels.base import Channel
@@ -26,7 +25,7 @@ class ContactView(View):
     value: str = Field(description="Without the secret part, if it has one.")
     status: str = Field(
         description="`pending`, `retrying`, `sent`, `failed`, `suppressed`, or `skipped` if it was not tried."
-" A receipt turns `sent` into `delivered` or `undelivered`."
+        " A receipt turns `sent` into `delivered` or `undelivered`."
     )
 
 
@@ -84,7 +83,9 @@ class Detail(Summary):
     bcc: list[str] | None
     attachments: list[AttachmentView]
     attempts: list[AttemptView]
-    events: list[EventView] = Field(description="Routing steps, waits, receipts, deaths and operators' actions.")
+    events: list[EventView] = Field(
+        description="Routing steps, waits, receipts, deaths and operators' actions."
+    )
 
 
 class Reporter:
@@ -99,7 +100,9 @@ class Reporter:
         """By key, newest first."""
         found = await self._lookup.search(search)
         attempts, events = await self._trails(found)
-        return {stored.key: self._detail(stored, attempts[stored.key], events[stored.key]) for stored in found}
+        return {
+            stored.key: self._detail(stored, attempts[stored.key], events[stored.key]) for stored in found
+        }
 
     async def page(self, search: Search) -> Page[Summary]:
         found = await self._lookup.search(search._replace(limit=search.limit + 1))
@@ -111,7 +114,9 @@ class Reporter:
             lambda stored: self._summary(stored, attempts[stored.key], events[stored.key]),
         )
 
-    async def _trails(self, found: Sequence[Stored]) -> tuple[dict[str, list[Attempt]], dict[str, list[Event]]]:
+    async def _trails(
+        self, found: Sequence[Stored]
+    ) -> tuple[dict[str, list[Attempt]], dict[str, list[Event]]]:
         keys = [stored.key for stored in found]
         attempts, events = defaultdict(list), defaultdict(list)
         for attempt in await self._lookup.attempts(keys):
@@ -151,7 +156,8 @@ class Reporter:
                 ContactView(
                     type=contact.type,
                     value=display(contact, self._channels),
-                    status=_receipt_status(events, index) or _contact_status(progress[index].reach, stored.status),
+                    status=_receipt_status(events, index)
+                    or _contact_status(progress[index].reach, stored.status),
                 )
                 for index, contact in enumerate(notification.contacts)
             ],
@@ -161,7 +167,9 @@ class Reporter:
 
 
 def _receipt_status(events: Sequence[Event], contact: int) -> str | None:
-    receipts = [each.detail for each in events if each.kind == "receipt" and each.detail["contact"] == contact]
+    receipts = [
+        each.detail for each in events if each.kind == "receipt" and each.detail["contact"] == contact
+    ]
     return final_state(Receipt("", receipt["status"]) for receipt in receipts)
 
 

@@ -22,7 +22,9 @@ class Origin(NamedTuple):
     retry_count: int = 0
 
 
-def new_row(notification: Notification, origin: Origin, channels: Mapping[str, Channel], lease: float) -> NewRow:
+def new_row(
+    notification: Notification, origin: Origin, channels: Mapping[str, Channel], lease: float
+) -> NewRow:
     """Gives the notification an id, if it has none."""
     key = new_key()
     if not notification.id:
@@ -69,4 +71,6 @@ def digests_of(notification: Notification, channels: Mapping[str, Channel]) -> s
 
 
 def copy_of(row: NewRow, version: int = 0) -> Copy:
-    return Copy(row.key, version, 0, row.try_number, row.lane, row.id, row.correlation_id, row.traceparent, row.body)
+    return Copy(
+        row.key, version, 0, row.try_number, row.lane, row.id, row.correlation_id, row.traceparent, row.body
+    )

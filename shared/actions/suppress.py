@@ -33,7 +33,10 @@ class Suppressions:
     ) -> SuppressionView:
         """The contact must be clean. If it is suppressed already, that entry stays and is returned."""
         channel = self._channels[contact.type]
-        digest, shown = contact_digest(channel.name, channel.identity(contact.value)), channel.display(contact.value)
+        digest, shown = (
+            contact_digest(channel.name, channel.identity(contact.value)),
+            channel.display(contact.value),
+        )
         added = Suppression(new_key(), client, digest, category or "", channel.name, shown, reason, detail)
         await self._store.add(added)
         stored = await self._store.page(SuppressionFilter(client, None, [digest], added.category), None, 1)

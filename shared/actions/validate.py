@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from shared.channels.contacts import clean_contact
 from shared.channels.base import Channel
+from shared.channels.contacts import clean_contact
 from shared.model.errors import InvalidInputError
 from shared.model.fields import suggest
 from shared.model.intake import read_notification
@@ -28,7 +28,9 @@ def validate(raw: Any, channels: Mapping[str, Channel], lanes: Collection[str]) 
         except ValueError as error:
             raise InvalidInputError.of("callbackUrl", str(error)) from None
     if notification.attachments and not any(channels[kind].carries_attachments for kind, _ in distinct):
-        raise InvalidInputError.of("attachments", "only email carries them, and no contact is an email address")
+        raise InvalidInputError.of(
+            "attachments", "only email carries them, and no contact is an email address"
+        )
     if not notification.template:
         check_content(notification, channels)
     return notification

@@ -25,7 +25,9 @@ class Page(View, Generic[_Item]):
     next_cursor: str | None = Field(description="Pass it as `cursor` for the next page.")
 
 
-def paged(rows: Sequence[_Row], limit: int, cursor: Callable[[_Row], str], view: Callable[[_Row], _Item]) -> Page[_Item]:
+def paged(
+    rows: Sequence[_Row], limit: int, cursor: Callable[[_Row], str], view: Callable[[_Row], _Item]
+) -> Page[_Item]:
     """`rows` were fetched with one to spare, which tells whether there is a next page."""
     shown = rows[:limit]
     return Page(items=list(map(view, shown)), next_cursor=cursor(shown[-1]) if len(rows) > limit else None)

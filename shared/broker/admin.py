@@ -31,7 +31,9 @@ class Depth(NamedTuple):
 
 
 class Admin:
-    def __init__(self, connection: AbstractConnection, settings: BrokerSettings, lanes: Sequence[Lane]) -> None:
+    def __init__(
+        self, connection: AbstractConnection, settings: BrokerSettings, lanes: Sequence[Lane]
+    ) -> None:
         self.connection = connection
         self.lanes = lanes
         self.queues = queues_of(settings, lanes)
@@ -105,7 +107,9 @@ async def _connect_to_any(settings: BrokerSettings) -> AbstractConnection:
 
 
 @asynccontextmanager
-async def administer(settings: BrokerSettings, lanes: Sequence[Lane] = (), timeout: float | None = 60) -> AsyncIterator[Admin]:
+async def administer(
+    settings: BrokerSettings, lanes: Sequence[Lane] = (), timeout: float | None = 60
+) -> AsyncIterator[Admin]:
     connection = None
     try:
         async with asyncio.timeout(timeout):

@@ -51,7 +51,9 @@ class Inspector:
         try:
             async with asyncio.timeout(_TIMEOUT), self._turn:
                 if self._admin is None:
-                    self._admin = await self._open.enter_async_context(administer(self._settings, timeout=None))
+                    self._admin = await self._open.enter_async_context(
+                        administer(self._settings, timeout=None)
+                    )
                 return await question(self._admin)
         except (*BROKER_ERRORS, RuntimeError, SetupError, asyncio.CancelledError) as error:
             if is_own_cancellation():

@@ -24,7 +24,8 @@ DEAD_REASON = "x-dead-reason"
 _PERSISTENT = 2
 _MAX_COUNT = 2**31 - 2
 _DIGITS = re.compile(r"\s*[0-9]{1,10}\s*")
-#: The broker's own history, which 3.10 would take for a dead-letter cycle, an earlier death's marks, and extra routing keys.
+#: The broker's own history, which 3.10 would take for a dead-letter cycle, an earlier death's marks,
+#: and extra routing keys.
 _NOT_FORWARDED = re.compile(
     r"x-(death|(first|last)-death-.*|delivery-count|acquired-count|tidings-letter|dead-reason|dead-error)|B?CC"
 )
@@ -104,7 +105,6 @@ class Incoming:
             letter.properties = ContentHeader(properties=self.forwarded(DEAD_QUEUE, {}).properties).marshal()
         return letter
 
-
     def stranger_letter(self) -> DeadLetter:
         """For a message that is in `dlq` though Tidings did not put it there."""
         self.key = None
@@ -144,7 +144,9 @@ def letter_message(letter: DeadLetter, copy: Copy | None) -> Outgoing:
     if letter.replaying:
         return original.forwarded(Lane(letter.lane).work_queue, {RETRY_COUNT: 0})
     error = {DEAD_ERROR: letter.error} if letter.error else {}
-    return original.forwarded(DEAD_QUEUE, {**letter.headers, **error, DEAD_REASON: str(letter.reason), LETTER: letter.id})
+    return original.forwarded(
+        DEAD_QUEUE, {**letter.headers, **error, DEAD_REASON: str(letter.reason), LETTER: letter.id}
+    )
 
 
 def _whole_number(value: Any) -> int | None:

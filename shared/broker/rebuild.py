@@ -6,15 +6,13 @@ recognised by it, and the next one finishes the job.
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
 
-from aiormq.abc import DeliveredMessage
 from aiormq.exceptions import DeliveryError
 
 from shared.broker.admin import Admin
 from shared.broker.drain import drain
 from shared.broker.messages import Incoming
-from shared.broker.topology import keeping_queue, lanes_of, queues_of
+from shared.broker.topology import keeping_queue
 from shared.model.errors import SetupError
 
 
@@ -23,9 +21,7 @@ def _holding_queue(queue: str) -> str:
 
 
 async def _unfinished(admin: Admin) -> list[str]:
-    return [
-        queue for queue in admin.queues if await admin.depth(_holding_queue(queue)) is not None
-    ]
+    return [queue for queue in admin.queues if await admin.depth(_holding_queue(queue)) is not None]
 
 
 async def require_none_unfinished(admin: Admin) -> None:
@@ -69,7 +65,9 @@ async def _move(admin: Admin, source: str, target: str) -> None:
         async def forward(incoming: Incoming) -> None:
             message = incoming.forwarded(target, {})
             try:
-                await channel.basic_publish(message.body, routing_key=target, properties=message.properties, mandatory=True)
+                await channel.basic_publish(
+                    message.body, routing_key=target, properties=message.properties, mandatory=True
+                )
             except DeliveryError:
                 # The new length limit is below the backlog. Ours can wait in the outbox, which `after` has seen to.
                 if incoming.key is None:

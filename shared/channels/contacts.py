@@ -13,7 +13,9 @@ from shared.model.notification import ERASED, Contact
 def channel_named(name: str, channels: Mapping[str, Channel], field: str) -> Channel:
     if channel := channels.get(name):
         return channel
-    raise InvalidInputError.of(field, f"there is no channel `{printable(name, 30)}`; {suggest(name, list(channels))}")
+    raise InvalidInputError.of(
+        field, f"there is no channel `{printable(name, 30)}`; {suggest(name, list(channels))}"
+    )
 
 
 def clean_contact(contact: Contact, channels: Mapping[str, Channel], path: str = "") -> Channel:

@@ -69,7 +69,9 @@ class Courier:
                 history: Sequence[Attempt] = ()
                 if claim.number > 1:
                     history = await persistently(lambda: self._claims.history(claim.key))
-                progress = progress_of(len(claim.notification.contacts), history, claim.epoch, claim.try_number)
+                progress = progress_of(
+                    len(claim.notification.contacts), history, claim.epoch, claim.try_number
+                )
                 current = Try(claim, progress, caller.release)
                 decision = await self._reach_contacts(current)
                 heard = decision is Decision.FAILED and await caller.will_hear()
@@ -113,7 +115,9 @@ class Courier:
         for part in range(progress.parts_sent, len(parts)):
             if current.unsaved:
                 await self._journal.commit(current)
-            envelope = Envelope(claim.key, claim.client, notification, index, contact.value, parts[part], part)
+            envelope = Envelope(
+                claim.key, claim.client, notification, index, contact.value, parts[part], part
+            )
             call, wait = await self._call_or_wait(claim, channel, envelope)
             if wait and wait.by_destination:
                 call, wait = self._within_max_wait(claim, call, wait)
@@ -161,7 +165,9 @@ class Courier:
         expired = expires_at is not None and expires_at.timestamp() <= time.time()
         return self._stopping or expired or time.monotonic() >= claim.deadline
 
-    def _within_max_wait(self, claim: Claim, call: Call | None, wait: Wait) -> tuple[Call | None, Wait | None]:
+    def _within_max_wait(
+        self, claim: Claim, call: Call | None, wait: Wait
+    ) -> tuple[Call | None, Wait | None]:
         if (left := self._settings.max_wait - claim.held_seconds) > 0:
             return call, wait._replace(seconds=min(wait.seconds or 0.0, left))
         held = f"the destination held this try back for {format_duration(self._settings.max_wait)}"

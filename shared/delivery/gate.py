@@ -15,7 +15,9 @@ class Gate:
         self.in_flight = 0
         self.last_progress = time.monotonic()
         self._ceiling = ceiling
-        self._lines: list[deque[tuple[asyncio.Future[bool], asyncio.TimerHandle]]] = [deque() for _ in Priority]
+        self._lines: list[deque[tuple[asyncio.Future[bool], asyncio.TimerHandle]]] = [
+            deque() for _ in Priority
+        ]
         self._answers = 0
         self._latency = 0.0
         self._congested = False

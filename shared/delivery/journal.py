@@ -34,7 +34,9 @@ class Try:
 
 
 class Journal:
-    def __init__(self, claims: Claims, suppressions: SuppressionStore, tallies: Tallies, metrics: Metrics) -> None:
+    def __init__(
+        self, claims: Claims, suppressions: SuppressionStore, tallies: Tallies, metrics: Metrics
+    ) -> None:
         self._claims = claims
         self._suppressions = suppressions
         self._tallies = tallies
@@ -70,14 +72,18 @@ class Journal:
             return
         # The detail stays out of the log: providers quote addresses and text.
         trace = trace_fields(traceparent_of(claim.key, claim.traceparent))
-        log.warning("A provider call failed", channel=channel.name, outcome=outcome.result, key=claim.key, **trace)
+        log.warning(
+            "A provider call failed", channel=channel.name, outcome=outcome.result, key=claim.key, **trace
+        )
         if outcome.bad_credentials:
             self._metrics.credentials_refused(channel.name).inc()
         if outcome.dead_contact:
             digest = contact_digest(channel.name, channel.identity(envelope.address))
             shown = channel.display(envelope.address)
             current.dead_contacts += (
-                Suppression(new_key(), claim.client, digest, "", channel.name, shown, Why.DEAD_CONTACT, outcome.detail),
+                Suppression(
+                    new_key(), claim.client, digest, "", channel.name, shown, Why.DEAD_CONTACT, outcome.detail
+                ),
             )
 
     async def commit(self, current: Try, settlement: Settlement | None = None) -> bool:

@@ -43,7 +43,9 @@ def dead_letters(recent: Sequence[Group]) -> Iterator[Condition]:
 def channels(healths: Sequence[ChannelHealth], window: float) -> Iterator[Condition]:
     for health in healths:
         latest = f" Latest: {health.detail}." if health.detail else ""
-        if health.refused_ago is not None and (not health.sent_since_refusal or health.refused_ago < window / 5):
+        if health.refused_ago is not None and (
+            not health.sent_since_refusal or health.refused_ago < window / 5
+        ):
             yield Condition(
                 f"credentials:{health.channel}",
                 f"The {health.channel} provider refuses our credentials or set-up.{latest} Run `tidings doctor`.",
@@ -56,13 +58,17 @@ def channels(healths: Sequence[ChannelHealth], window: float) -> Iterator[Condit
             )
 
 
-def consumers(depths: Mapping[str, Depth | None], lanes: Sequence[Lane], window: float) -> Iterator[Condition]:
+def consumers(
+    depths: Mapping[str, Depth | None], lanes: Sequence[Lane], window: float
+) -> Iterator[Condition]:
     queues = [queue for lane in lanes for queue in (lane.work_queue, lane.router_queue)]
     if missing := [queue for queue, depth in depths.items() if depth is None]:
         summary = f"Missing queues: {', '.join(missing)}. Run `tidings migrate`, then `tidings reconcile`."
         yield Condition("no-consumer", summary, min(BLIP, window))
     elif idle := [queue for queue in queues if not (depths[queue] or Depth(0, 0)).consumers]:
-        yield Condition("no-consumer", f"No consumer on {', '.join(idle)}. Start a worker.", min(BLIP, window))
+        yield Condition(
+            "no-consumer", f"No consumer on {', '.join(idle)}. Start a worker.", min(BLIP, window)
+        )
 
 
 def flow(waiting: int, overdue: Overdue, calls: int, threshold: float, window: float) -> Iterator[Condition]:

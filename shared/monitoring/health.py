@@ -23,7 +23,9 @@ class Health(BaseModel):
         return 503 if self.status == "unavailable" else 200
 
 
-async def check_health(database: Database, needed: Mapping[str, Probe], wanted: Mapping[str, Probe]) -> Health:
+async def check_health(
+    database: Database, needed: Mapping[str, Probe], wanted: Mapping[str, Probe]
+) -> Health:
     """Anyone may ask, so the answer names what is down and leaves the cause, with its host names, to the log."""
     try:
         await database.check_schema()

@@ -42,9 +42,15 @@ def alert_contacts(settings: AlertSettings, channels: Mapping[str, Channel]) -> 
 
 class Teller:
     def __init__(
-        self, database: Database, inspector: Inspector, channels: Mapping[str, Channel], settings: AlertSettings
+        self,
+        database: Database,
+        inspector: Inspector,
+        channels: Mapping[str, Channel],
+        settings: AlertSettings,
     ) -> None:
-        self._contacts = {contact_digest(each.type, each.value): each for each in alert_contacts(settings, channels)}
+        self._contacts = {
+            contact_digest(each.type, each.value): each for each in alert_contacts(settings, channels)
+        }
         self._inspector = inspector
         self._channels = channels
         self._blip = min(BLIP, settings.alert_window)
@@ -71,7 +77,10 @@ class Teller:
     async def _tell_of(self, incident: Incident) -> None:
         notices = {"opened": ("FIRING", incident.summary)}
         if incident.ended_at:
-            notices["ended"] = ("RESOLVED", f"It began at {incident.opened_at:%Y-%m-%d %H:%M} UTC, and is over.")
+            notices["ended"] = (
+                "RESOLVED",
+                f"It began at {incident.opened_at:%Y-%m-%d %H:%M} UTC, and is over.",
+            )
         for digest in self._contacts:
             for notice, (word, text) in notices.items():
                 if f"{notice} {digest}" in incident.told:
@@ -114,7 +123,9 @@ class Teller:
             message=f"{subject}. {text}" if channel.name == "sms" else text,
             data={"alert": name, "state": word.lower()},
         )
-        envelope = Envelope(key, DEFAULT_CLIENT, notification, 0, contact.value, channel.parts(notification)[0])
+        envelope = Envelope(
+            key, DEFAULT_CLIENT, notification, 0, contact.value, channel.parts(notification)[0]
+        )
         outcome = (await call_provider(channel, envelope, Gate(1), _SEND_TIMEOUT)).outcome
         if outcome.result is not Result.SENT:
             log.error("An alert could not be sent", alert=name, channel=channel.name, outcome=outcome.result)

@@ -27,7 +27,12 @@ log = get_logger("Alert")
 
 class Watch:
     def __init__(
-        self, database: Database, inspector: Inspector, publisher: Publisher, lanes: list[Lane], settings: AlertSettings
+        self,
+        database: Database,
+        inspector: Inspector,
+        publisher: Publisher,
+        lanes: list[Lane],
+        settings: AlertSettings,
     ) -> None:
         self._inspector = inspector
         self._publisher = publisher
@@ -56,7 +61,9 @@ class Watch:
         unknown = conditions.SEEN_THROUGH_BROKER if conditions.BROKER_DOWN in found else ()
         self._present_since = {name: self._present_since.get(name, now) for name in found}
         self._absent_since = {
-            name: self._absent_since.get(name, now) for name in open_names - found.keys() if name not in unknown
+            name: self._absent_since.get(name, now)
+            for name in open_names - found.keys()
+            if name not in unknown
         }
         opening = {
             name: each.summary
@@ -73,7 +80,10 @@ class Watch:
         window = self._settings.alert_window
         span = timedelta(seconds=window)
         recent, _ = await self._letters.groups(LetterFilter(since=datetime.now(UTC) - span), 1000)
-        found = [*conditions.dead_letters(recent), *conditions.channels(await self._statistics.channel_health(), window)]
+        found = [
+            *conditions.dead_letters(recent),
+            *conditions.channels(await self._statistics.channel_health(), window),
+        ]
         try:
             depths = await self._inspector.survey()
         except BrokerUnavailableError as error:

@@ -65,7 +65,9 @@ class Endings:
         return list((await self._cancel(keys, insist=True)).values())
 
     async def keys_of_campaign(self, client: str | None, correlation_id: str, before: str) -> list[str]:
-        rows = await self._database.fetch(_OF_CAMPAIGN, correlation_id, before, client, self._database.batch_size)
+        rows = await self._database.fetch(
+            _OF_CAMPAIGN, correlation_id, before, client, self._database.batch_size
+        )
         return [row[0] for row in rows]
 
     async def _cancel_each(self, keys: list[str]) -> list[Found | None]:

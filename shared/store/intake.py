@@ -95,7 +95,9 @@ class Intake:
         self.find = Batcher(self._find, database.batch_size, identity=attrgetter("id", "client")).submit
 
     async def _insert(self, rows: list[NewRow]) -> list[Sequence[str] | None]:
-        files = [(row.key, *numbered) for row in rows if row.attachments for numbered in enumerate(row.attachments)]
+        files = [
+            (row.key, *numbered) for row in rows if row.attachments for numbered in enumerate(row.attachments)
+        ]
         arrays = columns(rows, len(NewRow._fields))[:-1]
         noteworthy = dict(await self._database.fetch(_INSERT, *arrays, *columns(files, 3)))
         return [noteworthy.get(row.key, ()) for row in rows]

@@ -119,7 +119,9 @@ class LetterStore:
     async def groups(self, wanted: LetterFilter, limit: int) -> tuple[list[Group], int]:
         """The largest groups by cause, and the number of letters in all of them, listed or not."""
         c, size = dead_letters.c, sa.func.count()
-        query = sa.select(c.reason, c.channel, c.cause, size, sa.func.max(c.died_at), sa.func.sum(size).over())
+        query = sa.select(
+            c.reason, c.channel, c.cause, size, sa.func.max(c.died_at), sa.func.sum(size).over()
+        )
         query = query.where(*_conditions(wanted)).group_by(c.reason, c.channel, c.cause)
         rows = await self._database.run(query.order_by(size.desc(), c.cause).limit(limit), LONG_TIMEOUT)
         return [Group(*row[:5]) for row in rows], int(rows[0][5]) if rows else 0

@@ -56,7 +56,9 @@ class Lookup:
         """Newest first."""
         # One ordered index scan for each spelling is quick however many notifications an address has had.
         rows = [
-            row for digest in search.digests or [None] for row in await self._database.run(_query(search, digest))
+            row
+            for digest in search.digests or [""]
+            for row in await self._database.run(_query(search, digest))
         ]
         newest = sorted({row[0]: row for row in rows}.items(), reverse=True)[: search.limit]
         return [
@@ -75,14 +77,23 @@ class Lookup:
     async def events_without_row(self, search: Search) -> AsyncIterator[list[Event]]:
         """Of other programs' messages, oldest first, in pages."""
         after = 0
-        while rows := await self._database.run(_events(events.c.key.is_(None), events.c.id > after).limit(1000)):
+        while rows := await self._database.run(
+            _events(events.c.key.is_(None), events.c.id > after).limit(1000)
+        ):
             after = rows[-1][0]
             page = map(_event, rows)
-            yield [each for each in page if (search.since or each.at) <= each.at and not (search.until and each.at >= search.until)]
+            yield [
+                each
+                for each in page
+                if (search.since or each.at) <= each.at and not (search.until and each.at >= search.until)
+            ]
 
     async def counts(self, client: str | None, correlation_id: str | None) -> dict[Status, int]:
         query = sa.select(states.c.status, sa.func.count()).group_by(states.c.status)
-        for column, value in ((notifications.c.client, client), (notifications.c.correlation_id, correlation_id)):
+        for column, value in (
+            (notifications.c.client, client),
+            (notifications.c.correlation_id, correlation_id),
+        ):
             if value is not None:
                 query = query.where(column == value, notifications.c.key == states.c.key)
         found = dict(await self._database.run(query, LONG_TIMEOUT))
@@ -99,7 +110,7 @@ def _event(row: Any) -> Event:
     return Event(key, at, kind, json.loads(detail))
 
 
-def _query(search: Search, digest: str | None) -> sa.ClauseElement:
+def _query(search: Search, digest: str) -> sa.ClauseElement:
     n, s = notifications.c, states.c
     # Bounds on a key do not carry across a join, so they go on the table whose index leads the search.
     key = recipients.c.key if digest else s.key if search.status and not search.correlation_id else n.key

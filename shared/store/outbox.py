@@ -146,12 +146,19 @@ class Outbox:
             due.append(DueLetter(letter, copy or None))
         return due
 
-    async def clear_letters(self, in_dlq: Sequence[str], replayed: Sequence[str], refused: Sequence[str]) -> None:
+    async def clear_letters(
+        self, in_dlq: Sequence[str], replayed: Sequence[str], refused: Sequence[str]
+    ) -> None:
         await self._database.fetch(_CLEAR_LETTERS, in_dlq, replayed, refused)
 
     async def mark_unfinished(self) -> int:
         """Puts every unfinished notification back in the outbox, and counts them."""
-        return sum([await self._database.in_pages(_MARK_AGAIN, status) for status in (Status.QUEUED, Status.RETRYING)])
+        return sum(
+            [
+                await self._database.in_pages(_MARK_AGAIN, status)
+                for status in (Status.QUEUED, Status.RETRYING)
+            ]
+        )
 
     async def retry_now(self, channel: str | None) -> int:
         return await self._database.in_pages(_RETRY_NOW, channel)

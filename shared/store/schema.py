@@ -78,7 +78,11 @@ states = sa.Table(
     sa.Column("channel", _Name),
     sa.Column("error", sa.Text),
     sa.Index("states_outbox", "priority", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
-    sa.Index("states_expiring", "expires_at", postgresql_where=sa.text("expires_at IS NOT NULL AND phase <> 'done'")),
+    sa.Index(
+        "states_expiring",
+        "expires_at",
+        postgresql_where=sa.text("expires_at IS NOT NULL AND phase <> 'done'"),
+    ),
     sa.Index("states_by_status", "status", "key"),
     sa.Index("states_waiting", "waits_for", "priority", "key", postgresql_where=sa.text("phase = 'parked'")),
 )

@@ -56,7 +56,9 @@ _FORGET = "DELETE FROM tallies WHERE minute < now() - $1::interval"
 
 
 class Tally(NamedTuple):
-    period: datetime | None  # its start, for a final status; None for a channel's calls, which are summed whole
+    period: (
+        datetime | None
+    )  # its start, for a final status; None for a channel's calls, which are summed whole
     channel: str  # empty where `outcome` is a notification's final status
     outcome: str
     under_ms: int  # the calls took less than this, and at least half of it
@@ -90,7 +92,9 @@ class Statistics:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def add(self, tallies: Iterable[tuple[str, str, str, int, int, int]], news: Sequence[ChannelNews]) -> None:
+    async def add(
+        self, tallies: Iterable[tuple[str, str, str, int, int, int]], news: Sequence[ChannelNews]
+    ) -> None:
         await self._database.fetch(_ADD, *columns(tallies, 6), *columns(news, len(ChannelNews._fields)))
 
     async def channel_health(self) -> list[ChannelHealth]:

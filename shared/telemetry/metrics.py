@@ -36,7 +36,9 @@ class Metrics:
                 registry=self._registry,
             ).labels
         )
-        self.credentials_refused = cache(self._counter("credentials_refused", "Calls refused for our set-up.", "channel").labels)
+        self.credentials_refused = cache(
+            self._counter("credentials_refused", "Calls refused for our set-up.", "channel").labels
+        )
         self.up = self._gauge("dependency_up", "Whether it answered during this scrape.", "dependency")
         self.queue_messages = self._gauge("queue_messages", "Messages ready in a queue.", "queue")
         self.queue_consumers = self._gauge("queue_consumers", "Consumers of a queue.", "queue")

@@ -74,7 +74,9 @@ class _ExportingTracer(Tracer):
         from opentelemetry.trace import SpanKind
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-        resource = Resource.create({SERVICE_NAME: f"tidings-{service}"}).merge(OTELResourceDetector().detect())
+        resource = Resource.create({SERVICE_NAME: f"tidings-{service}"}).merge(
+            OTELResourceDetector().detect()
+        )
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("tidings")
@@ -100,7 +102,9 @@ def open_tracer(service: str) -> Tracer:
     exporter = _variable("TRACES_EXPORTER") or ("otlp" if endpoint else "none")
     if exporter == "none" or _variable("SDK_DISABLED") == "true":
         return Tracer()
-    protocol = _variable("EXPORTER_OTLP_TRACES_PROTOCOL") or _variable("EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
+    protocol = (
+        _variable("EXPORTER_OTLP_TRACES_PROTOCOL") or _variable("EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
+    )
     if (exporter, protocol) == ("otlp", "http/protobuf"):
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as OverHttp
 

@@ -99,7 +99,11 @@ class Ledger:
         self._stopping = True
         self._load.result(timeout)
         self.system.wait_until_finished(timeout)
-        eventually(lambda: self.system.count("dead_letters WHERE due_at IS NULL") == self.system.queues.depth("dlq"), timeout, 0.2)
+        eventually(
+            lambda: self.system.count("dead_letters WHERE due_at IS NULL") == self.system.queues.depth("dlq"),
+            timeout,
+            0.2,
+        )
         eventually(lambda: not self.system.count("dead_letters WHERE due_at IS NOT NULL"))
         calls = defaultdict(lambda: defaultdict(list))
         for call in self.receiver.calls:
@@ -168,7 +172,9 @@ class Ledger:
         return {
             "id": f"{kind}-{number}",
             # A URL that has answered 410 is suppressed, so each of those needs its own.
-            "contacts": [self.receiver.contact(path + f"?{number}" * (kind == "gone")) for path in KINDS[kind][1]],
+            "contacts": [
+                self.receiver.contact(path + f"?{number}" * (kind == "gone")) for path in KINDS[kind][1]
+            ],
             "message": "Under load",
             "isImmediate": kind == "immediate",
             "strategy": "send_to_all_available",

@@ -124,7 +124,9 @@ async def test_batches_in_opposite_orders_do_not_deadlock(rows):
         ids = [f"{round_number}-{number}" for number in range(300)]
         offered = [(Intake(rows.database), [new_row(each) for each in order]) for order in (ids, ids[::-1])]
         stored = await asyncio.gather(*(intake.insert(row) for intake, batch in offered for row in batch))
-        keys = [row.key for row, won in zip(offered[0][1] + offered[1][1], stored, strict=True) if won is not None]
+        keys = [
+            row.key for row, won in zip(offered[0][1] + offered[1][1], stored, strict=True) if won is not None
+        ]
         shuffle = random.Random(round_number).sample
         claims = await asyncio.gather(
             *(other.claim(key) for other in others for key in shuffle(keys, len(keys)))

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Add clients, and manage their keys.", no_args_is_help=True, rich_markup_mode=None)
 
 Name = Annotated[str, typer.Argument(help="Up to 64 of a-z, 0-9, _ . and -")]
-RateText = Annotated[str | None, typer.Option("--rate", help="Notifications per period, as in 100/s; or off.")]
+RateText = Annotated[
+    str | None, typer.Option("--rate", help="Notifications per period, as in 100/s; or off.")
+]
 CallbackUrl = Annotated[str | None, typer.Option(help="Gets each final status and receipt; or off.")]
 _Result = TypeVar("_Result")
 
@@ -47,7 +49,9 @@ def list_clients(as_json: Annotated[bool, typer.Option("--json", help="Print JSO
     if as_json:
         print_json(clients)
     else:
-        print_table(("NAME", "KEYS", "RATE", "CALLBACKS TO", "ADDED"), [list(client.values()) for client in clients])
+        print_table(
+            ("NAME", "KEYS", "RATE", "CALLBACKS TO", "ADDED"), [list(client.values()) for client in clients]
+        )
 
 
 @app.command()

@@ -6,9 +6,13 @@ import typer
 
 from shared.model.status import DeadReason
 
-app = typer.Typer(help="List, show, replay or discard dead letters.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="List, show, replay or discard dead letters.", no_args_is_help=True, rich_markup_mode=None
+)
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Of notifications, messages or letters.")]
+Ids = Annotated[
+    list[str] | None, typer.Argument(metavar="[ID]...", help="Of notifications, messages or letters.")
+]
 Reason = Annotated[DeadReason | None, typer.Option(case_sensitive=False)]
 Name = Annotated[str | None, typer.Option()]
 ErrorText = Annotated[str | None, typer.Option(help="A part of the error, in any letter case.")]
@@ -73,5 +77,7 @@ def _changing(verb: Literal["replay", "discard"]) -> Any:
     return command
 
 
-app.command("replay", help="Send dead letters again from count 0, skipping contacts already sent.")(_changing("replay"))
+app.command("replay", help="Send dead letters again from count 0, skipping contacts already sent.")(
+    _changing("replay")
+)
 app.command("discard", help="Give dead letters up. Their notifications stay `failed`.")(_changing("discard"))

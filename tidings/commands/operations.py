@@ -53,7 +53,9 @@ def reconcile() -> None:
 
 
 def retry_now(
-    channel: Annotated[str | None, typer.Option(help="Only those whose last try failed on this channel.")] = None,
+    channel: Annotated[
+        str | None, typer.Option(help="Only those whose last try failed on this channel.")
+    ] = None,
 ) -> None:
     """Retry at once whatever waits for a retry."""
     from shared.channels.contacts import channel_named
@@ -91,7 +93,9 @@ def cancel(
                 await Canceller(database).cancel(client, notification_id.strip())
                 return Stopped(cancelled=1)
             with progress("Cancelling", None) as advance:
-                return await Canceller(database).cancel_campaign(client, (correlation_id or "").strip(), advance)
+                return await Canceller(database).cancel_campaign(
+                    client, (correlation_id or "").strip(), advance
+                )
 
     stopped = operate(command())
     if stopped == Stopped():

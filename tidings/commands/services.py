@@ -28,7 +28,9 @@ def migrate(
             "--rebuild", help="Apply changed queue settings, keeping every message. Stop the workers first."
         ),
     ] = False,
-    lanes: Annotated[Lanes, typer.Option("--lane", help="Also make the retry queues of another program's lane.")] = None,
+    lanes: Annotated[
+        Lanes, typer.Option("--lane", help="Also make the retry queues of another program's lane.")
+    ] = None,
 ) -> None:
     """Create or upgrade the tables and the queues. Safe to repeat."""
     from shared.actions.migrate import migrate_broker, migrate_database
@@ -53,7 +55,9 @@ def worker(
     only: Annotated[
         Role | None, typer.Option(case_sensitive=False, help="Run one consumer. The relay always runs.")
     ] = None,
-    lanes: Annotated[Lanes, typer.Option("--lane", help="Serve only this lane. By default, all in TIDINGS_LANES.")] = None,
+    lanes: Annotated[
+        Lanes, typer.Option("--lane", help="Serve only this lane. By default, all in TIDINGS_LANES.")
+    ] = None,
     host: Host = "127.0.0.1",
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve health and metrics here.")] = None,
 ) -> None:
