@@ -10,7 +10,7 @@ from aiohttp import web
 
 from tests.support.waiting import run
 
-HOLD = "hold"  # answer 200 only after `release`
+HOLD = "hold"  # answer only after `release`
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Receiver:
         self.open_calls = 0
         self.most_open_calls = 0
         self._released = asyncio.Event()
+        self._held_status = 200
 
     def __enter__(self):
         run(self._start())
@@ -60,7 +61,9 @@ class Receiver:
     def gaps(self):
         return [later.at - earlier.at for earlier, later in zip(self.calls, self.calls[1:], strict=False)]
 
-    def release(self):
+    def release(self, status=200):
+        self._held_status = status
+
         async def set_event():
             self._released.set()
 
@@ -85,7 +88,7 @@ class Receiver:
         try:
             if reply == HOLD:
                 await self._released.wait()
-                reply = 200
+                reply = self._held_status
             if self.delay:
                 await asyncio.sleep(self.delay)
         finally:

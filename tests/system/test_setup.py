@@ -1,8 +1,12 @@
 """Migrations, and what a process says when it is set up wrongly."""
 
 import shutil
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
+import aio_pika
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -109,3 +113,26 @@ def test_changed_queue_settings_apply_only_with_a_rebuild_which_keeps_every_mess
     system.wait_for("foreign", "sent")
     system.wait_until_finished()
     assert receiver.counts() == dict.fromkeys(retrying, 2) | dict.fromkeys([*queued, "foreign"], 1)
+
+
+@pytest.mark.broker
+@pytest.mark.parametrize("deleted", [False, True], ids=["while-moving", "after-the-delete"])
+def test_a_rebuild_that_was_cut_short_is_finished_by_the_next(new_system, deleted):
+    system = new_system(retry_delays="1h")
+    system.queues.publish("retry-1", *[b"%d" % number for number in range(3000)])
+    system.settings["retry_delays"] = "2h"
+    command = [sys.executable, "-m", "tidings", "migrate", "--only", "broker", "--rebuild"]
+
+    def held():
+        with suppress(aio_pika.exceptions.ChannelNotFoundEntity):
+            return system.queues.depth("retry-1.rebuild")
+
+    with subprocess.Popen(command, env=system.environment()) as rebuild:
+        eventually(lambda: held() == 3000 if deleted else held(), interval=0)
+        rebuild.kill()
+    if deleted:
+        system.queues.delete("retry-1")
+    assert "cut short" in system.cli("migrate", "--only", "broker").stderr
+    finished = system.cli("migrate", "--only", "broker", "--rebuild")
+    assert (finished.returncode, held()) == (0, None), finished.stderr
+    assert {int(message.body) for message in system.queues.drain("retry-1")} == set(range(3000))

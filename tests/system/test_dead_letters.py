@@ -1,0 +1,150 @@
+"""`tidings dlq`, `tidings retry-now` and their HTTP twins."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.broker
+
+
+def printed(system, *arguments):
+    result = system.cli(*arguments, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def listed(system, **filters):
+    return [
+        item["messageId"] for item in system.api.get("/dlq", params={"limit": 200, **filters}).json()["items"]
+    ]
+
+
+def settle(system, letters):
+    eventually(
+        lambda: system.count("dead_letters WHERE due_at IS NULL") == letters == system.queues.depth("dlq")
+    )
+
+
+def assert_queue_agrees(system):
+    in_queue = [message.headers["x-tidings-letter"] for message in system.queues.browse("dlq")]
+    assert sorted(in_queue) == sorted(item["id"] for item in printed(system, "dlq", "list", "--all")["items"])
+
+
+def test_an_operator_sees_what_failed_and_mends_it(new_system, new_receiver, smtp):
+    system = new_system(retry_delays="50ms", smtp_url=smtp.url, email_from="a@example.com").start()
+    good, broken = new_receiver(), new_receiver(then=(503, {}, b"Maintenance"))
+    outage = [
+        system.send(good.contact(), broken.contact(), strategy="send_to_all_available") for _ in range(3)
+    ]
+    bounced = []
+    for address in ("left@example.com", "moved@example.com"):
+        smtp.always("RCPT", f"550 5.1.1 <{address}> is unknown", to=address)
+        bounced.append(system.send({"type": "email", "value": address}))
+    invalid = b'{"contacts": [{"type": "webhook", "value": "https:\\/\\/u:pw@hooks.example\\/T0KEN?a=b"}]}'
+    system.queues.publish("notifications", invalid, message_id="invalid")
+    settle(system, 6)
+
+    causes = printed(system, "dlq", "list")
+    assert causes["total"] == len(causes["items"]) == 6
+    assert causes["groups"] == system.api.get("/dlq/causes").json()["groups"]
+    assert [(group["count"], group["reason"], group["channel"]) for group in causes["groups"]] == [
+        (3, "retries-exhausted", "webhook"),
+        (2, "permanent", "email"),
+        (1, "invalid", None),
+    ]
+    assert (
+        set(listed(system, channel="Email"))
+        == set(listed(system, cause=causes["groups"][1]["cause"]))
+        == set(bounced)
+    )
+    assert (
+        set(listed(system, error="MAINTENANCE"))
+        == set(listed(system, reason="retries-exhausted"))
+        == set(outage)
+    )
+    assert (listed(system, id=outage[0]), listed(system, until="2020-01-01")) == ([outage[0]], [])
+    assert "left@example.com" in system.cli("dlq", "list", "--since", "1h", "--channel", "email").stdout
+    assert "Maintenance" in system.cli("dlq", "show", outage[0]).stdout
+    body = system.api.get("/dlq/invalid").json()["body"]
+    assert ("hooks.example" in body, "T0KEN" in body, "pw" in body) == (True, False, False)
+
+    broken.then = 200
+    for refused in (system.cli("dlq", "replay"), system.cli("dlq", "replay", "--all")):
+        assert refused.returncode == 2
+    assert system.api.post("/dlq/discard", json={}).status_code == 422
+    assert system.api.post("/dlq/discard", json={"raeson": "invalid", "all": True}).status_code == 422
+    assert system.api.post("/dlq/discard", json={"all": True, "dry_run": True}).json()["count"] == 6
+    assert printed(system, "dlq", "replay", "--all", "--dry-run") == {"count": 6, "dryRun": True}
+    assert printed(system, "dlq", "replay", "--channel", "webhook", "--yes") == {"count": 3, "dryRun": False}
+    for each in outage:
+        found = system.wait_for(each, "sent")
+        assert (found["attempts"][-1]["retryCount"], found["events"][-1]["type"]) == (0, "replayed")
+        assert len(good.calls_for(each)) == 1
+    assert system.queues.depth("dlq") == 3
+
+    discarded = system.api.post("/dlq/discard", json={"id": bounced[0]}).json()
+    assert discarded == {"count": 1, "dryRun": False, "queueAgrees": True}
+    found = system.get(bounced[0])
+    assert (found["status"], found["deadReason"], found["events"][-1]["type"]) == (
+        "failed",
+        None,
+        "discarded",
+    )
+    assert system.cli("dlq", "show", bounced[0]).returncode == 4
+
+    first_death = system.api.get("/dlq/invalid").json()["id"]
+    assert system.api.post("/dlq/replay", json={"reason": "invalid"}).json()["count"] == 1
+    eventually(lambda: system.api.get("/dlq/invalid").json().get("id", first_death) != first_death)
+    settle(system, 2)
+    assert system.dead_messages("invalid")[0].body == invalid
+    assert_queue_agrees(system)
+
+
+def test_a_replay_that_is_killed_halfway_loses_nothing(new_system, new_receiver):
+    system, receiver = new_system(retry_delays=",", log_level="error").start(), new_receiver(then=500)
+    ids = system.send_many(receiver.contact(), 3000)
+    settle(system, 3000)
+    receiver.then = 200
+    receiver.calls.clear()
+    command = [sys.executable, "-m", "tidings", "dlq", "replay", "--all", "--yes"]
+    with subprocess.Popen(command, env=system.environment(), stdout=subprocess.DEVNULL) as replay:
+        eventually(lambda: system.count("dead_letters") < 3000, interval=0)
+        replay.kill()
+    assert system.count("states WHERE status = 'failed'") == system.count("dead_letters")
+    assert system.cli("dlq", "replay", "--all", "--yes").returncode == 0
+    system.wait_until_finished()
+    assert (receiver.counts(), system.queues.depth("dlq")) == (dict.fromkeys(ids, 1), 0)
+
+
+def test_workers_index_strangers_and_drop_spare_copies_by_themselves(new_system, new_receiver):
+    system = new_system().start()
+    sent = system.send(new_receiver(410).contact())
+    [dead] = system.dead_messages(sent)
+    system.queues.publish("dlq", dead.body, headers={"x-tidings-letter": dead.headers["x-tidings-letter"]})
+    system.queues.publish("no-such-lane", b"stray", exchange="notifications.x", message_id="stray")
+    settle(system, 2)
+    assert set(listed(system)) == {sent, "stray"}
+    assert_queue_agrees(system)
+
+
+def test_retry_now_releases_one_channel_or_all(new_system, new_receiver, smtp):
+    system = new_system(smtp_url=smtp.url, email_from="a@example.com").start()
+    smtp.script("RCPT", "451 4.3.0 Down", to="patient@example.com")
+    receiver = new_receiver(500, 500)
+    email, hook = (
+        system.send({"type": "email", "value": "patient@example.com"}),
+        system.send(receiver.contact()),
+    )
+    eventually(lambda: system.queues.depth("retry-1") == 2)
+    assert "did you mean `email`" in system.cli("retry-now", "--channel", "mail").stderr
+    assert system.cli("retry-now", "--channel", "Email").stdout == "Released 1.\n"
+    system.wait_for(email, "sent")
+    assert len(receiver.calls) == 1
+    assert system.api.post("/retry-now").json() == {"released": 1}
+    eventually(lambda: system.queues.depth("retry-2"))
+    assert system.api.post("/retry-now").json() == {"released": 1}
+    assert [attempt["retryCount"] for attempt in system.wait_for(hook, "sent")["attempts"]] == [0, 1, 2]
