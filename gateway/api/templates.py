@@ -3,9 +3,9 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from gateway.api.queries import Filters, JsonBody, Services, Text
+from gateway.api.queries import ClientFilters, JsonBody, Limit, Services, Text, body_schema
 from gateway.auth import Client
 from gateway.problems import RefusedError, documented
 from shared.actions.templates.service import TemplatePage
@@ -20,25 +20,26 @@ _MISSING = documented(_404="This client has no such template.")
 _UNREADABLE = documented(_400="The body is not JSON.", _413="The body is too large.")
 _EXAMPLE = {"subject": "Order {{ order }} has shipped", "text": "Hello {{ name }}, it is on its way."}
 _DATA = {"name": "Ana", "order": 1042}
+_TEMPLATE_SCHEMA = body_schema(Template, _EXAMPLE)
 
 
-class Paging(Filters):
+class Paging(ClientFilters):
     cursor: Text | None = None
-    limit: int = Field(default=200, ge=1, le=1000)
+    limit: Limit = 200
 
 
-class Which(Filters):
+class Which(ClientFilters):
     version: int | None = Field(default=None, ge=1, lt=2**31, description="By default, the newest.")
 
 
-def _body(model: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
-    schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
-    # The reply of `show_template` puts the nested models among the components, all but Template itself.
-    nested = schema.pop("$defs", {})
-    if "Template" in nested:
-        schema["properties"]["template"] = nested["Template"]
-    content = {"application/json": {"schema": schema, "example": example}}
-    return {"requestBody": {"required": True, "content": content}}
+def _draft_schema() -> dict[str, Any]:
+    """No reply holds a bare Template, so it is not among the document's components."""
+    extra = body_schema(Draft, {"template": _EXAMPLE, "data": _DATA})
+    draft, template = (
+        each["requestBody"]["content"]["application/json"]["schema"] for each in (extra, _TEMPLATE_SCHEMA)
+    )
+    draft["properties"]["template"] = template
+    return extra
 
 
 def _missing(version: int | None = None) -> RefusedError:
@@ -57,7 +58,7 @@ async def list_templates(
     summary="Render a template without saving it",
     operation_id="previewDraft",
     responses=_UNREADABLE,
-    openapi_extra=_body(Draft, {"template": _EXAMPLE, "data": _DATA}),
+    openapi_extra=_draft_schema(),
 )
 async def preview_draft(client: Client, runtime: Services, raw: JsonBody) -> Wording:
     return await runtime.templates.preview_draft(client, raw)
@@ -68,7 +69,7 @@ async def preview_draft(client: Client, runtime: Services, raw: JsonBody) -> Wor
     summary="Save a template as its next version",
     operation_id="saveTemplate",
     responses={201: {"model": TemplateVersion, "description": "The name is new."}, **_UNREADABLE},
-    openapi_extra=_body(Template, _EXAMPLE),
+    openapi_extra=_TEMPLATE_SCHEMA,
 )
 async def save_template(
     client: Client, runtime: Services, name: Name, raw: JsonBody, response: Response
@@ -108,7 +109,7 @@ async def delete_template(client: Client, runtime: Services, name: Name) -> None
     summary="Render a saved template without sending it",
     operation_id="previewTemplate",
     responses=_MISSING | _UNREADABLE,
-    openapi_extra=_body(Sample, {"data": _DATA}),
+    openapi_extra=body_schema(Sample, {"data": _DATA}),
 )
 async def preview_template(
     client: Client, runtime: Services, name: Name, which: Annotated[Which, Query()], raw: JsonBody

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -113,7 +114,7 @@ def _read_layer(raw: Any, model: type[Parts], channels: Collection[str], path: s
         if name in Parts.model_fields:
             layer[name] = source if (source := read_text(value, field)).strip() else None
         elif name == "channels":
-            layer[name] = _read_layers(value, Parts, channels, field, lambda *key: _channel(*key, channels))
+            layer[name] = _read_layers(value, Parts, channels, field, partial(_channel, channels=channels))
         elif name == "locales":
             layer[name] = _read_layers(value, Translation, channels, field, read_locale)
     return {name: value for name, value in layer.items() if value}
