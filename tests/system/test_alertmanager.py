@@ -1,0 +1,177 @@
+"""The hook, with the real Alertmanager and with Grafana's body."""
+
+import json
+import shutil
+import subprocess
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.providers import DiscordStandIn, FcmStandIn, TelegramStandIn, TwilioStandIn
+from tests.support.system import API_KEY, System
+from tests.support.waiting import eventually
+from tidings.local.ports import Port, answers_ok
+from tidings.places import programs_directory
+
+PACKAGE = "prometheus-alertmanager"
+
+
+def alert(number=1, **fields):
+    return {
+        "status": "firing",
+        "labels": {"alertname": "DiskFull", "instance": f"db-{number}", "team": "data", "__uid__": "x"},
+        "annotations": {"summary": "Disk is 97% full", "runbook_url": "https://wiki.example/disk"},
+        "startsAt": "2027-01-02T09:51:03.157076123+02:00",
+        "endsAt": "0001-01-01T00:00:00Z",
+        "generatorURL": "https://grafana.example/rule",
+        "silenceURL": "https://grafana.example/silence",
+        "panelURL": "",
+        "values": {"B": 97.2},
+        **fields,
+    }
+
+
+@pytest.fixture(scope="module")
+def stand_ins():
+    with ExitStack() as stack:
+        yield [stack.enter_context(k()) for k in (TelegramStandIn, DiscordStandIn, TwilioStandIn, FcmStandIn)]
+
+
+@pytest.fixture(scope="module")
+def system(servers, stand_ins):
+    settings = {name: value for stand_in in stand_ins for name, value in stand_in.settings.items()}
+    with System(servers, **settings, rate_limits="telegram.chat=50/s,discord.webhook=50/s") as shared:
+        yield shared.start()
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    """The one on PATH, or else Debian's, unpacked without root: conda-forge has none."""
+    if found := shutil.which(PACKAGE) or shutil.which("alertmanager"):
+        return Path(found)
+    prefix = programs_directory() / PACKAGE
+    if not prefix.exists():
+        assert shutil.which("apt-get"), "Put Prometheus Alertmanager on PATH"
+        work = tmp_path_factory.mktemp("apt")
+        (work / "partial").mkdir()
+        apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={work}", "-o", f"Dir::Cache={work}"]
+        subprocess.run([*apt, "update"], check=True, timeout=120)
+        subprocess.run([*apt, "download", PACKAGE], cwd=work, check=True, timeout=120)
+        subprocess.run(["dpkg", "-x", next(work.glob("*.deb")), work / "root"], check=True)
+        # Debian's build reads its default templates from a fixed path. This makes it relative, at equal length.
+        binary = work / "root/usr/bin" / PACKAGE
+        binary.write_bytes(binary.read_bytes().replace(b"/usr/share/prometheus", b"usr//share/prometheus"))
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(work / "root", prefix)
+    return prefix / "usr/bin" / PACKAGE
+
+
+def hook(system, query, body):
+    return system.api.post(f"/hooks/alertmanager?{query}", json=body)
+
+
+def test_the_real_alertmanager_fires_reminds_and_resolves(system, receiver, program, tmp_path):
+    webhook = {
+        "url": f"{system.gateway.url}/hooks/alertmanager?to=webhook:{receiver.url}/alerts",
+        "http_config": {"authorization": {"credentials": API_KEY}},
+    }
+    route = {"receiver": "tidings", "group_wait": "0s", "group_interval": "200ms", "repeat_interval": "400ms"}
+    config = tmp_path / "config.yml"
+    config.write_text(
+        json.dumps({"route": route, "receivers": [{"name": "tidings", "webhook_configs": [webhook]}]})
+    )
+    port = Port()
+    address = f"127.0.0.1:{port.number}"
+    options = [f"--config.file={config}", f"--storage.path={tmp_path}", f"--web.listen-address={address}"]
+    process = subprocess.Popen(
+        [program, *options, "--cluster.listen-address="], cwd=program.parent.parent.parent
+    )
+    try:
+        eventually(lambda: answers_ok(port.number, "/-/ready"))
+        firing = {"labels": {"alertname": "DiskFull"}, "annotations": {"summary": "Disk is full"}}
+        httpx.post(f"http://{address}/api/v2/alerts", json=[firing]).raise_for_status()
+        eventually(lambda: len(receiver.calls) >= 2)
+        ended = firing | {"endsAt": datetime.now(UTC).isoformat()}
+        httpx.post(f"http://{address}/api/v2/alerts", json=[ended]).raise_for_status()
+        eventually(lambda: any(call.json["subject"] == "[RESOLVED:1] DiskFull" for call in receiver.calls))
+    finally:
+        process.kill()
+        process.wait()
+    first, reminder = (call.json for call in receiver.calls[:2])
+    assert first["subject"] == "[FIRING:1] DiskFull"
+    assert first["message"].startswith("Firing: Disk is full\nSince: ")
+    assert reminder["message"] == first["message"] and reminder["id"] != first["id"]
+
+
+def test_the_default_text_for_grafanas_body(system, receiver):
+    resolved = alert(2, status="resolved", endsAt="2027-01-02T08:00:00Z", values=None, annotations={})
+    body = {"orgId": 1, "title": "x", "alerts": [resolved, alert()], "groupLabels": {"team": "data"}}
+    reply = hook(system, f"TO=webhook:{receiver.url}", body | {"truncatedAlerts": 3})
+    system.wait_for(reply.json()["id"], "sent")
+    assert receiver.calls[0].json["subject"] == "[FIRING:1, RESOLVED:1] DiskFull (data)"
+    assert receiver.calls[0].json["message"].split("\n") == [
+        "Firing: Disk is 97% full",
+        "Labels: instance=db-1",
+        "Values: B=97.2",
+        "Since: 2027-01-02 07:51 UTC",
+        "Runbook: https://wiki.example/disk",
+        "Source: https://grafana.example/rule",
+        "Silence: https://grafana.example/silence",
+        "",
+        "Resolved: DiskFull",
+        "Labels: instance=db-2",
+        "Since: 2027-01-02 07:51 UTC",
+        "Ended: 2027-01-02 08:00 UTC",
+        "Source: https://grafana.example/rule",
+        "",
+        "and 3 more",
+        "",
+        "Labels: team=data",
+    ]
+
+
+@pytest.mark.parametrize("template", ["", "alerts"])
+def test_a_storm_is_one_message_on_every_channel(system, stand_ins, template):
+    text = "FIRING {{ alerts|length + truncatedAlerts }}{% for a in alerts %} {{ a.annotations.summary }}{% endfor %}"
+    system.api.put("/templates/alerts", json={"text": text}).raise_for_status()
+    alerts = [alert(n, annotations={"summary": "🔥" * 150, "description": "é" * 500}) for n in range(1000)]
+    for stand_in in stand_ins:
+        stand_in.accepted.clear()
+    query = "&".join(f"to={each.channel}:{each.value}" for each in stand_ins)
+    reply = hook(system, f"{query}&template={template}", {"alerts": alerts})
+    assert reply.status_code == 202, reply.text
+    system.wait_for(reply.json()["id"], "sent")
+    for stand_in in stand_ins:
+        [sent] = stand_in.texts
+        assert sent.endswith("…") and ("FIRING 1000" if template else "Firing: 🔥") in sent
+    assert stand_ins[2].accepted[0].form["To"] == "+14155552671"
+
+
+@pytest.mark.parametrize(
+    ("query", "body", "cause"),
+    [
+        ("", {"alerts": [alert()]}, "to: is required"),
+        ("to=42", {"alerts": [alert()]}, "channel:address"),
+        ("to=telegram:42&tempalte=a", {"alerts": [alert()]}, "did you mean `template`"),
+        ("to=telegram:42&template=absent", {"alerts": [alert()]}, "no template"),
+        ("to=telegram:42&lane=absent", {"alerts": [alert()]}, "TIDINGS_LANES"),
+        ("to=telegram:42", {"message": "Hello"}, "alerts: is required"),
+        ("to=telegram:42", [alert()], "not an array"),
+    ],
+)
+def test_what_a_retry_cannot_mend_is_a_422(system, query, body, cause):
+    reply = hook(system, query, body)
+    assert (reply.status_code, cause in reply.json()["detail"]) == (422, True), reply.text
+
+
+def test_a_client_over_its_rate_is_told_to_retry(system, receiver):
+    key = system.cli("clients", "add", "monitoring", "--rate", "1/h").stdout.strip()
+    url = f"/hooks/alertmanager?to=webhook:{receiver.url}"
+    replies = [
+        system.api.post(url, json={"alerts": [alert()]}, headers={"Authorization": f"Bearer {token}"})
+        for token in (key, key, key, "wrong")
+    ]
+    assert [replies[n].status_code for n in (0, 2, 3)] == [202, 503, 401]
