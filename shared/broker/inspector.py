@@ -9,10 +9,13 @@ from aiormq.exceptions import ChannelLockedResource
 
 from shared.broker.admin import Admin, Depth, administer
 from shared.broker.link import BROKER_ERRORS, describe, is_own_cancellation
+from shared.broker.topology import Arguments
 from shared.model.errors import BrokerUnavailableError, SetupError
 from shared.settings import BrokerSettings
 
 _TIMEOUT = 3.0
+#: A flag that nobody raises again goes away by itself.
+_FLAG_ARGUMENTS: Arguments = {"x-queue-type": "classic", "x-expires": 60_000}
 _Result = TypeVar("_Result")
 
 
@@ -43,9 +46,24 @@ class Inspector:
 
         return await self._ask(declare_exclusive)
 
+    async def has_flag(self, name: str) -> bool:
+        """A flag is an empty queue: a note to the other processes, for when PostgreSQL is down."""
+        return await self._ask(lambda admin: admin.depth(name)) is not None
+
+    async def raise_flag(self, name: str) -> None:
+        await self._ask(lambda admin: admin.declare_queue(name, _FLAG_ARGUMENTS))
+
+    async def lower_flag(self, name: str) -> None:
+        async def delete(admin: Admin) -> None:
+            async with admin.connection.channel(publisher_confirms=False) as channel:
+                await channel.queue_delete(name)
+
+        await self._ask(delete)
+
     async def aclose(self) -> None:
         self._admin = None
-        await self._open.aclose()
+        # Closing can take seconds, and must not take with it a connection that is opened meanwhile.
+        await self._open.pop_all().aclose()
 
     async def _ask(self, question: Callable[[Admin], Awaitable[_Result]]) -> _Result:
         try:

@@ -9,8 +9,6 @@ from shared.model.units import format_duration
 from shared.store.letters import Group
 from shared.store.statistics import ChannelHealth, Overdue
 
-#: A restart must not wake anyone.
-BLIP = 10.0
 #: Fewer failures in a row may be one bad address.
 MIN_FAILURES = 3
 #: Work that would take this many alert windows at its present pace is hardly moving.
@@ -26,6 +24,16 @@ class Condition(NamedTuple):
     name: str
     summary: str
     must_last: float = 0.0
+
+
+def blip(window: float) -> float:
+    """How long a fault, or its absence, must last to count. A restart must not wake anyone."""
+    return min(10.0, window)
+
+
+def tick(window: float) -> float:
+    """The time between two looks."""
+    return min(2.0, max(0.1, window / 5))
 
 
 def dead_letters(recent: Sequence[Group]) -> Iterator[Condition]:
@@ -64,11 +72,9 @@ def consumers(
     queues = [queue for lane in lanes for queue in (lane.work_queue, lane.router_queue)]
     if missing := [queue for queue, depth in depths.items() if depth is None]:
         summary = f"Missing queues: {', '.join(missing)}. Run `tidings migrate`, then `tidings reconcile`."
-        yield Condition("no-consumer", summary, min(BLIP, window))
+        yield Condition("no-consumer", summary, blip(window))
     elif idle := [queue for queue in queues if not (depths[queue] or Depth(0, 0)).consumers]:
-        yield Condition(
-            "no-consumer", f"No consumer on {', '.join(idle)}. Start a worker.", min(BLIP, window)
-        )
+        yield Condition("no-consumer", f"No consumer on {', '.join(idle)}. Start a worker.", blip(window))
 
 
 def flow(waiting: int, overdue: Overdue, calls: int, threshold: float, window: float) -> Iterator[Condition]:
@@ -76,7 +82,7 @@ def flow(waiting: int, overdue: Overdue, calls: int, threshold: float, window: f
     backlog = waiting + overdue.marks
     if backlog > threshold:
         summary = f"A backlog of {backlog:,} notifications is waiting. Add workers."
-        yield Condition("backlog", summary, min(BLIP, window))
+        yield Condition("backlog", summary, blip(window))
     if backlog > calls * _STALLED_WINDOWS:
         summary = (
             f"{backlog:,} notifications are waiting, and only {calls:,} provider calls were made in"
@@ -87,4 +93,4 @@ def flow(waiting: int, overdue: Overdue, calls: int, threshold: float, window: f
 
 def broker_down(cause: str, window: float) -> Condition:
     summary = f"{cause}. Notifications are still accepted, and wait in PostgreSQL."
-    return Condition(BROKER_DOWN, summary, min(BLIP, window))
+    return Condition(BROKER_DOWN, summary, blip(window))

@@ -1,6 +1,7 @@
 """The metrics that describe the whole system, read when a process is scraped."""
 
 import asyncio
+import math
 
 from shared.broker.inspector import Inspector
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
@@ -33,6 +34,8 @@ async def _read_database(metrics: Metrics, statistics: Statistics) -> None:
         marks, age = await statistics.overdue(_COUNTED_MARKS)
     except StoreUnavailableError:
         metrics.up.labels("database").set(0)
+        metrics.outbox_due.set(math.nan)
+        metrics.outbox_age.set(math.nan)
     else:
         metrics.up.labels("database").set(1)
         metrics.outbox_due.set(marks)

@@ -8,7 +8,10 @@ from pydantic import BaseModel
 from shared.model.errors import SetupError, StoreUnavailableError
 from shared.monitoring.conditions import MIN_FAILURES
 from shared.store.database import Database
-from shared.store.statistics import Statistics
+from shared.store.statistics import ChannelHealth, Statistics
+from shared.telemetry.logs import get_logger
+
+log = get_logger("HealthCheck")
 
 #: Says what is wrong, or None.
 Probe = Callable[[], str | None]
@@ -27,20 +30,26 @@ async def check_health(
     database: Database, needed: Mapping[str, Probe], wanted: Mapping[str, Probe]
 ) -> Health:
     """Anyone may ask, so the answer names what is down and leaves the cause, with its host names, to the log."""
+    vital: dict[str, str | None] = {"database": None}
     try:
         await database.check_schema()
         channels = await Statistics(database).channel_health()
-        database_is_up = True
-    except (SetupError, StoreUnavailableError):
-        channels, database_is_up = [], False
-    vital = {"database": database_is_up, **{name: probe() is None for name, probe in needed.items()}}
-    other = {name: probe() is None for name, probe in wanted.items()}
-    for each in channels:
-        refused = each.refused_ago is not None and not each.sent_since_refusal
-        # A webhook has no provider: its failures are its receivers' own.
-        if each.channel != "webhook":
-            other[each.channel] = each.failures < MIN_FAILURES and not refused
-    return Health(
-        status="unavailable" if not all(vital.values()) else "ok" if all(other.values()) else "degraded",
-        checks={name: "ok" if is_up else "down" for name, is_up in (vital | other).items()},
+    except (SetupError, StoreUnavailableError) as error:
+        channels, vital["database"] = [], str(error)
+    vital |= {name: probe() for name, probe in needed.items()}
+    troubles = vital | {name: probe() for name, probe in wanted.items()}
+    # A webhook has no provider: its failures are its receivers' own.
+    troubles |= {each.channel: _trouble_of(each) for each in channels if each.channel != "webhook"}
+    causes = {name: cause for name, cause in troubles.items() if cause}
+    health = Health(
+        status="unavailable" if any(vital.values()) else "degraded" if causes else "ok",
+        checks={name: "down" if cause else "ok" for name, cause in troubles.items()},
     )
+    (log.warning if causes else log.debug)("Readiness was checked", status=health.status, causes=causes)
+    return health
+
+
+def _trouble_of(channel: ChannelHealth) -> str | None:
+    if channel.refused_ago is not None and not channel.sent_since_refusal:
+        return "the provider refuses our credentials or set-up"
+    return f"{channel.failures} calls in a row have failed" if channel.failures >= MIN_FAILURES else None

@@ -10,12 +10,13 @@ from shared.channels.base import Channel, Envelope
 from shared.channels.contacts import read_typed_contact
 from shared.delivery.call import call_provider
 from shared.delivery.gate import Gate
-from shared.model.errors import BrokerUnavailableError, InvalidInputError, SetupError, StoreUnavailableError
+from shared.model.errors import InvalidInputError, SetupError, StoreUnavailableError
 from shared.model.keys import contact_digest, new_key
 from shared.model.notification import DEFAULT_CLIENT, Contact, Notification
 from shared.model.outcome import Result
-from shared.monitoring.conditions import BLIP, DATABASE_DOWN
-from shared.monitoring.watch import DUTY_LEASE, TICK
+from shared.monitoring.conditions import blip, tick
+from shared.monitoring.outage import DatabaseOutage
+from shared.monitoring.watch import DUTY_LEASE
 from shared.settings import AlertSettings
 from shared.store.database import Database
 from shared.store.duties import Duty
@@ -25,7 +26,6 @@ from shared.telemetry.logs import get_logger
 #: Shorter than the duty's lease, so that no second process starts on the same alert.
 _SEND_TIMEOUT = 5.0
 _REST_AFTER_FAILURE = 10.0
-_DATABASE_LOCK = "tidings.database-down"
 
 log = get_logger("Alert")
 
@@ -51,24 +51,24 @@ class Teller:
         self._contacts = {
             contact_digest(each.type, each.value): each for each in alert_contacts(settings, channels)
         }
-        self._inspector = inspector
         self._channels = channels
-        self._blip = min(BLIP, settings.alert_window)
+        self._tick = tick(settings.alert_window)
         self._duty = Duty(database, "tell", DUTY_LEASE)
         self._incidents = Incidents(database)
         self._resting_until: dict[str, float] = {}
-        self._database_lost_at: float | None = None
-        self._told_of_database: set[str] = set()
+        self._outage = DatabaseOutage(
+            inspector, self._duty, self._contacts.keys(), self._send, blip(settings.alert_window)
+        )
 
     async def run(self) -> None:
         while self._contacts:
-            await asyncio.sleep(TICK)
+            await asyncio.sleep(self._tick)
             try:
                 on_duty = await self._duty.hold()
             except StoreUnavailableError as error:
-                await self._tell_of_database(str(error))
+                await self._outage.goes_on(str(error))
                 continue
-            await self._tell_database_is_back()
+            await self._outage.is_over()
             if on_duty:
                 with suppress(StoreUnavailableError):
                     for incident in await self._incidents.recent():
@@ -89,27 +89,6 @@ class Teller:
                     break
                 await self._incidents.note_told(incident.id, f"{notice} {digest}")
 
-    async def _tell_of_database(self, cause: str) -> None:
-        """No row can say who tells. A lock in RabbitMQ does; failing that too, whoever was on duty last."""
-        self._database_lost_at = self._database_lost_at or time.monotonic()
-        if time.monotonic() - self._database_lost_at < self._blip:
-            return
-        try:
-            chosen = await self._inspector.try_lock(_DATABASE_LOCK)
-        except BrokerUnavailableError:
-            chosen = self._duty.held_last_time
-        for digest in self._contacts.keys() - self._told_of_database if chosen else ():
-            if await self._send(digest, "FIRING", DATABASE_DOWN, f"{cause}. New notifications get a 503."):
-                self._told_of_database.add(digest)
-
-    async def _tell_database_is_back(self) -> None:
-        self._database_lost_at = None
-        for digest in list(self._told_of_database):
-            if await self._send(digest, "RESOLVED", DATABASE_DOWN, "PostgreSQL answers again."):
-                self._told_of_database.remove(digest)
-                if not self._told_of_database:
-                    await self._inspector.aclose()
-
     async def _send(self, digest: str, word: str, name: str, text: str) -> bool:
         if time.monotonic() < self._resting_until.get(digest, 0):
             return False
@@ -127,7 +106,9 @@ class Teller:
             key, DEFAULT_CLIENT, notification, 0, contact.value, channel.parts(notification)[0]
         )
         outcome = (await call_provider(channel, envelope, Gate(1), _SEND_TIMEOUT)).outcome
-        if outcome.result is not Result.SENT:
+        if outcome.result is Result.SENT:
+            log.info("An alert was sent", alert=name, state=word.lower(), channel=channel.name)
+        else:
             log.error("An alert could not be sent", alert=name, channel=channel.name, outcome=outcome.result)
             self._resting_until[digest] = time.monotonic() + (outcome.retry_after or _REST_AFTER_FAILURE)
         return outcome.result is Result.SENT

@@ -10,7 +10,7 @@ from shared.broker.publisher import Publisher
 from shared.broker.topology import Lane
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
 from shared.monitoring import conditions
-from shared.monitoring.conditions import BLIP, Condition
+from shared.monitoring.conditions import Condition
 from shared.settings import AlertSettings
 from shared.store.database import Database
 from shared.store.duties import Duty
@@ -19,7 +19,6 @@ from shared.store.letters import LetterFilter, LetterStore
 from shared.store.statistics import Statistics
 from shared.telemetry.logs import get_logger
 
-TICK = 2.0
 DUTY_LEASE = 7.0
 
 log = get_logger("Alert")
@@ -47,7 +46,7 @@ class Watch:
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(TICK)
+            await asyncio.sleep(conditions.tick(self._settings.alert_window))
             with suppress(StoreUnavailableError):
                 if await self._duty.hold():
                     await self._look()
@@ -70,7 +69,7 @@ class Watch:
             for name, each in found.items()
             if name not in open_names and now - self._present_since[name] >= each.must_last
         }
-        calm = min(BLIP, self._settings.alert_window)
+        calm = conditions.blip(self._settings.alert_window)
         ending = [name for name, since in self._absent_since.items() if now - since >= calm]
         if opening or ending:
             await self._incidents.change(opening, ending)

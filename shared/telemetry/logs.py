@@ -37,13 +37,21 @@ def configure_logs(service: str, level: str) -> None:
         cache_logger_on_first_use=True,
     )
     handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=processors))
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=[_keep_first_line, *processors])
+    )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
 
 def silence_logs() -> None:
     """For a command, whose output is its own."""
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+
+
+def _keep_first_line(logger: Any, method: str, entry: EventDict) -> EventDict:
+    """Below it, asyncio quotes a failed task with its exception's text."""
+    entry["event"] = entry["event"].partition("\n")[0]
+    return entry
 
 
 def _describe_exception(logger: Any, method: str, entry: EventDict) -> EventDict:

@@ -3,7 +3,15 @@
 from collections.abc import Iterable
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 
 from shared.model.outcome import Result
 from shared.model.status import DeadReason
@@ -16,6 +24,7 @@ class Metrics:
     """Each counter takes label values and gives that series; the cache spares a lock on the hot path."""
 
     def __init__(self, channels: Iterable[str] = ()) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self.accepted = cache(self._counter("accepted", "Notifications stored.", "mode").labels)

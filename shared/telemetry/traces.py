@@ -5,12 +5,15 @@ A span names its parent as a `traceparent`, since that is what is stored. Withou
 
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from shared.model.errors import SetupError
 
+#: The SDK would wait half a minute for a collector that is gone.
+_LAST_EXPORT_SECONDS = 2.0
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
@@ -93,7 +96,9 @@ class _ExportingTracer(Tracer):
             span.end()
 
     def close(self) -> None:
-        self._provider.shutdown()
+        exporting = threading.Thread(target=self._provider.shutdown, daemon=True)
+        exporting.start()
+        exporting.join(_LAST_EXPORT_SECONDS)
 
 
 def open_tracer(service: str) -> Tracer:

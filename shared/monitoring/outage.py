@@ -1,0 +1,76 @@
+"""The one incident that no row can record: PostgreSQL is down.
+
+RabbitMQ stands in. A lock there says who tells, and a flag for each contact says who has been told, so that the
+teller may die. Without RabbitMQ too, whoever was on duty last tells.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Set
+from contextlib import suppress
+
+from shared.broker.inspector import Inspector
+from shared.model.errors import BrokerUnavailableError
+from shared.monitoring.conditions import DATABASE_DOWN
+from shared.store.duties import Duty
+
+_LOCK = "tidings.database-down"
+
+#: Takes a contact's digest, FIRING or RESOLVED, the incident's name and a text. True if it was sent.
+Send = Callable[[str, str, str, str], Awaitable[bool]]
+
+
+class DatabaseOutage:
+    def __init__(self, inspector: Inspector, duty: Duty, digests: Set[str], send: Send, blip: float) -> None:
+        self._inspector = inspector
+        self._duty = duty
+        self._digests = digests
+        self._send = send
+        self._blip = blip
+        self._down_since: float | None = None
+        self._last_seen: float | None = None
+        self._told_by_us: set[str] = set()
+        self._flagged: set[str] = set()
+
+    async def goes_on(self, cause: str) -> None:
+        now = time.monotonic()
+        self._down_since = self._down_since or now
+        if now - self._down_since < self._blip and self._last_seen is None:
+            return
+        self._last_seen = now
+        if await self._is_ours_to_tell():
+            for digest in self._digests - self._told_by_us - self._flagged:
+                if await self._send(
+                    digest, "FIRING", DATABASE_DOWN, f"{cause}. New notifications get a 503."
+                ):
+                    self._told_by_us.add(digest)
+        with suppress(BrokerUnavailableError):
+            for digest in self._told_by_us | self._flagged:
+                await self._inspector.raise_flag(_flag(digest))
+
+    async def is_over(self) -> None:
+        self._down_since = None
+        if self._last_seen is None or time.monotonic() - self._last_seen < self._blip:
+            return
+        if await self._is_ours_to_tell():
+            for digest in self._told_by_us | self._flagged:
+                if await self._send(digest, "RESOLVED", DATABASE_DOWN, "PostgreSQL answers again."):
+                    self._told_by_us.discard(digest)
+                    self._flagged.discard(digest)
+                    with suppress(BrokerUnavailableError):
+                        await self._inspector.lower_flag(_flag(digest))
+            if self._told_by_us or self._flagged:
+                return
+            await self._inspector.aclose()
+        self._last_seen, self._told_by_us, self._flagged = None, set(), set()
+
+    async def _is_ours_to_tell(self) -> bool:
+        try:
+            locked = await self._inspector.try_lock(_LOCK)
+            self._flagged = {each for each in self._digests if await self._inspector.has_flag(_flag(each))}
+        except BrokerUnavailableError:
+            return self._duty.held_last_time
+        return locked
+
+
+def _flag(digest: str) -> str:
+    return f"{_LOCK}.{digest}"
