@@ -8,6 +8,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from gateway.api import alertmanager, health, letters, notifications, operations, suppressions, templates
 from gateway.api.submit import Submit
 from gateway.api.submit_docs import describe_submit
+from gateway.console.app import create_console
+from gateway.console.tokens import ROOT as CONSOLE
 from gateway.limits import Load
 from gateway.problems import answer_with_problems
 from gateway.public import receipts, unsubscribe
@@ -41,10 +43,12 @@ def create_app(runtime: Runtime) -> ASGIApp:
     ):
         api.include_router(module.router)
     describe_submit(api.openapi())
-    submit = Submit(runtime, load)
+    submit, console = Submit(runtime, load), create_console(api.state)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         is_submit = scope.get("method") == "POST" and scope["path"] in _SUBMIT_PATHS
-        await (submit if is_submit else api)(scope, receive, send)
+        await (submit if is_submit else console if scope["path"].startswith(CONSOLE) else api)(
+            scope, receive, send
+        )
 
     return app

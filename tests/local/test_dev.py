@@ -22,6 +22,7 @@ from tests.local.support import (
     processes_in,
     wait_for,
 )
+from tidings.local.environment import environment
 from tidings.local.mailpit import Mailpit
 from tidings.local.ports import LOOPBACK
 from tidings.local.postgres import Postgres
@@ -104,6 +105,10 @@ def test_life_cycle(terminal):
         wait_for(lambda: terminal.paste(get)["status"] == "sent")
         assert [attempt["outcome"] for attempt in terminal.paste(get)["attempts"]] == ["sent"]
         assert inbox(terminal) == ["Ваш заказ обработан"]
+        link = re.search(r"Console +(\S+)", terminal.screen)[1]
+        assert re.search(r"Bearer (\w+)", post)[1] not in link
+        with httpx.Client(follow_redirects=True, trust_env=False) as browser:
+            assert "<h1>Overview</h1>" in browser.get(link).text
         assert listening_addresses(processes_in(terminal.place)) <= {LOOPBACK, "::1"}
 
         with receiver() as (url, calls):
@@ -144,6 +149,23 @@ def test_a_signal_during_start_up_leaves_no_process(terminal, number, once):
         dev.send_signal(number)
         assert dev.wait() == 0
         assert processes_in(terminal.place) == []
+
+
+@pytest.mark.parametrize(
+    ("dot_env", "public_url"),
+    [
+        ("", "http://127.0.0.1:8000"),
+        ("TIDINGS_PUBLIC_URL=https://tidings.example.com", "https://tidings.example.com"),
+        ("TIDINGS_TWILIO_ACCOUNT_SID=AC1", None),
+    ],
+)
+def test_the_public_url_is_its_own_unless_that_would_be_wrong(tmp_path, monkeypatch, dot_env, public_url):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text(dot_env)
+    settings = environment(
+        tmp_path, database_url="", amqp_url="", smtp_url="", gateway_url="http://127.0.0.1:8000"
+    )
+    assert settings.get("TIDINGS_PUBLIC_URL") == public_url
 
 
 def test_a_port_in_use_is_refused(terminal):

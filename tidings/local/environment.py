@@ -18,15 +18,25 @@ class Overrides(Section):
     allowed_networks: SecretStr | None = None
     smtp_url: SecretStr | None = None
     email_from: SecretStr | None = None
+    public_url: SecretStr | None = None
 
 
-def environment(data: Path, *, database_url: str, amqp_url: str, smtp_url: str) -> dict[str, str]:
+class _Twilio(Section):
+    twilio_account_sid: str | None = None
+
+
+def environment(
+    data: Path, *, database_url: str, amqp_url: str, smtp_url: str, gateway_url: str | None = None
+) -> dict[str, str]:
     """The children read `.env` themselves; what is set here wins over it."""
     with remembered(data / "keys.json") as keys:
         keys.setdefault("api_key", f"dev_{secrets.token_hex(16)}")
         keys.setdefault("secret_key", secrets.token_hex(32))
+    # Twilio is told to send its receipts to the public URL, and cannot reach this machine's loopback.
+    public = {"public_url": gateway_url} if gateway_url and not load(_Twilio).twilio_account_sid else {}
     settings = {
         **keys,
+        **public,
         "allowed_networks": "127.0.0.0/8,::1/128",
         "smtp_url": smtp_url,
         "email_from": "Tidings <tidings@example.com>",

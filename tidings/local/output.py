@@ -40,12 +40,13 @@ def readable(source: str, line: str) -> str:
     return "\n".join(f"{source:7} | {inert(line)}" for line in lines)
 
 
-def welcome(dev: RunningDev, inbox: str, data: Path) -> str:
+def welcome(dev: RunningDev, console: str, inbox: str, data: Path) -> str:
     curl = f"curl -H {shlex.quote(f'Authorization: Bearer {dev.api_key}')}"
     example = shlex.quote(json.dumps(EXAMPLE, ensure_ascii=False))
     return f"""
 Tidings is running. Ctrl-C stops it.
 
+  Console   {console}
   API docs  {dev.url}/docs
   Inbox     {inbox}
   Data      {data}

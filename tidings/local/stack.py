@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from gateway.console.tokens import sign_in_link
 from shared.model.errors import SetupError
+from shared.settings import SigningSettings
 from tidings.discovery import RunningDev, announced
 from tidings.local.environment import environment
 from tidings.local.files import make_directory
@@ -55,21 +57,26 @@ class _Stack:
         postgres = Postgres(self._data / "postgres")
         rabbitmq = RabbitMQ(self._data / "rabbitmq")
         mailpit = Mailpit(self._data / "mailpit")
+        url = f"http://{LOOPBACK}:{gateway_port.number}"
         settings = environment(
-            self._data, database_url=postgres.url, amqp_url=rabbitmq.url, smtp_url=mailpit.url
+            self._data,
+            database_url=postgres.url,
+            amqp_url=rabbitmq.url,
+            smtp_url=mailpit.url,
+            gateway_url=url,
         )
         self._start_servers([postgres, rabbitmq, mailpit])
         self._migrate(settings)
         self._start_services(settings, {"worker": worker_port, "gateway": gateway_port})
 
-        url = f"http://{LOOPBACK}:{gateway_port.number}"
         ours = {name: value for name, value in settings.items() if name.upper().startswith("TIDINGS_")}
         dev = RunningDev(url, settings["TIDINGS_API_KEY"], settings["TIDINGS_SECRET_KEY"], ours)
         self._cleanup.enter_context(announced(dev))
         inbox = mailpit.inbox_url
         if settings["TIDINGS_SMTP_URL"] != mailpit.url:
             inbox += " (unused: email goes to your TIDINGS_SMTP_URL)"
-        say(welcome(dev, inbox, self._data))
+        secret_keys = SigningSettings.model_validate({"secret_key": dev.secret_key}).keys
+        say(welcome(dev, sign_in_link(url, secret_keys, dev.api_key), inbox, self._data))
         while True:
             self._pause(0.2)
 

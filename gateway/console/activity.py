@@ -1,0 +1,71 @@
+"""The running totals, shaped into a chart and a table of channels."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from shared.model.outcome import Result
+from shared.model.status import Status
+from shared.store.statistics import Tally
+
+
+@dataclass
+class Bar:
+    label: str
+    sent: int
+    failed: int
+
+
+@dataclass
+class Chart:
+    bars: list[Bar]
+    top: int
+    sent: int
+    failed: int
+
+
+@dataclass
+class ChannelFigures:
+    name: str
+    calls: int
+    success: float
+    mean_ms: float
+    p95_under_ms: int
+
+
+def chart_of(tallies: Sequence[Tally], span: timedelta, period: timedelta) -> Chart:
+    ended = Counter({(tally.period, tally.outcome): tally.number for tally in tallies if tally.period})
+    now = datetime.now(UTC)
+    latest = now - (now - datetime.fromtimestamp(0, UTC)) % period
+    starts = [latest - period * ago for ago in range(span // period, -1, -1)]
+    bars = [Bar(f"{at:%H:%M}", ended[at, Status.SENT], ended[at, Status.FAILED]) for at in starts]
+    top = _round_up(max(bar.sent + bar.failed for bar in bars))
+    return Chart(bars, top, sum(bar.sent for bar in bars), sum(bar.failed for bar in bars))
+
+
+def channels_of(tallies: Sequence[Tally]) -> list[ChannelFigures]:
+    """The busiest first."""
+    by_channel = defaultdict(list)
+    for tally in tallies:
+        if tally.channel:
+            by_channel[tally.channel].append(tally)
+    return sorted((_figures(*each) for each in by_channel.items()), key=lambda figures: -figures.calls)
+
+
+def _figures(name: str, tallies: Sequence[Tally]) -> ChannelFigures:
+    calls = sum(tally.number for tally in tallies)
+    sent = sum(tally.number for tally in tallies if tally.outcome == Result.SENT)
+    p95 = min(
+        bound.under_ms
+        for bound in tallies
+        if sum(tally.number for tally in tallies if tally.under_ms <= bound.under_ms) >= 0.95 * calls
+    )
+    return ChannelFigures(name, calls, sent / calls, sum(tally.total_ms for tally in tallies) / calls, p95)
+
+
+def _round_up(tallest: int) -> int:
+    """To a round number whose half is whole, for the axis."""
+    step: int = 2 * 10 ** max(0, len(str(tallest // 3)) - 1)
+    return max(1, math.ceil(tallest / step)) * step

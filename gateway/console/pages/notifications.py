@@ -1,0 +1,93 @@
+"""Searching for notifications, and one notification's page."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Response
+from pydantic import BeforeValidator
+
+from gateway.api.notifications import NotificationFilters
+from gateway.api.queries import ClientFilters, Moment, Text
+from gateway.console.formats import link
+from gateway.console.render import frame, page, redirect
+from gateway.console.timeline import timeline_of
+from gateway.console.visit import OPERATOR_ONLY, Visit
+from gateway.sweeps import sweep_soon
+from shared.actions.report import Detail
+from shared.channels.contacts import stored_forms
+from shared.model.errors import ConflictError, InvalidInputError, NotFoundError
+from shared.model.status import UNFINISHED, Status
+from shared.store.letters import LetterFilter
+from shared.store.lookup import Search
+
+router = APIRouter()
+
+#: A browser's time field sends no offset, and is labelled UTC.
+_FieldMoment = Annotated[Moment, BeforeValidator(lambda text: f"{text}Z" if len(text) == 16 else text)]
+
+
+class Wanted(NotificationFilters):
+    since: _FieldMoment | None = None
+    until: _FieldMoment | None = None
+
+
+class One(ClientFilters):
+    id: Text
+
+
+@router.get("/notifications")
+async def search(visit: Visit) -> Response:
+    choices = {"statuses": list(Status), "clients": list(await visit.clients())}
+    try:
+        wanted = visit.filters(Wanted)
+    except InvalidInputError as error:
+        return page(visit.request, "search", 422, error=str(error), **choices)
+    found = await visit.runtime.reporter.page(
+        Search(
+            client=visit.scope,
+            id=wanted.id,
+            status=wanted.status,
+            digests=list(stored_forms(wanted.contact, visit.runtime.channels)) if wanted.contact else (),
+            correlation_id=wanted.correlation_id,
+            since=wanted.since,
+            until=wanted.until,
+            before_key=wanted.cursor,
+            limit=wanted.limit,
+        )
+    )
+    return page(visit.request, "search", found=found, filtered=bool(wanted.model_fields_set), **choices)
+
+
+@router.get("/notification")
+async def show(visit: Visit) -> Response:
+    detail = await _find(visit)
+    unfinished = detail.status in UNFINISHED
+    return page(visit.request, "notification", it=detail, timeline=timeline_of(detail), unfinished=unfinished)
+
+
+@router.get("/notification/html")
+async def show_html(visit: Visit) -> Response:
+    return frame((await _find(visit)).html or "")
+
+
+@router.post("/notification/cancel")
+async def cancel(visit: Visit) -> Response:
+    await visit.runtime.canceller.cancel(visit.owner, visit.filters(One).id)
+    return _back(visit, "Cancelled. Nothing more will be sent.")
+
+
+@router.post("/notification/replay", dependencies=[OPERATOR_ONLY])
+async def replay(visit: Visit) -> Response:
+    if not await visit.runtime.letters.replay(LetterFilter([visit.filters(One).id], visit.owner)):
+        raise ConflictError("It is no longer a dead letter.")
+    await sweep_soon(visit.request.app, visit.runtime, patience=0)
+    return _back(visit, "Replayed. Contacts that it has already reached are skipped.")
+
+
+async def _find(visit: Visit) -> Detail:
+    if detail := await visit.runtime.reporter.find(Search(client=visit.owner, id=visit.filters(One).id)):
+        return detail
+    raise NotFoundError(f"The client {visit.owner} has no notification with this id.")
+
+
+def _back(visit: Visit, notice: str) -> Response:
+    return redirect(visit.request, link("/notification", dict(visit.request.query_params)), notice)

@@ -1,0 +1,62 @@
+"""Signing in with a key or a link, and signing out."""
+
+from fastapi import APIRouter, Request, Response
+
+from gateway.api.queries import Services
+from gateway.console.formats import link
+from gateway.console.render import page, redirect
+from gateway.console.tokens import ROOT, Session
+from gateway.console.visit import SESSION_COOKIE, read_form, seal, session_of, set_cookie
+from shared.actions.access import key_digest
+
+router = APIRouter()
+
+_MAX_FORM_BYTES = 16 * 1024
+
+
+@router.get("/sign-in")
+async def ask(request: Request) -> Response:
+    return _form(request)
+
+
+@router.post("/sign-in")
+async def sign_in(request: Request, runtime: Services) -> Response:
+    digest = key_digest((await read_form(request, _MAX_FORM_BYTES)).get("key", "").strip())
+    identity = await runtime.keys.by_digest(digest)
+    if identity is None:
+        return _form(request, 401, "That key is not valid.")
+    if identity.client is None:
+        return _form(request, 403, "That key opens only /metrics.")
+    return _admit(request, digest)
+
+
+@router.get("/enter")
+async def enter(request: Request, token: str = "") -> Response:
+    if invitation := seal(request, "link").open(token):
+        return _admit(request, invitation.digest)
+    return _form(request, 401, "That link has expired or was cut short. Sign in with the key instead.")
+
+
+@router.post("/sign-out")
+async def sign_out(request: Request) -> Response:
+    await read_form(request, _MAX_FORM_BYTES)
+    response = redirect(request, link("/sign-in"))
+    set_cookie(request, response, SESSION_COOKIE, "", 0)
+    return response
+
+
+def _form(request: Request, status: int = 200, error: str | None = None) -> Response:
+    session = (existing := session_of(request)) or Session.new()
+    response = page(request, "sign_in", status, token=session.csrf, error=error)
+    return response if existing else _remember(request, response, session)
+
+
+def _admit(request: Request, digest: bytes) -> Response:
+    wanted = request.query_params.get("next", "")
+    response = redirect(request, wanted if wanted.startswith((f"{ROOT}/", f"{ROOT}?")) else ROOT)
+    return _remember(request, response, Session.new(digest))
+
+
+def _remember(request: Request, response: Response, session: Session) -> Response:
+    set_cookie(request, response, SESSION_COOKIE, seal(request, "session").close(session))
+    return response

@@ -1,0 +1,84 @@
+"""A notification's audit trail, told in order."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gateway.console.formats import duration
+from shared.actions.report import AttemptView, Detail, EventView
+from shared.model.outcome import Result
+from shared.model.status import UNFINISHED, Status
+
+
+@dataclass
+class Entry:
+    at: datetime | None
+    tone: str
+    title: str
+    note: str = ""
+    reply: str = ""
+
+
+_OUTCOMES = {
+    Result.SENT: ("good", "Sent to"),
+    Result.TRANSIENT: ("warn", "Failed for now:"),
+    Result.THROTTLED: ("warn", "Asked to slow down by"),
+    Result.PERMANENT: ("bad", "Failed for good:"),
+    Result.SUPPRESSED: ("quiet", "Suppressed, so not sent to"),
+}
+_EVENTS = {
+    "cancelled": ("quiet", "Cancelled"),
+    "expired": ("quiet", "Expired before it could be sent"),
+    "replayed": ("info", "Replayed by an operator"),
+    "discarded": ("quiet", "Discarded by an operator"),
+    "released": ("info", "Released early by an operator"),
+    "erased": ("quiet", "Its content and contacts were erased"),
+    "claim-expired": ("warn", "Its sender stopped answering, so another took over"),
+}
+
+
+def timeline_of(detail: Detail) -> list[Entry]:
+    past = [(attempt.at, _attempt(attempt)) for attempt in detail.attempts]
+    past += [(event.at, _event(event)) for event in detail.events]
+    entries = [
+        Entry(detail.created_at, "info", "Accepted", f"From {detail.client}, in the {detail.lane} lane"),
+        *(entry for _, entry in sorted(past, key=lambda pair: pair[0])),
+    ]
+    if detail.status in UNFINISHED:
+        due = "Scheduled to be sent" if detail.status is Status.SCHEDULED else "Next try"
+        entries.append(
+            Entry(detail.next_try_at, "next", due if detail.next_try_at else "Waiting for its turn")
+        )
+    return entries
+
+
+def _attempt(attempt: AttemptView) -> Entry:
+    tone, verb = _OUTCOMES[attempt.outcome]
+    facts = (
+        "Inline try" if attempt.inline else f"Try {attempt.retry_count + 1}",
+        attempt.contact.type,
+        attempt.part > 1 and f"part {attempt.part}",
+        duration(attempt.duration_ms / 1000),
+        attempt.provider_id and f"provider's id {attempt.provider_id}",
+    )
+    note = " · ".join(fact for fact in facts if fact)
+    return Entry(attempt.at, tone, f"{verb} {attempt.contact.value}", note, attempt.detail)
+
+
+def _event(event: EventView) -> Entry:
+    match event.type, event.detail:
+        case "routed", {"delaySeconds": seconds}:
+            return Entry(
+                event.at, "quiet", f"Waits {duration(seconds)} in {event.detail.get('queue', 'the outbox')}"
+            )
+        case "waiting", {"for": limit}:
+            return Entry(event.at, "quiet", f"Waits for {limit}", "Waiting spends no try")
+        case "dead", {"reason": reason}:
+            return Entry(event.at, "bad", "Became a dead letter", reason)
+        case "receipt", {"status": status, **rest}:
+            reply = ", ".join(
+                f"{name}: {value}" for name, value in rest.items() if value and name != "contact"
+            )
+            return Entry(
+                event.at, "good" if status == "delivered" else "info", f"Receipt: {status}", reply=reply
+            )
+    return Entry(event.at, *_EVENTS.get(event.type, ("quiet", event.type)))

@@ -1,0 +1,135 @@
+"""Who is asking, whose data they may see, and whether a form really came from them."""
+
+import hmac
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, Request, Response
+
+from gateway.api.queries import MAX_OTHER_BODY_BYTES, Filters, read_body
+from gateway.auth import named_client
+from gateway.console.tokens import LIFETIME, ROOT, Seal, Session
+from gateway.problems import RefusedError
+from shared.model.client import Client
+from shared.model.errors import InvalidInputError, MalformedBodyError
+from shared.model.fields import build
+from shared.model.intake import decode_json
+from shared.runtime import Runtime
+from shared.store.clients import ClientStore
+
+SESSION_COOKIE = "tidings_session"
+_Filters = TypeVar("_Filters", bound=Filters)
+
+
+class SignedOutError(Exception):
+    pass
+
+
+@dataclass
+class Visitor:
+    request: Request
+    runtime: Runtime
+    client: Client
+    is_operator: bool
+    csrf: str
+
+    @property
+    def scope(self) -> str | None:
+        """The one client whose data is shown. None, only for the operator, is all of them."""
+        named = named_client(self.request)
+        if self.is_operator:
+            return named or None
+        if named not in ("", self.client.name):
+            raise RefusedError(403, "Another client's data needs the operator's key.")
+        return self.client.name
+
+    @property
+    def owner(self) -> str:
+        """The client to act as, where it has to be one."""
+        return self.scope or self.client.name
+
+    def filters(self, model: type[_Filters]) -> _Filters:
+        return build(model, dict(self.request.query_params))
+
+    async def clients(self) -> dict[str, Client]:
+        """Those that the visitor may act as."""
+        others = await ClientStore(self.runtime.database).all() if self.is_operator else []
+        return {client.name: client for client in (self.client, *(record.client for record in others))}
+
+
+def seal(request: Request, purpose: str) -> Seal:
+    if keys := request.app.state.runtime.secret_keys:
+        return Seal(keys, purpose)
+    raise RefusedError(
+        501,
+        "The console signs its cookie with TIDINGS_SECRET_KEY, which is not set."
+        " Set it to a long random text, the same on every gateway, and restart.",
+    )
+
+
+def session_of(request: Request) -> Session | None:
+    return seal(request, "session").open(request.cookies.get(SESSION_COOKIE, ""))
+
+
+def set_cookie(request: Request, response: Response, name: str, value: str, seconds: int = LIFETIME) -> None:
+    # Behind a proxy that ends TLS, only these headers tell. Forging them harms nobody but the forger.
+    schemes = (
+        request.url.scheme,
+        *(request.headers.get(each, "") for each in ("x-forwarded-proto", "origin")),
+    )
+    secure = any(scheme.lower().startswith("https") for scheme in schemes)
+    response.set_cookie(name, value, seconds, path=ROOT, secure=secure, httponly=True, samesite="lax")
+
+
+async def read_form(request: Request, limit: int) -> dict[str, str]:
+    body = (await read_body(request, limit)).decode(errors="replace")
+    # A browser sends every line break as CRLF.
+    form = {name: value.replace("\r\n", "\n") for name, value in parse_qsl(body, keep_blank_values=True)}
+    session = session_of(request)
+    # A sibling subdomain can plant a cookie, with a token that it knows.
+    is_foreign = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+    if is_foreign or not (
+        session and hmac.compare_digest(form.pop("csrf", "").encode(), session.csrf.encode())
+    ):
+        raise RefusedError(403, "This form is out of date, or came from another site. Reload its page.")
+    return form
+
+
+def json_field(form: dict[str, str], name: str) -> Any:
+    try:
+        return decode_json(form[name].encode()) if form.get(name, "").strip() else None
+    except MalformedBodyError as error:
+        raise InvalidInputError.of(name, str(error).removeprefix("The body ")) from None
+
+
+async def _visitor(request: Request) -> Visitor:
+    """Every page but sign-in depends on this, so no POST escapes the CSRF check."""
+    runtime: Runtime = request.app.state.runtime
+    session = session_of(request)
+    identity = await runtime.keys.by_digest(session.digest) if session and session.digest else None
+    if not (session and identity and identity.client):
+        raise SignedOutError
+    request.state.visitor = visitor = Visitor(
+        request, runtime, identity.client, identity.is_operator, session.csrf
+    )
+    if request.method == "POST":
+        request.state.form = await read_form(request, MAX_OTHER_BODY_BYTES)
+    return visitor
+
+
+Visit = Annotated[Visitor, Depends(_visitor)]
+
+
+async def _form(request: Request, _: Visit) -> dict[str, str]:
+    form: dict[str, str] = request.state.form
+    return form
+
+
+async def _operator(visit: Visit) -> None:
+    if not visit.is_operator:
+        raise RefusedError(403, "This needs the operator's key.")
+
+
+Form = Annotated[dict[str, str], Depends(_form)]
+OPERATOR_ONLY = Depends(_operator)
