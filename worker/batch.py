@@ -42,7 +42,9 @@ class BatchConsumer:
             await self._adopt(message, message.retry_count)
             return Verdict.ACK
         innocent = min(_INNOCENT_CRASHES, self._delivery_limit - 1)
-        return await self._deliver(Bid(message.key, message.epoch, message.retry_count, innocent))
+        return await self._deliver(
+            Bid(message.key, message.epoch, message.retry_count, innocent, len(message.body))
+        )
 
     async def _deliver(self, bid: Bid) -> Verdict:
         courier = self._runtime.courier

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from shared.model.errors import StoreUnavailableError
 from shared.runtime import Loop, Runtime
+from shared.store.batcher import MAX_BATCH_BYTES
 from shared.store.endings import Endings
 from worker.callbacks import CallbackRelay
 
@@ -25,11 +26,15 @@ class Relay:
         self._endings = Endings(runtime.database)
         self._callbacks = CallbackRelay(runtime)
         self._recalls = recalls
-        self._next_recall = 0.0
 
     def loops(self) -> list[Loop]:
-        """Apart, since expiry and callbacks must go on while a publish waits for the broker."""
-        return [self._poll(self._publish, _POLL_INTERVAL), self._poll(self._tidy, _SLOW_POLL_INTERVAL)]
+        """Apart, since the others must go on while a publish waits for the broker."""
+        recalling = [self._poll(self._recall, _POLL_INTERVAL)] if self._recalls else []
+        return [
+            self._poll(self._publish, _POLL_INTERVAL),
+            self._poll(self._tidy, _SLOW_POLL_INTERVAL),
+            *recalling,
+        ]
 
     async def _poll(self, step: Callable[[], Awaitable[bool]], interval: float) -> None:
         while True:
@@ -42,14 +47,18 @@ class Relay:
     async def _publish(self) -> bool:
         if not self._runtime.publisher.connected.is_set():
             return False
-        if self._recalls and time.monotonic() >= self._next_recall:
-            self._next_recall = time.monotonic() + _POLL_INTERVAL * 0.9
-            await self._runtime.pacer.recall()
         copies = await self._runtime.outbox.take(_PAGE)
         if not await self._runtime.dispatcher.publish(copies):
             # The queue is full or missing, or the broker has gone. The marks fall due again by themselves.
             await asyncio.sleep(_PAUSE_AFTER_REFUSAL)
-        return await self._runtime.dead_queue.publish_due() or len(copies) == _PAGE
+        was_full = len(copies) == _PAGE or sum(len(copy.body) for copy in copies) >= MAX_BATCH_BYTES
+        return await self._runtime.dead_queue.publish_due() or was_full
+
+    async def _recall(self) -> bool:
+        # What is released while the broker is away would all come back at once.
+        if self._runtime.publisher.trouble is None:
+            await self._runtime.pacer.recall()
+        return False
 
     async def _tidy(self) -> bool:
         return _PAGE in (await self._endings.expire(_PAGE), await self._callbacks.relay(_PAGE))

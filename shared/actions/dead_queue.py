@@ -53,7 +53,7 @@ class DeadQueue:
                 ids(Confirm.STORED, replaying=True),
                 ids(Confirm.REFUSED, replaying=True),
             )
-        return confirms.count(Confirm.STORED) == _PAGE
+        return len(due) > 1 and set(confirms) == {Confirm.STORED}
 
     async def sweep(self, advance: Callable[[int], object] = int) -> None:
         """Safe to interrupt. Waits for any other process's sweep to end first."""

@@ -16,6 +16,7 @@ from aiormq.exceptions import (
 )
 from yarl import URL
 
+from shared.broker.lenient import read_leniently
 from shared.broker.wire import Connection
 from shared.model.errors import BrokerUnavailableError
 from shared.settings import BrokerSettings
@@ -30,6 +31,8 @@ BROKER_ERRORS = (AMQPError, ChannelInvalidStateError, OSError, BrokerUnavailable
 REFUSALS = (AuthenticationError, ProbableAuthenticationError, aiormq.exceptions.ConnectionNotAllowed)
 
 log = get_logger("HealthCheck")
+
+read_leniently()
 
 # Their records quote whole messages, and repeat what is reported here.
 for _library in ("aiormq", "aio_pika", "pamqp"):

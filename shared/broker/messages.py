@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pamqp.commands import Basic
 from pamqp.header import ContentHeader
 
+from shared.broker.lenient import writable
 from shared.broker.topology import DEAD_QUEUE, Lane
 from shared.model.fields import printable
 from shared.model.keys import is_key
@@ -81,11 +82,9 @@ class Incoming:
         return None
 
     def forwarded(self, queue: str, headers: Mapping[str, Any]) -> Outgoing:
-        kept = {
-            name: _encodable(value)
-            for name, value in self.headers.items()
-            if not _NOT_FORWARDED.fullmatch(name)
-        }
+        kept = writable(
+            {name: value for name, value in self.headers.items() if not _NOT_FORWARDED.fullmatch(name)}
+        )
         properties = {name: getattr(self.properties, name) for name in _FORWARDED_PROPERTIES}
         return Outgoing(
             queue,
@@ -161,12 +160,3 @@ def _whole_number(value: Any) -> int | None:
 def _short(text: str) -> str:
     """An AMQP property holds 255 bytes, which 128 characters can exceed."""
     return text if text.isascii() else text.encode()[:255].decode(errors="ignore")
-
-
-def _encodable(value: Any) -> Any:
-    """pamqp reads a string that is not UTF-8 as bytes, but writes only a bytearray."""
-    if isinstance(value, dict):
-        return {name: _encodable(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_encodable(item) for item in value]
-    return bytearray(value) if isinstance(value, bytes) else value

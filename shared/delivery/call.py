@@ -28,7 +28,7 @@ async def call_provider(channel: Channel, envelope: Envelope, gate: Gate, timeou
         async with asyncio.timeout(timeout):
             outcome = await channel.send(envelope)
     except TimeoutError:
-        gate.overloaded()
+        gate.timed_out()
         outcome = Outcome.transient(f"no reply within {format_duration(timeout)}; the outcome is unknown")
     except Exception as error:
         log.exception("A channel failed unexpectedly", channel=channel.name, key=envelope.key)

@@ -8,9 +8,10 @@ from shared.channels.base import Channel, Envelope
 from shared.delivery.call import Call, call_provider
 from shared.delivery.journal import Journal, Try
 from shared.delivery.leases import Leases
-from shared.delivery.pacing import HAND_OVER, Pacer, Wait, destination_of
+from shared.delivery.pacing import Pacer, destination_of
 from shared.delivery.settlement import conclude
 from shared.delivery.strategy import Decision, decide
+from shared.delivery.waits import HAND_OVER, Cause, Wait
 from shared.model.errors import StoreUnavailableError
 from shared.model.keys import contact_digest
 from shared.model.notification import Strategy
@@ -74,8 +75,8 @@ class Courier:
                 )
                 current = Try(claim, progress, caller.release)
                 decision = await self._reach_contacts(current)
-                heard = decision is Decision.FAILED and await caller.will_hear()
-                settlement = conclude(claim, decision, progress, current.waits, caller_hears=heard)
+                current.caller_hears = decision is Decision.FAILED and await caller.will_hear()
+                settlement = conclude(claim, decision, progress, current.waits)
                 span.note(key=claim.key, retry_count=claim.try_number, status=settlement.status)
                 return settlement if await self._journal.commit(current, settlement) else None
         finally:
@@ -92,10 +93,15 @@ class Courier:
         if len(pending) == 1 or current.claim.notification.strategy is Strategy.FIRST:
             for index in pending:
                 await self._reach(current, index)
-                if current.progress[index].reach in (Reach.SENT, Reach.PENDING):
+                reach = current.progress[index].reach
+                # A destination that times out keeps its turn, but is not waited for while there are others to try.
+                if reach is Reach.SENT or (
+                    reach is Reach.PENDING and current.waits[-1].cause is not Cause.TIMEOUTS
+                ):
                     break
-                # The next contact must not pay for the time that this one held the try back.
-                current.claim.held_seconds = 0.0
+                if reach is not Reach.PENDING and not current.waits:
+                    # The next contact must not pay for the time that this one held the try back.
+                    current.claim.held_seconds = 0.0
         else:
             await asyncio.gather(*(self._reach_and_save(current, index) for index in pending))
         return _decision(current)
@@ -119,7 +125,7 @@ class Courier:
                 claim.key, claim.client, notification, index, contact.value, parts[part], part
             )
             call, wait = await self._call_or_wait(claim, channel, envelope)
-            if wait and wait.by_destination:
+            if wait and wait.is_destinations_doing:
                 call, wait = self._within_max_wait(claim, call, wait)
             if call:
                 self._journal.note(current, channel, envelope, len(parts), call)

@@ -7,6 +7,8 @@ from collections import deque
 from shared.model.work import Priority
 
 INITIAL_LIMIT = 8
+_KEEP_LEARNED = 600.0
+_KEEP_OTHERS = 30.0
 
 
 class Gate:
@@ -18,9 +20,10 @@ class Gate:
         self._lines: list[deque[tuple[asyncio.Future[bool], asyncio.TimerHandle]]] = [
             deque() for _ in Priority
         ]
-        self._answers = 0
+        self._answers = 0.0
         self._latency = 0.0
         self._congested = False
+        self.is_timing_out = False
 
     def is_hopeless(self, patience: float, priority: int) -> bool:
         """Once someone has waited in vain, the rest are turned away at once unless their wait looks short."""
@@ -58,6 +61,7 @@ class Gate:
 
     def answered(self, seconds: float, *, success: bool) -> None:
         self.last_progress = time.monotonic()
+        self.is_timing_out = False
         self._answers += 1
         self._latency += (seconds - self._latency) / 4
         # A limit that is not in use has not been shown to be safe.
@@ -67,10 +71,25 @@ class Gate:
     def overloaded(self) -> None:
         self.limit = max(1, self.limit // 2)
 
+    def timed_out(self) -> None:
+        self.overloaded()
+        self.is_timing_out = True
+        # One parked notification takes its place, so that a recovery is noticed.
+        self._answers += 0.5
+
+    def is_worth_keeping(self) -> bool:
+        """What a gate has learned is kept for a while; one that has learned little can be made again."""
+        learned = self.is_timing_out or self.limit > 2 * INITIAL_LIMIT
+        return bool(self.in_flight) or time.monotonic() - self.last_progress < (
+            _KEEP_LEARNED if learned else _KEEP_OTHERS
+        )
+
     def take_room(self) -> int:
         """How many parked notifications to call back, going by the answers since the last time."""
-        answers, self._answers = self._answers, 0
-        return max(0, 2 * answers - sum(map(len, self._lines)))
+        if not self._answers:
+            return 0
+        answers, self._answers = self._answers, 0.0
+        return max(0, int(2 * answers) - sum(map(len, self._lines)))
 
     def _give_up(self, turn: asyncio.Future[bool], priority: int) -> None:
         self._congested = True

@@ -7,14 +7,15 @@ from datetime import UTC, datetime
 
 from shared.channels.base import Channel, Envelope
 from shared.delivery.call import Call
-from shared.delivery.pacing import Wait
 from shared.delivery.tally import Tallies
+from shared.delivery.waits import Wait
 from shared.model.keys import contact_digest, new_key
 from shared.model.outcome import Result
 from shared.model.progress import Progress
 from shared.model.work import Attempt, Claim, Phase, Settlement
 from shared.store.claims import Claims, Commit
 from shared.store.database import persistently
+from shared.store.pacing import RATE_PREFIX
 from shared.store.suppressions import Suppression, SuppressionStore, Why
 from shared.telemetry.logs import get_logger
 from shared.telemetry.metrics import Metrics
@@ -31,6 +32,12 @@ class Try:
     unsaved: list[Attempt] = field(default_factory=list)
     dead_contacts: tuple[Suppression, ...] = ()
     waits: tuple[Wait, ...] = ()
+    caller_hears: bool = False  # of its failure, which then needs no dead letter
+
+    def release_caller(self) -> None:
+        self.caller_hears = False
+        if self.on_outage:
+            self.on_outage()
 
 
 class Journal:
@@ -88,20 +95,24 @@ class Journal:
 
     async def commit(self, current: Try, settlement: Settlement | None = None) -> bool:
         """Waits out any outage. True if the settlement was applied, and False if the claim had been lost."""
-        commit = Commit(current.claim.key, current.unsaved, settlement)
-        dead_contacts, current.unsaved, current.dead_contacts = current.dead_contacts, [], ()
+        attempts, dead_contacts = current.unsaved, current.dead_contacts
+        current.unsaved, current.dead_contacts = [], ()
 
         async def write() -> bool:
             for suppression in dead_contacts:
                 await self._suppressions.add(suppression)
-            return await self._claims.commit(commit)
+            heard = (
+                settlement and current.caller_hears and settlement._replace(dead_reason=None, letter_id=None)
+            )
+            return await self._claims.commit(Commit(current.claim.key, attempts, heard or settlement))
 
-        applied = await persistently(write, current.on_outage)
+        applied = await persistently(write, current.release_caller)
         if applied and settlement:
             if settlement.phase is Phase.DONE:
                 self._tallies.ended(current.claim.client, settlement.status)
             elif settlement.waits_for:
-                self._metrics.parked("destination" if settlement.held_by_destination else "rate-limit").inc()
-            if settlement.dead_reason:
+                limited = settlement.waits_for.startswith(RATE_PREFIX)
+                self._metrics.parked("rate-limit" if limited else "destination").inc()
+            if settlement.dead_reason and not current.caller_hears:
                 self._metrics.dead_letters(settlement.dead_reason).inc()
         return applied

@@ -4,39 +4,28 @@ import asyncio
 import random
 import time
 from contextlib import suppress
-from typing import NamedTuple
 
 from shared.channels.base import Channel
 from shared.delivery.gate import Gate
 from shared.delivery.rates import RateLimits
+from shared.delivery.waits import HAND_OVER, Cause, Wait
 from shared.model.errors import StoreUnavailableError
 from shared.model.work import INLINE_TRY, Claim
-from shared.store.pacing import RATE_PREFIX, PacingStore
+from shared.store.pacing import PacingStore
 
 #: How long a call stands in a destination's line. A queued one occupies prefetch all the while, so healthy
 #: traffic is held up by no more than this.
 _QUEUED_PATIENCE = 0.25
 _INLINE_PATIENCE = 5.0
 
-#: A parked row comes back by itself after about as long as it has waited, within these bounds. When its
-#: destination answers again, it is called back much sooner.
-_MIN_BACKOFF = 10.0
-_MAX_BACKOFF = 300.0
+#: A parked row comes back by itself after about this long, by the number of times that it has been claimed.
+#: When its destination has room, it is called back much sooner.
+_BACKOFFS = (10.0, 30.0, 90.0, 270.0, 600.0)
 
 _MIN_PAUSE = 1.0
 _MAX_PAUSE = 3600.0
 _REFRESH_INTERVAL = 0.5
-_FORGET_AFTER = 600.0
-
-
-class Wait(NamedTuple):
-    seconds: float | None  # None: until a rate limit releases it
-    waits_for: str | None = None
-    by_destination: bool = False
-
-
-#: For work that this process will not go on with, and any other may take up at once.
-HAND_OVER = Wait(0.0)
+_REFRESHES_BETWEEN_TIDYING = 20
 
 
 def destination_of(channel: Channel, address: str) -> str:
@@ -57,24 +46,24 @@ class Pacer:
         """A gate that has been entered and must be left, or else how to wait."""
         patience = _INLINE_PATIENCE if claim.try_number == INLINE_TRY else _QUEUED_PATIENCE
         gate = self._gates.get(destination)
-        if gate is None:
-            gate = self._gates[destination] = Gate(min(self._ceiling, channel.max_concurrency))
-        if self._pause_left(destination) or gate.is_hopeless(patience, claim.priority):
-            return self._held(claim, destination)
-        for clock in self._rates.clocks(channel, address):
-            returning = part > 0 or (claim.waited_for or "").startswith(RATE_PREFIX)
+        if self._pause_left(destination) or (gate and gate.is_hopeless(patience, claim.priority)):
+            return self._held(claim, destination, gate)
+        if clocks := self._rates.clocks(channel, address):
             try:
-                delay = await self._rates.book(clock, claim.priority, returning=returning)
+                if full := await self._rates.take_turns(
+                    clocks, claim.priority, claim.waited_for, resuming=part > 0
+                ):
+                    return Wait(Cause.RATE_LIMIT, None, full.name)
             except StoreUnavailableError:
                 return HAND_OVER
-            if delay is None:
-                return Wait(None, clock.name)
-            await asyncio.sleep(delay)
+        # Made only now: a backlog for a hundred thousand chats must not have a gate for each.
+        if (gate := self._gates.get(destination)) is None:
+            gate = self._gates[destination] = Gate(min(self._ceiling, channel.max_concurrency))
         if not (gate.try_enter() or await gate.wait(patience, claim.priority)):
-            return self._held(claim, destination)
+            return self._held(claim, destination, gate)
         if self._pause_left(destination):
             gate.leave()
-            return self._held(claim, destination)
+            return self._held(claim, destination, gate)
         return gate
 
     def pause(self, destination: str, seconds: float, max_wait: float) -> Wait:
@@ -84,7 +73,7 @@ class Pacer:
             self._paused_until[destination] = time.monotonic() + seconds
             # If this is lost, the others learn of the pause from the destination itself.
             self._store.pause((destination, seconds)).add_done_callback(asyncio.Future.exception)
-        return Wait(self._pause_left(destination), destination, by_destination=True)
+        return Wait(Cause.PAUSE, self._pause_left(destination), destination)
 
     async def recall(self) -> None:
         """Makes parked rows due as their destinations and rate limits gain room."""
@@ -98,7 +87,7 @@ class Pacer:
     async def run(self) -> None:
         """Learns of other processes' pauses, and forgets destinations that are no longer in use."""
         while True:
-            for _ in range(120):
+            for _ in range(_REFRESHES_BETWEEN_TIDYING):
                 with suppress(StoreUnavailableError):
                     for destination, seconds in (await self._store.pauses()).items():
                         if seconds > self._pause_left(destination) + _REFRESH_INTERVAL:
@@ -106,11 +95,7 @@ class Pacer:
                 await asyncio.sleep(_REFRESH_INTERVAL)
             now = time.monotonic()
             self._paused_until = {name: until for name, until in self._paused_until.items() if until > now}
-            self._gates = {
-                name: gate
-                for name, gate in self._gates.items()
-                if gate.in_flight or gate.last_progress > now - _FORGET_AFTER
-            }
+            self._gates = {name: gate for name, gate in self._gates.items() if gate.is_worth_keeping()}
             with suppress(StoreUnavailableError):
                 await self._store.forget_the_past()
 
@@ -118,9 +103,10 @@ class Pacer:
         until = self._paused_until.get(destination)
         return max(0.0, until - time.monotonic()) if until else 0.0
 
-    def _held(self, claim: Claim, destination: str) -> Wait:
+    def _held(self, claim: Claim, destination: str, gate: Gate | None) -> Wait:
         pause = self._pause_left(destination)
+        cause = Cause.PAUSE if pause else Cause.TIMEOUTS if gate and gate.is_timing_out else Cause.BUSY
         if claim.try_number == INLINE_TRY:
-            return Wait(pause, destination, by_destination=True)
-        backoff = min(max(_MIN_BACKOFF, claim.held_seconds), _MAX_BACKOFF) * random.uniform(0.5, 1.5)
-        return Wait(pause + backoff, destination, by_destination=True)
+            return Wait(cause, pause, destination)
+        backoff = _BACKOFFS[min(claim.number, len(_BACKOFFS)) - 1] * random.uniform(0.5, 1.5)
+        return Wait(cause, pause + backoff, destination)

@@ -7,7 +7,7 @@ notification never queues behind a backlog, and an outage leaves no burst behind
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from shared.channels.base import Channel
@@ -20,7 +20,7 @@ from shared.store.batcher import Batcher
 from shared.store.pacing import RATE_PREFIX, PacingStore
 
 #: How many seconds ahead each kind of call may book. The longer reach wins when turns are scarce.
-_RELEASE_HORIZON = 0.5
+_RELEASE_HORIZON = 0.75
 _NEWCOMER_HORIZON = 1.0
 _RETURNING_HORIZON = 2.0
 _IMMEDIATE_HORIZON = 3.0
@@ -38,6 +38,16 @@ class _Request(NamedTuple):
     clock: Clock
     horizon: float
     yield_to: int
+
+
+def _request(clock: Clock, priority: int, *, returning: bool) -> _Request:
+    if priority == Priority.IMMEDIATE:
+        return _Request(clock, _IMMEDIATE_HORIZON, -1)
+    return (
+        _Request(clock, _RETURNING_HORIZON, priority - 1)
+        if returning
+        else _Request(clock, _NEWCOMER_HORIZON, priority)
+    )
 
 
 def rates_in_force(channels: Mapping[str, Channel], configured: Mapping[str, Rate | None]) -> dict[str, Rate]:
@@ -71,15 +81,25 @@ class RateLimits:
         ]
         return sorted(clocks, key=lambda clock: -clock.spacing)
 
-    async def book(self, clock: Clock, priority: int, *, returning: bool) -> float | None:
-        """The seconds until the booked turn, or None if the caller must park."""
-        if priority == Priority.IMMEDIATE:
-            request = _Request(clock, _IMMEDIATE_HORIZON, -1)
-        elif returning:
-            request = _Request(clock, _RETURNING_HORIZON, -1)
-        else:
-            request = _Request(clock, _NEWCOMER_HORIZON, priority)
-        return await self._requests.submit(request)
+    async def take_turns(
+        self, clocks: Sequence[Clock], priority: int, released_by: str | None, *, resuming: bool
+    ) -> Clock | None:
+        """Sleeps until the call may go. If it must be parked instead, returns the clock to park it behind."""
+        # Having waited in a clock's line, it does not queue again for that clock or a narrower one.
+        names = [clock.name for clock in clocks]
+        waited_for = len(clocks) if resuming else names.index(released_by) + 1 if released_by in names else 0
+        requests = [
+            _request(clock, priority, returning=place < waited_for) for place, clock in enumerate(clocks)
+        ]
+        if len(clocks) > 1:
+            # The wait for a wider clock can bring two calls on the narrowest too close together again.
+            last_word = clocks[0]._replace(name=f"spacing {clocks[0].name}")
+            requests.append(_Request(last_word, _IMMEDIATE_HORIZON + last_word.spacing, -1))
+        for clock, request in zip([*clocks, clocks[0]], requests, strict=False):
+            if (delay := await self._requests.submit(request)) is None:
+                return clock
+            await asyncio.sleep(delay)
+        return None
 
     async def allow(self, client: Client, wanted: int) -> tuple[int, float]:
         """How many of a client's notifications are within its rate, and the seconds until the next would be.
@@ -97,11 +117,11 @@ class RateLimits:
         """How many of the rows parked behind each clock may come out now."""
         places: dict[str, int] = {}
         wanted = {}
-        for name, next_turn_in in (await self._store.waited_for_clocks()).items():
+        for name, next_turn_in, spacing in await self._store.waited_for_clocks():
             rate = self._rates.get(name.split(":")[1])
             if rate is None:
                 places[name] = _MAX_RELEASE
-            elif next_turn_in <= _RELEASE_HORIZON:
+            elif next_turn_in <= _RELEASE_HORIZON or spacing != rate.interval:
                 # A second clock, since a released row books its turn only once it is back.
                 wanted[f"release {name}"] = (rate.interval, _MAX_RELEASE)
         if wanted:

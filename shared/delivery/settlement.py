@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from shared.delivery.pacing import Wait
 from shared.delivery.strategy import Decision
+from shared.delivery.waits import Wait
 from shared.model.keys import new_key
 from shared.model.outcome import Result
 from shared.model.progress import Progress
@@ -11,14 +11,14 @@ from shared.model.status import DeadReason, Status
 from shared.model.work import INLINE_TRY, Claim, Phase, Settlement
 from shared.store.outbox import PUBLISH_GRACE
 
+_ROUTING_GRACE = 2 * PUBLISH_GRACE
+
 
 def conclude(
     claim: Claim,
     decision: Decision,
     progress: Sequence[Progress],
     waits: Sequence[Wait],
-    *,
-    caller_hears: bool,
 ) -> Settlement:
     queued_try = max(claim.try_number, 0)
     base = Settlement(claim.key, claim.version, Status.SENT, Phase.DONE, queued_try)
@@ -30,7 +30,7 @@ def conclude(
     if decision is Decision.SUPPRESSED:
         return base._replace(status=Status.SUPPRESSED)
     if decision is Decision.UNFINISHED:
-        wait = min(waits, key=_urgency)
+        wait = min(waits, key=lambda each: (each.cause, each.seconds or 0.0))
         return base._replace(
             status=claim.status,
             phase=Phase.PARKED,
@@ -38,17 +38,17 @@ def conclude(
             due_in=wait.seconds,
             waits_for=wait.waits_for,
             held_seconds=claim.held_seconds,
-            held_by_destination=wait.by_destination,
+            held_by_destination=wait.is_destinations_doing,
         )
     if decision is Decision.FAILED:
-        failed = base._replace(status=Status.FAILED)
-        return (
-            failed if caller_hears else failed._replace(dead_reason=DeadReason.PERMANENT, letter_id=new_key())
-        )
+        return base._replace(status=Status.FAILED, dead_reason=DeadReason.PERMANENT, letter_id=new_key())
     if claim.try_number == INLINE_TRY:
         return base._replace(status=Status.QUEUED, phase=Phase.READY, due_in=PUBLISH_GRACE)
-    # No mark: the copy in hand goes on to the router.
-    return base._replace(status=Status.RETRYING, phase=Phase.READY, try_number=queued_try + 1)
+    # The copy in hand goes on to the router, which clears this mark. But if its connection was lost during
+    # the send, its redelivery has met our claim and been acked, and the mark is all that is left.
+    return base._replace(
+        status=Status.RETRYING, phase=Phase.READY, try_number=queued_try + 1, due_in=_ROUTING_GRACE
+    )
 
 
 def counted_out(claim: Claim) -> Settlement:
@@ -62,8 +62,3 @@ def counted_out(claim: Claim) -> Settlement:
         dead_reason=DeadReason.DELIVERY_LIMIT,
         letter_id=new_key(),
     )
-
-
-def _urgency(wait: Wait) -> tuple[bool, float]:
-    """A row waits in one place. A rate limit's line comes before a destination, which may hold it for long."""
-    return wait.by_destination, wait.seconds or 0.0

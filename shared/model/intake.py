@@ -24,6 +24,7 @@ from shared.model.notification import (
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_ARRAY_LENGTH = 1000
+MAX_VALUES = 500_000
 MAX_DATA_DEPTH = 32
 MAX_DATA_LENGTH = 250_000
 
@@ -35,6 +36,11 @@ _ATTACHMENT_FIELDS = FieldNames(Attachment)
 
 
 def decode_json(body: bytes) -> Any:
+    # Each value costs fifty times its text in memory. Counting takes in the punctuation of texts too, but is quick.
+    if len(body) > MAX_VALUES and body.count(b",") + body.count(b"{") + body.count(b"[") > MAX_VALUES:
+        raise MalformedBodyError(
+            f"The body holds more than {MAX_VALUES:,} commas and brackets; send it in parts"
+        )
     try:
         return json.loads(body)
     except RecursionError:

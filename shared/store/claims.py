@@ -137,6 +137,7 @@ class Bid(NamedTuple):
     epoch: int
     retry_count: int
     max_crashes: int
+    size: int = 0  # of the body that a claim will bring back
 
 
 class Postponement(NamedTuple):
@@ -156,7 +157,7 @@ class Claims:
         self.lease = lease
         self._database = database
         size = database.batch_size
-        self.claim = Batcher(self._claim, size, attrgetter("key")).submit
+        self.claim = Batcher(self._claim, size, attrgetter("key"), attrgetter("size")).submit
         #: Attempts are always recorded. True if the settlement was applied too, False if it came too late.
         self.commit = Batcher(self._commit, size, attrgetter("key")).submit
         self.history = Batcher(self._history, size).submit
@@ -176,7 +177,7 @@ class Claims:
         # Taken before the statement, so that the local deadline never outlasts the stored one.
         deadline = time.monotonic() + self.lease
         results: dict[str, Claim | Refusal] = {}
-        for row in await self._database.fetch(_CLAIM, *columns(bids, 4), self.lease):
+        for row in await self._database.fetch(_CLAIM, *columns(bids, 5)[:-1], self.lease):
             key, refusal, version, number, epoch, try_number, status, priority, *rest = row
             if refusal:
                 results[key] = Refusal(refusal)

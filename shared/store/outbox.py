@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shared.model.status import DeadReason, Status
 from shared.model.work import Copy, DeadLetter, Priority
-from shared.store.batcher import columns
+from shared.store.batcher import MAX_BATCH_BYTES, columns
 from shared.store.database import Database
 
 #: How long a publisher has for its confirm before a relay publishes the same mark again.
@@ -16,9 +16,14 @@ _GRACE = f"interval '{PUBLISH_GRACE} seconds'"
 
 # Taking a claimed row revokes the claim: its lease has run out.
 _TAKE = f"""
-WITH due AS (
+WITH locked AS (
     SELECT key, phase FROM states WHERE priority IN ({", ".join(map(str, Priority))}) AND due_at <= now()
     ORDER BY priority, due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+), due AS (
+    SELECT key, phase FROM (
+        SELECT key, phase, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before
+        FROM locked, LATERAL (SELECT octet_length(body) AS size FROM notifications WHERE key = locked.key LIMIT 1) n
+    ) sized WHERE bytes_before < {MAX_BATCH_BYTES}
 ), taken AS (
     UPDATE states s SET
         phase = 'ready', version = version + 1, crashes = crashes + (due.phase = 'claimed')::int,
@@ -45,9 +50,13 @@ UPDATE states SET due_at = NULL WHERE key = ANY(ARRAY(
 """
 
 _TAKE_LETTERS = f"""
-WITH taken AS (
+WITH locked AS (
+    SELECT id, coalesce(octet_length(body), (SELECT octet_length(body) FROM notifications WHERE key = d.key)) AS size
+    FROM dead_letters d WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+), taken AS (
     UPDATE dead_letters SET due_at = now() + {_GRACE}, published_at = now() WHERE id = ANY(ARRAY(
-        SELECT id FROM dead_letters WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+        SELECT id FROM (SELECT id, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM locked) sized
+        WHERE bytes_before < {MAX_BATCH_BYTES}
     ))
     RETURNING *
 )

@@ -18,7 +18,8 @@ ON CONFLICT (destination) DO UPDATE SET until = greatest(p.until, excluded.until
 _PAUSES = "SELECT destination, date_part('epoch', until - now()) FROM pauses WHERE until > now()"
 
 _NOW = "date_part('epoch', now())"
-_START = f"greatest(c.next_at, {_NOW})"
+# A clock whose limit has been changed starts afresh.
+_START = f"greatest(CASE WHEN c.spacing = excluded.spacing THEN c.next_at END, {_NOW})"
 _GRANTED = f"greatest(0, least(excluded.granted, floor(({_NOW} + $4 - {_START}) / excluded.spacing) + 1))"
 
 # A clock holds the time of its next free turn. Turns are evenly spaced and booked at most $4 seconds ahead.
@@ -43,8 +44,9 @@ WITH RECURSIVE waited_for (name) AS (
         SELECT waits_for FROM states WHERE phase = 'parked' AND waits_for > name ORDER BY waits_for LIMIT 1
     ) FROM waited_for WHERE name LIKE '{RATE_PREFIX}%'
 )
-SELECT name, coalesce((SELECT next_at - {_NOW} FROM rate_clocks c WHERE c.name = w.name), 0)
-FROM waited_for w WHERE name LIKE '{RATE_PREFIX}_%'
+SELECT name, coalesce(next_at - {_NOW}, 0), spacing
+FROM waited_for w LEFT JOIN LATERAL (SELECT next_at, spacing FROM rate_clocks WHERE name = w.name LIMIT 1) c ON true
+WHERE name LIKE '{RATE_PREFIX}_%'
 """
 
 _RECALL = """
@@ -96,9 +98,9 @@ class PacingStore:
         rows = await self._database.fetch(_BOOK, *columns(asked, 3), horizon, yield_to)
         return {name: Booking(turns, first_in) for name, turns, first_in in rows}
 
-    async def waited_for_clocks(self) -> dict[str, float]:
-        """For each rate clock with rows parked behind it, the seconds until its next free turn."""
-        return dict(await self._database.fetch(_WAITED_FOR_CLOCKS))
+    async def waited_for_clocks(self) -> list[tuple[str, float, float | None]]:
+        """Each rate clock with rows parked behind it, the seconds until its next free turn, and its spacing."""
+        return await self._database.fetch(_WAITED_FOR_CLOCKS)
 
     async def recall(self, places: Mapping[str, int]) -> None:
         """Makes up to so many of the rows that wait for each name due now, the most urgent first."""

@@ -27,7 +27,9 @@ WITH step AS (
     FROM step JOIN locked l USING (key, epoch)
     WHERE l.phase <> 'done' AND l.retry_count < step.retry_count
 ), laddered AS (
-    UPDATE states s SET retry_count = first.retry_count, retry_at = now() + delay * interval '1 second'
+    UPDATE states s SET
+        retry_count = first.retry_count, retry_at = now() + delay * interval '1 second',
+        due_at = CASE WHEN phase <> 'ready' OR try_number < first.retry_count THEN due_at END
     FROM first WHERE s.key = first.key AND quick_delay IS NULL AND queue IS NOT NULL
 ), hastened AS (
     UPDATE states s SET

@@ -127,3 +127,16 @@ def test_a_message_that_kills_its_worker_dies_alone(new_system, new_receiver):
     assert system.dead_messages(deadly)[0].headers["x-dead-reason"] == "delivery-limit"
     assert {system.get(each)["status"] for each in innocent} == {"sent"}
     assert len(poison.calls) <= 4
+
+
+@pytest.mark.broker
+def test_a_send_that_fails_after_its_connection_to_the_broker_was_lost_is_retried(new_system, new_receiver):
+    system, receiver = new_system(retry_delays="100ms").start(), new_receiver(HOLD)
+    sent = system.send(receiver.contact())
+    eventually(lambda: receiver.calls)
+    system.servers.rabbitmq.ctl(
+        "close_all_connections", "--vhost", system.queues.url.rpartition("/")[2], "a fault"
+    )
+    eventually(lambda: "Settled a batch" in system.workers[0].log.read_text())
+    receiver.release(500)
+    assert tries(system.wait_for(sent, "sent")) == [(0, "transient"), (1, "sent")]

@@ -57,7 +57,7 @@ def settlement(claim, outcome):
     return {
         "sent": base,
         "transient": base._replace(
-            status=Status.RETRYING, phase=Phase.READY, try_number=claim.try_number + 1
+            status=Status.RETRYING, phase=Phase.READY, try_number=claim.try_number + 1, due_in=3600.0
         ),
         "throttled": base._replace(status=claim.status, phase=Phase.PARKED, due_in=3600.0),
         "permanent": base._replace(

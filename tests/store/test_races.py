@@ -165,6 +165,7 @@ STEPS = [
     "duplicate",
     "consume",
     "crash",
+    "reconnect",
     "route",
     "sent",
     "transient",
@@ -205,15 +206,19 @@ async def play(url, steps):
                 count = rejected.pop(choice % len(rejected))
                 await (rows.bury(key, count) if count >= 2 else rows.route(key, count))
                 queued += [count + 1] if count < 2 else []
-            elif step == "crash" and claims:
-                queued.append(claims.pop(choice % len(claims))[1])
-            elif step in STEPS[6:] and claims:
+            elif step in ("crash", "reconnect") and claims:
+                # Either way its copy is delivered again. After a reconnect it goes on, but cannot settle that copy.
                 claim, count = claims.pop(choice % len(claims))
+                queued += [] if count is None else [count]
+                claims += [(claim, None)] if step == "reconnect" else []
+            elif step in STEPS[7:] and claims:
+                claim, count = claims.pop(choice % len(claims))
+                in_hand = [] if count is None else [count]
                 if not await rows.finish(claim, step):
-                    queued.append(count)
+                    queued += in_hand
                 elif step == "transient":
-                    rejected.append(count)
-                    tries_failed.append(count)
+                    rejected += in_hand
+                    tries_failed.append(claim.try_number)
             state = await rows.state(key)
             assert (
                 state["phase"] == "done"

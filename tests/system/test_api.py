@@ -179,8 +179,9 @@ def test_a_webhook_reaches_loopback_only_if_it_is_allowed(new_system, receiver):
         (b'"\xff"', "UTF-8"),
         (b"[" * 100_000, "nests"),
         (b"9" * 5000, "digits"),
+        (b"[" + b"{}," * 300_000 + b"{}]", "in parts"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_is_not_json_gets_a_400(system, body, cause):
     assert cause in problem(post_raw(system, body), 400)

@@ -6,6 +6,7 @@ from email.utils import formatdate
 import pytest
 
 from shared.delivery.gate import INITIAL_LIMIT
+from tests.support.providers import TelegramStandIn
 from tests.support.receiver import HOLD
 from tests.support.smtp_server import HANG, SmtpServer
 from tests.support.system import notification
@@ -133,3 +134,44 @@ def test_a_rate_limit_holds_across_processes_and_its_backlog_does_not_circle(new
     system.wait_until_finished()
     assert set(receiver.counts().values()) == {1}
     assert len(receiver.calls) == 3020
+
+
+def test_a_backlog_behind_tidings_own_concurrency_limit_never_counts_toward_max_wait(
+    new_system, new_receiver
+):
+    system, receiver = new_system(max_wait="500ms", prefetch=10).start(), new_receiver(delay=0.3)
+    ids = system.send_many(receiver.contact(), 50)
+    system.wait_until_finished()
+    assert (receiver.counts(), system.count("attempts")) == (dict.fromkeys(ids, 1), 50)
+    assert system.count("events WHERE kind = 'waiting'")
+
+
+def test_a_first_contact_that_times_out_does_not_hold_back_the_fallback(new_system, new_receiver, receiver):
+    system, hanging = new_system(send_timeout="1s").start(), new_receiver(then=HOLD)
+    system.wait_for(system.send(hanging.contact(), receiver.contact()), "sent")
+    ids = [system.send(hanging.contact(), receiver.contact()) for _ in range(40)]
+    system.wait_until_finished()
+    assert set(ids) < set(receiver.counts())
+    assert len(hanging.calls) < 20
+
+
+def test_a_backlog_over_many_chats_keeps_each_chats_pace_and_lets_the_default_lane_through(new_system):
+    with TelegramStandIn() as telegram:
+        system = new_system(**telegram.settings, lanes="bulk", rate_limits="telegram=20/s").start()
+        chats = [{"type": "telegram", "value": str(number)} for number in range(1000, 1040)]
+        assert (
+            system.post([notification(chat, lane="bulk") for _ in range(25) for chat in chats]).status_code
+            == 202
+        )
+        eventually(lambda: len(telegram.calls) > 130)
+        calls_before = len(telegram.calls)
+        system.wait_for(system.send({"type": "telegram", "value": "7"}), "sent")
+        assert len(telegram.calls) - calls_before < 150
+    # Three in a row, so that one call's delay on a busy machine does not matter.
+    spans = system.sql(
+        """SELECT min(span) FROM (
+               SELECT at - lag(at, 2) OVER (PARTITION BY digests ORDER BY at) AS span
+               FROM attempts JOIN notifications USING (key)
+           ) spans"""
+    )
+    assert spans[0][0].total_seconds() > 1

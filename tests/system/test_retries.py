@@ -1,9 +1,11 @@
 """The retry ladder and each branch of the RetryConsumer, on the real broker."""
 
 import json
+import struct
 import uuid
 
 import pytest
+from pamqp.commands import Basic
 
 from tests.support.receiver import HOLD
 from tests.support.system import System, notification
@@ -284,3 +286,45 @@ def test_copies_of_a_message_add_neither_sends_nor_tries(new_system, new_receive
     eventually(lambda: not any(system.queues.depth(queue) for queue in queues))
     assert worker.stop() == 0
     assert (len(good.calls), len(bad.calls), len(system.dead_messages(failed))) == (1, 3, 1)
+
+
+def table(*entries):
+    content = b"".join(bytes([len(name)]) + name + value for name, value in entries)
+    return len(content).to_bytes(4) + content
+
+
+ODD_PROPERTIES = {
+    "a timestamp in microseconds": (0x0040, (1_800_000_000 * 10**6).to_bytes(8)),
+    "a binary correlation id": (0x0400, b"\x03\xff\xfe\x00"),
+    "a header name that is not UTF-8": (0x2000, table((b"\xff", b"t\x01"))),
+    "a double that is too large for a float": (0x2000, table((b"n", b"d" + struct.pack(">d", 1.7e308)))),
+    "a header that nearly fills a frame": (
+        0x2000,
+        table((b"n", b"S" + (130_950).to_bytes(4) + b"x" * 130_950)),
+    ),
+}
+
+
+class RawProperties(Basic.Properties):
+    def __init__(self, flags, encoded):
+        super().__init__()
+        self.encoded = flags.to_bytes(2) + encoded
+
+    def marshal(self):
+        return self.encoded
+
+
+@pytest.mark.parametrize("odd", ODD_PROPERTIES)
+def test_odd_properties_block_nothing(system, receiver, odd):
+    valid, invalid = notification(receiver.contact()), uuid.uuid4().hex.encode()
+
+    async def publish(channel):
+        underlying = await channel.get_underlay_channel()
+        for queue, body in (("notifications", json.dumps(valid).encode()), ("retry-router", invalid)):
+            await underlying.basic_publish(
+                body, routing_key=queue, properties=RawProperties(*ODD_PROPERTIES[odd])
+            )
+
+    system.queues.on_channel(publish)
+    system.wait_for(valid["id"], "sent")
+    eventually(lambda: system.count("dead_letters WHERE body = $1 AND due_at IS NULL", invalid))
