@@ -106,12 +106,18 @@ def documented(**meanings: str) -> dict[int | str, dict[str, Any]]:
     """OpenAPI entries for problems, given as `_404="…"`."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     meanings = {
+        "_400": "The request or its JSON is malformed, or its URL is over 64 KB.",
         "_401": "No valid key.",
         "_403": "The key does not open this.",
         "_503": "Try again.",
         **meanings,
     }
-    return {int(code[1:]): {"description": meaning, "content": content} for code, meaning in meanings.items()}
+    entries: dict[int | str, dict[str, Any]] = {
+        int(code[1:]): {"description": meaning, "content": content} for code, meaning in meanings.items()
+    }
+    # The HTTP server itself answers what it cannot parse.
+    entries[400]["content"] = content | {"text/plain": {}}
+    return entries
 
 
-BODY_PROBLEMS = documented(_400="The body is not JSON.", _413="The body is too large.")
+BODY_PROBLEMS = documented(_413="The body is too large.")

@@ -82,7 +82,6 @@ def describe_submit(document: dict[str, Any]) -> None:
     schemas["$defs"]["Attachment"]["required"].append("content")
     document["components"]["schemas"].update(schemas["$defs"])
     responses: dict[Any, Any] = documented(
-        _400="The body is not JSON.",
         _409="The id exists with other content.",
         _413="The body or the array is too large.",
         _429="The client is over its rate.",

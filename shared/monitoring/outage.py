@@ -4,6 +4,7 @@ RabbitMQ stands in. A lock there says who tells, and a flag for each contact say
 teller may die. Without RabbitMQ too, whoever was on duty last tells.
 """
 
+import math
 import time
 from collections.abc import Awaitable, Callable, Set
 from contextlib import suppress
@@ -28,48 +29,63 @@ class DatabaseOutage:
         self._blip = blip
         self._down_since: float | None = None
         self._last_seen: float | None = None
-        self._told_by_us: set[str] = set()
+        self._broker_missed_at = -math.inf
+        #: Told by this process, with no flag to show for it yet.
+        self._unflagged: set[str] = set()
         self._flagged: set[str] = set()
 
     async def goes_on(self, cause: str) -> None:
         now = time.monotonic()
         self._down_since = self._down_since or now
         if now - self._down_since < self._blip and self._last_seen is None:
+            await self._read_flags()
             return
         self._last_seen = now
         if await self._is_ours_to_tell():
-            for digest in self._digests - self._told_by_us - self._flagged:
+            for digest in self._digests - self._unflagged - self._flagged:
                 if await self._send(
                     digest, "FIRING", DATABASE_DOWN, f"{cause}. New notifications get a 503."
                 ):
-                    self._told_by_us.add(digest)
+                    self._unflagged.add(digest)
         with suppress(BrokerUnavailableError):
-            for digest in self._told_by_us | self._flagged:
+            for digest in self._unflagged | self._flagged:
                 await self._inspector.raise_flag(_flag(digest))
+                self._flagged.add(digest)
+                self._unflagged.discard(digest)
 
     async def is_over(self) -> None:
         self._down_since = None
         if self._last_seen is None or time.monotonic() - self._last_seen < self._blip:
             return
         if await self._is_ours_to_tell():
-            for digest in self._told_by_us | self._flagged:
+            for digest in self._unflagged | self._flagged:
                 if await self._send(digest, "RESOLVED", DATABASE_DOWN, "PostgreSQL answers again."):
-                    self._told_by_us.discard(digest)
+                    self._unflagged.discard(digest)
                     self._flagged.discard(digest)
                     with suppress(BrokerUnavailableError):
                         await self._inspector.lower_flag(_flag(digest))
-            if self._told_by_us or self._flagged:
+            if self._unflagged or self._flagged:
                 return
             await self._inspector.aclose()
-        self._last_seen, self._told_by_us, self._flagged = None, set(), set()
+        self._last_seen, self._unflagged, self._flagged = None, set(), set()
 
     async def _is_ours_to_tell(self) -> bool:
+        ours_without_broker = self._duty.held_last_time or bool(self._unflagged)
+        locked = False
+        # Whoever told while RabbitMQ was down too gets time to raise its flags.
+        if ours_without_broker or time.monotonic() - self._broker_missed_at >= self._blip:
+            with suppress(BrokerUnavailableError):
+                locked = await self._inspector.try_lock(_LOCK)
+        return locked if await self._read_flags() else ours_without_broker
+
+    async def _read_flags(self) -> bool:
+        """False if RabbitMQ is down too."""
         try:
-            locked = await self._inspector.try_lock(_LOCK)
             self._flagged = {each for each in self._digests if await self._inspector.has_flag(_flag(each))}
         except BrokerUnavailableError:
-            return self._duty.held_last_time
-        return locked
+            self._broker_missed_at = time.monotonic()
+            return False
+        return True
 
 
 def _flag(digest: str) -> str:

@@ -54,6 +54,8 @@ class Metrics:
         self.outbox_due = self._gauge("outbox_due", "Outbox marks that are due and not yet published.")
         self.outbox_age = self._gauge("outbox_age_seconds", "How long the oldest of them has been due.")
         # A series that is born at 1 shows no increase, and the first failure would raise no alert.
+        for mode in ("immediate", "deferred"):
+            self.accepted(mode)
         for reason in DeadReason:
             self.dead_letters(reason)
         for channel in channels:

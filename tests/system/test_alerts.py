@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 
 import pytest
 from aiormq.exceptions import ChannelNotFoundEntity
+from yarl import URL
 
 from shared.broker.admin import Depth
 from shared.broker.topology import Lane
@@ -146,24 +148,33 @@ def test_outages_of_the_broker_and_the_database_are_each_told_once(watched):
     watched.assert_each_told_once("broker-down")
     eventually(lambda: system.count("incidents WHERE cardinality(told) = 2"))
 
+    flag = f"tidings.database-down.{contact_digest('telegram', watched.telegram.value)}"
     watched.database.unplug()
+    watched.broker.unplug()
     watched.wait_for("FIRING", "database-down")
+    watched.broker.plug_in()
+    eventually(lambda: has_queue(system, flag))
+    watched.database.plug_in()
+    watched.assert_each_told_once("broker-down", "database-down")
+    eventually(lambda: not has_queue(system, flag))
+
+    def notices_sent(service):
+        return sum(entry.get("alert") == "database-down" for entry in service.entries())
+
+    before = {service: notices_sent(service) for service in system.services}
+    watched.telegram.accepted.clear()
+    watched.database.unplug()
+    eventually(lambda: has_queue(system, flag))
     assert readiness(system, system.gateway) == (503, "unavailable", {"database"})
     assert system.post(notification(EMAIL)).status_code == 503
     assert watched.gateways[1].metrics()['tidings_dependency_up{dependency="database"}'] == 0
-
-    def logs_a_notice(service):
-        return any(entry.get("alert") == "database-down" for entry in service.entries())
-
-    [teller] = eventually(lambda: list(filter(logs_a_notice, system.services)))
-    flag = f"tidings.database-down.{contact_digest('telegram', watched.telegram.value)}"
-    eventually(lambda: has_queue(system, flag))
+    [teller] = [service for service in system.services if notices_sent(service) > before[service]]
     teller.kill()
     teller.start()
     eventually(lambda: teller.health()["status"] == "unavailable")
     watched.database.plug_in()
 
-    watched.assert_each_told_once("broker-down", "database-down")
+    watched.assert_each_told_once("database-down")
     assert any(entry["eventType"] == "HealthCheck" for entry in system.gateway.entries())
     assert not any(SECRET in service.log.read_text() for service in system.services)
 
@@ -263,11 +274,11 @@ def test_doctor_names_each_fault_and_its_cure(system, new_system):
         telegram = stack.enter_context(TelegramStandIn())
         telegram.script.append(Answer(401, {"ok": False, "description": f"Unauthorized: 123:{SECRET}"}))
         strict_smtp = stack.enter_context(SmtpServer(login=("tidings", SECRET)))
-        dead = {}
-        for name in ("database_url", "amqp_url", "smtp_url"):
-            cable = stack.enter_context(Cable(system.settings[name]))
-            cable.unplug()
-            dead[name] = cable.url
+        (closed := stack.enter_context(socket.socket())).bind(("127.0.0.1", 0))
+        dead = {
+            name: str(URL(system.settings[name]).with_port(closed.getsockname()[1]))
+            for name in ("database_url", "amqp_url", "smtp_url")
+        }
         cases = [
             (
                 new_system(migrated=False),

@@ -1,9 +1,13 @@
 """The OpenAPI document is valid, and a real gateway keeps to it. FUZZ_EXAMPLES and FUZZ_SEED make a longer run."""
 
+import json
 import os
 import subprocess
 import sys
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 import schemathesis
@@ -13,6 +17,8 @@ from tests.support.smtp_server import SmtpServer
 from tests.support.system import API_KEY, System
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+AWKWARD_TEXTS = (" ", "a\0b", "%_\\'", "9" * 5000, "0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59-23:59")
+AWKWARD_VALUES = (*AWKWARD_TEXTS, "\ud800", "", -1, 10**30, 1e308, True, [], [None], ["\0"], {"\0": "\0"})
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +68,43 @@ def test_every_documented_example_works(lone, document):
                     assert str(reply.status_code) in operation["responses"]
                     codes[path, name] = reply.status_code
     assert [codes["/notifications", name] for name in ("deferred", "immediate", "array")] == [202, 200, 202]
+
+
+def awkward_requests(document):
+    """Valid requests with one awkward value each. Random ones seldom get past their first bad field."""
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            parameters = [each for each in operation.get("parameters", ()) if each["in"] == "query"]
+            query = {each["name"]: "x" for each in parameters if each.get("required")}
+            url, body = path.format(name="order-shipped", id="x"), None
+            if content := operation.get("requestBody", {}).get("content", {}).get("application/json"):
+                body = content.get("example") or content["examples"]["array"]["value"][0]
+            schema = content["schema"] if content else {}
+            fields = schema.get("properties") or (
+                body and document["components"]["schemas"]["Notification"]["properties"]
+            )
+            for value in AWKWARD_TEXTS:
+                if "{" in path:
+                    yield (
+                        operation,
+                        method,
+                        path.format_map(defaultdict(lambda v=value: quote(v))),
+                        query,
+                        body,
+                    )
+                for each in parameters:
+                    yield operation, method, url, query | {each["name"]: value}, body
+            for field, value in product(fields or (), AWKWARD_VALUES):
+                yield operation, method, url, query, body | {field: value}
+
+
+def test_awkward_values_get_only_documented_replies(lone, document):
+    wrong = []
+    for operation, method, url, query, body in awkward_requests(document):
+        reply = lone.api.request(method, url, params=pinned(query), content=body and json.dumps(pinned(body)))
+        if reply.is_server_error or str(reply.status_code) not in operation["responses"]:
+            wrong.append(f"{reply.status_code} {method} {url} {query} {body!a}"[:300])
+    assert not wrong, "\n".join(wrong)
 
 
 def test_no_generated_recipient_or_callback_survives_the_hook():
