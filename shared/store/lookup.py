@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from shared.model.keys import first_key_at
 from shared.model.notification import Notification
 from shared.model.status import DeadReason, Status
 from shared.model.work import Attempt
 from shared.store.database import LONG_TIMEOUT, Database
-from shared.store.schema import attempts, dead_letters, events, notifications, recipients, states
+from shared.store.schema import attempts, events, notifications, states
+from shared.store.search import Search as Search
+from shared.store.search import search_statement
 
 
 class Stored(NamedTuple):
@@ -35,35 +36,16 @@ class Event(NamedTuple):
     detail: dict[str, Any]
 
 
-class Search(NamedTuple):
-    client: str | None = None  # None looks through every client's notifications
-    key: str | None = None
-    id: str | None = None
-    status: Status | None = None
-    digests: Sequence[str] = ()  # of the addresses that a contact may be stored as
-    correlation_id: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-    before_key: str | None = None
-    limit: int = 50
-
-
 class Lookup:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def search(self, search: Search) -> list[Stored]:
         """Newest first."""
-        # One ordered index scan for each spelling is quick however many notifications an address has had.
-        rows = [
-            row
-            for digest in search.digests or [""]
-            for row in await self._database.run(_query(search, digest))
-        ]
-        newest = sorted({row[0]: row for row in rows}.items(), reverse=True)[: search.limit]
+        rows = await self._database.fetch(*search_statement(search))
         return [
             Stored(key, client, Notification.model_validate_json(body), Status(status), *rest)
-            for key, (_, client, body, status, *rest) in newest
+            for key, client, body, status, *rest in rows
         ]
 
     async def attempts(self, keys: Sequence[str]) -> list[Attempt]:
@@ -108,43 +90,3 @@ def _events(*conditions: sa.ColumnElement[bool]) -> sa.Select[Any, Any, Any, Any
 def _event(row: Any) -> Event:
     _, key, at, kind, detail = row
     return Event(key, at, kind, json.loads(detail))
-
-
-def _query(search: Search, digest: str) -> sa.ClauseElement:
-    n, s = notifications.c, states.c
-    # Bounds on a key do not carry across a join, so they go on the table whose index leads the search.
-    key = recipients.c.key if digest else s.key if search.status and not search.correlation_id else n.key
-    query = (
-        sa.select(
-            sa.cast(n.key, sa.Text).label("key_text"),
-            n.client,
-            n.body,
-            s.status,
-            s.epoch,
-            s.try_number,
-            s.updated_at,
-            sa.case((s.phase == "parked", s.due_at), else_=s.retry_at),
-            s.error,
-            sa.select(dead_letters.c.reason).where(dead_letters.c.key == n.key).limit(1).scalar_subquery(),
-        )
-        .join_from(notifications, states, s.key == n.key)
-        .order_by(key.desc())
-        .limit(search.limit)
-    )
-    if digest:
-        query = query.join(recipients, recipients.c.key == n.key).where(recipients.c.digest == digest)
-    for column, value in (
-        (n.client, search.client),
-        (n.key, search.key),
-        (n.id, search.id),
-        (n.correlation_id, search.correlation_id),
-        (s.status, search.status),
-    ):
-        if value is not None:
-            query = query.where(column == value)
-    if search.since:
-        query = query.where(key >= first_key_at(search.since))
-    for bound in (search.before_key, search.until and first_key_at(search.until)):
-        if bound:
-            query = query.where(key < bound)
-    return query

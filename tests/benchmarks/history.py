@@ -32,17 +32,17 @@ SELECT *, (lpad(to_hex((extract(epoch FROM at) * 1000)::bigint), 12, '0') || '70
 FROM (
     SELECT n, 'notif-' || n AS id, now() - ($1 - n) * (interval '{DAYS} days' / $1) AS at, n % 300 <> 13 AS permanent,
         CASE WHEN n * 10 / $1 IN (2, 7) THEN 'shop' WHEN n % 9973 = 7 THEN '{TINY_CLIENT}'
-             WHEN n % 7 < 3 THEN 'shop' WHEN n % 7 < 5 THEN 'billing' ELSE 'default' END AS client,
+             WHEN n % 7 < 3 THEN 'shop' WHEN n % 7 < 5 AND n % 11 > 0 THEN 'billing' ELSE 'default' END AS client,
         CASE WHEN n * 10 / $1 = 2 THEN '{CAMPAIGNS[0]}' WHEN n * 10 / $1 = 7 THEN '{CAMPAIGNS[1]}'
              WHEN n % 3 = 0 THEN 'order-' || n / 9 END AS correlation_id,
         CASE WHEN n % 100 = 13 THEN 'failed' WHEN n % 199 = 5 THEN 'scheduled' WHEN n % 331 = 6 THEN 'suppressed'
              WHEN n % 997 = 8 THEN 'cancelled' WHEN n % 19997 = 9 THEN 'expired'
              WHEN n > $1 - 2000 AND n % 23 = 0 THEN 'retrying' WHEN n > $1 - 2000 AND n % 29 = 0 THEN 'queued'
              ELSE 'sent' END AS status,
-        CASE WHEN n % 11 = 0 THEN 0 ELSE 1 + n % 49999 END AS person
+        CASE WHEN n % 11 = 0 THEN 0 ELSE 1 + n * 13 % 49999 END AS person
     FROM generate_series(0, $1::int - 1) n
 ) numbered JOIN people USING (person), LATERAL (
-    SELECT CASE channel WHEN 'email' THEN '550 5.1.1 ' || address || ' does not exist' ELSE 'HTTP 404' END AS rejection,
+    SELECT CASE channel WHEN 'email' THEN '550 5.1.1 ' || address || ' does not exist' ELSE 'HTTP 410' END AS rejection,
            CASE channel WHEN 'email' THEN '451 4.3.0 Try again later' ELSE 'HTTP 503' END AS outage
 ) replies ORDER BY n
 """
@@ -110,7 +110,7 @@ WHERE calls > 0;
 
 
 def person(number):
-    """(channel, address). Number 0 gets one notification in eleven; the others share the rest."""
+    """(channel, address). Number 0 gets one notification in eleven, none of them from `billing`."""
     if number % 10 in (1, 4, 7):
         return "webhook", f"https://hooks.example.com/accounts/{number}"
     return "email", f"account-{number}@example.com" if number else HOT_CONTACT

@@ -15,6 +15,8 @@ from tests.support.servers import Servers
 from tests.support.system import System
 
 API_TARGET_MS, CONSOLE_TARGET_MS = 50, 200
+#: A slow request is repeated less often, though enough for PostgreSQL to cache its plan.
+MAX_CASE_MS = 3000
 
 
 def searches():
@@ -44,6 +46,8 @@ def searches():
     for name, query in filters.items():
         for client in ("shop", TINY_CLIENT, ""):
             yield f"{name}; {client or 'all clients'}", {**query, "client": client}
+    # The worst case: two wide filters with nothing in common.
+    yield "hot contact; a large client that never wrote to it", {"contact": HOT_CONTACT, "client": "billing"}
 
 
 def cases(system, repeats):
@@ -81,7 +85,7 @@ def cases(system, repeats):
         "/console?span=24h",
         f"/console?span=24h&client={TINY_CLIENT}",
         "/console/letters",
-        "/console/letters?reason=permanent&channel=webhook&cause=HTTP+404",
+        "/console/letters?reason=permanent&channel=webhook&cause=HTTP+410",
         "/console/letters/replay",
         f"/console/letter?id={letter}",
         "/console/suppressions",
@@ -105,7 +109,9 @@ def measure(system, repeats, only):
             started = perf_counter()
             http.request(method, paths[turn % len(paths)]).raise_for_status()
             times.append((perf_counter() - started) * 1000)
-        p50, p99 = (sorted(times)[math.ceil(repeats * share) - 1] for share in (0.5, 0.99))
+            if turn >= 10 and sum(times) > MAX_CASE_MS:
+                break
+        p50, p99 = (sorted(times)[math.ceil(len(times) * share) - 1] for share in (0.5, 0.99))
         missed += p99 > target
         print(f"| {name} | {p50:.0f} | {p99:.0f} | {f'over {target}' if p99 > target else ''} |", flush=True)
     return missed
