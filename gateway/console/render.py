@@ -32,7 +32,7 @@ _FRAME_POLICY = (
 
 _TEMPLATES = Environment(
     loader=load_from_path(Path(__file__).with_name("templates")),
-    filters=FILTERS,  # type: ignore[arg-type]
+    filters=FILTERS,
     globals={"link": link},
     auto_escape_callback=lambda name: True,
     debug=False,
