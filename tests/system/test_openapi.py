@@ -72,6 +72,7 @@ def test_every_documented_example_works(lone, document):
 
 def awkward_requests(document):
     """Valid requests with one awkward value each. Random ones seldom get past their first bad field."""
+    notification_fields = document["components"]["schemas"]["Notification"]["properties"]
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             parameters = [each for each in operation.get("parameters", ()) if each["in"] == "query"]
@@ -79,10 +80,7 @@ def awkward_requests(document):
             url, body = path.format(name="order-shipped", id="x"), None
             if content := operation.get("requestBody", {}).get("content", {}).get("application/json"):
                 body = content.get("example") or content["examples"]["array"]["value"][0]
-            schema = content["schema"] if content else {}
-            fields = schema.get("properties") or (
-                body and document["components"]["schemas"]["Notification"]["properties"]
-            )
+            fields = content["schema"].get("properties", notification_fields) if content else ()
             for value in AWKWARD_TEXTS:
                 if "{" in path:
                     yield (
@@ -94,7 +92,7 @@ def awkward_requests(document):
                     )
                 for each in parameters:
                     yield operation, method, url, query | {each["name"]: value}, body
-            for field, value in product(fields or (), AWKWARD_VALUES):
+            for field, value in product(fields, AWKWARD_VALUES):
                 yield operation, method, url, query, body | {field: value}
 
 
