@@ -96,7 +96,11 @@ class DatabaseSettings(Section):
     batch_size: int = Field(default=500, ge=1, le=10_000)
 
 
-class BrokerSettings(Section):
+class LaneSettings(Section):
+    lanes: CommaList[Annotated[str, AfterValidator(lane_name)]] = []
+
+
+class BrokerSettings(LaneSettings):
     amqp_url: Annotated[
         list[Annotated[SecretStr, url_of("amqp", "amqps")]], NoDecode, BeforeValidator(_split_amqp_urls)
     ]
@@ -104,7 +108,6 @@ class BrokerSettings(Section):
     delivery_limit: int = Field(default=5, ge=1, le=1000)
     message_ttl: Annotated[Duration | None, BeforeValidator(_off_is_none)] = None
     max_queue_length: Annotated[Annotated[int, Field(ge=1)] | None, BeforeValidator(_off_is_none)] = None
-    lanes: CommaList[Annotated[str, AfterValidator(lane_name)]] = []
     prefetch: int = Field(default=1000, ge=1, le=2000)
 
 

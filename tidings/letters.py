@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 
 import typer
 
 from shared.actions.letters import Causes, Letters, LetterView
 from shared.actions.report import Reporter
+from shared.channels.contacts import channel_named
 from shared.model.errors import NotFoundError
 from shared.model.status import DeadReason
 from shared.store.database import Database, open_database
@@ -15,13 +17,15 @@ from shared.store.lookup import Lookup
 from tidings.client import report
 from tidings.operating import (
     confirm,
+    given,
     moment,
+    name,
     open_channels,
     operate,
     print_json,
     print_table,
     progress,
-    sweep_dlq,
+    sweep_dlq_if_possible,
 )
 from tidings.terminal import inert
 
@@ -38,26 +42,31 @@ def wanted(
     since: str | None,
     until: str | None,
 ) -> LetterFilter:
-    client, channel, lane = (name and name.strip().lower() for name in (client, channel, lane))
-    times = moment(since, "--since"), moment(until, "--until")
     return LetterFilter(
-        [each.strip() for each in ids or ()], client, reason, channel, lane, error, None, *times
+        ids=[given(each, "ID") or "" for each in ids or ()],
+        client=name(client, "--client"),
+        reason=reason,
+        channel=name(channel, "--channel"),
+        lane=name(lane, "--lane"),
+        error=given(error, "--error"),
+        since=moment(since, "--since"),
+        until=moment(until, "--until"),
     )
 
 
 def print_list(chosen: LetterFilter, limit: int | None, as_json: bool) -> None:
     async def command() -> None:
-        async with _open() as (_, letters):
+        async with _open(chosen) as (_, letters):
             causes = await letters.causes(chosen)
             await (_list_as_json if as_json else _list_as_text)(causes, _pages(letters, chosen, limit))
 
     operate(command())
 
 
-def print_one(any_id: str, as_json: bool) -> None:
+def print_one(any_id: str, client: str | None, as_json: bool) -> None:
     async def command() -> None:
-        async with _open() as (_, letters):
-            letter = await letters.show(any_id)
+        async with _open(LetterFilter()) as (_, letters):
+            letter = await letters.show(any_id, name(client, "--client"))
         if as_json:
             return print_json(letter)
         _print_letters([letter])
@@ -70,8 +79,10 @@ def print_one(any_id: str, as_json: bool) -> None:
 
 def change(verb: str, chosen: LetterFilter, *, yes: bool, dry_run: bool, as_json: bool) -> None:
     async def command() -> int:
-        async with _open() as (database, letters):
-            causes = await letters.causes(chosen)
+        async with _open(chosen) as (database, letters):
+            # Letters that die while the operator reads the question are no part of the answer.
+            pinned = chosen._replace(until=min(filter(None, (chosen.until, datetime.now(UTC)))))
+            causes = await letters.causes(pinned)
             if chosen.ids and not causes.total:
                 raise NotFoundError("there is no dead letter with such an id")
             if not as_json:
@@ -81,9 +92,9 @@ def change(verb: str, chosen: LetterFilter, *, yes: bool, dry_run: bool, as_json
             if causes.total:
                 confirm(f"{verb.title()} {causes.total:,} dead letters?", yes)
             with progress(f"{verb.title()}ing", causes.total) as advance:
-                count = await (letters.replay if verb == "replay" else letters.discard)(chosen, advance)
+                count = await (letters.replay if verb == "replay" else letters.discard)(pinned, advance)
             # Also when nothing matched: an earlier run may have been killed between the two steps.
-            await sweep_dlq(database)
+            await sweep_dlq_if_possible(database)
             return count
 
     count = operate(command())
@@ -94,8 +105,10 @@ def change(verb: str, chosen: LetterFilter, *, yes: bool, dry_run: bool, as_json
 
 
 @asynccontextmanager
-async def _open() -> AsyncIterator[tuple[Database, Letters]]:
+async def _open(chosen: LetterFilter) -> AsyncIterator[tuple[Database, Letters]]:
     async with open_database() as database, open_channels() as channels:
+        if chosen.channel:
+            channel_named(chosen.channel, channels, "--channel")
         yield database, Letters(LetterStore(database), Reporter(Lookup(database), channels))
 
 
@@ -141,6 +154,6 @@ def _print_causes(causes: Causes) -> None:
 
 def _print_letters(letters: list[LetterView]) -> None:
     rows = [
-        (f"{e.died_at:%F %T}Z", e.message_id or e.id, e.client, e.reason, e.channel, e.error) for e in letters
+        (f"{e.died_at:%F %T}Z", e.id, e.message_id, e.client, e.reason, e.channel, e.error) for e in letters
     ]
-    print_table(("DIED", "ID", "CLIENT", "REASON", "CHANNEL", "ERROR"), rows)
+    print_table(("DIED", "LETTER", "ID", "CLIENT", "REASON", "CHANNEL", "ERROR"), rows)

@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from shared.actions.dead_queue import DeadQueue
 from shared.broker.publisher import Publisher
 from shared.channels.registry import Channels
-from shared.model.errors import SetupError
+from shared.model.errors import BrokerUnavailableError, SetupError
 from shared.model.moments import parse_moment
 from shared.settings import BrokerSettings, Section, load
 from shared.store.database import Database
@@ -35,16 +35,20 @@ class _Servers(Section):
 
 
 def operate(command: Coroutine[Any, Any, _Result]) -> _Result:
-    """Runs on the servers in the settings or, if there are none, on those of a running `tidings dev`."""
     silence_logs()
     try:
-        if not any(dict(load(_Servers)).values()) and (devs := running_devs()):
-            if len(devs) > 1:
-                raise SetupError("more than one `tidings dev` is running; stop all but one")
-            os.environ.update(devs[0].settings)
+        fall_back_on_dev()
         return uvloop.run(command)
     finally:
         command.close()
+
+
+def fall_back_on_dev() -> None:
+    """If the settings name no server, those of a running `tidings dev` are used."""
+    if not any(dict(load(_Servers)).values()) and (devs := running_devs()):
+        if len(devs) > 1:
+            raise SetupError("more than one `tidings dev` is running; stop all but one")
+        os.environ.update(devs[0].settings)
 
 
 @asynccontextmanager
@@ -56,12 +60,23 @@ async def open_channels() -> AsyncIterator[Channels]:
         await channels.close()
 
 
+async def sweep_dlq_if_possible(database: Database) -> None:
+    """For after the table has been changed, which stands either way."""
+    try:
+        await sweep_dlq(database)
+    except (BrokerUnavailableError, SetupError) as error:
+        typer.echo(
+            f"tidings: {error}. The dlq queue was left as it is; a worker will bring it into line.", err=True
+        )
+
+
 async def sweep_dlq(database: Database) -> None:
     settings = load(BrokerSettings)
     publisher = Publisher(settings, Metrics())
     publishing = asyncio.create_task(publisher.run())
     try:
-        await asyncio.wait([asyncio.ensure_future(publisher.connected.wait())], timeout=5)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(publisher.connected.wait(), 2)
         with progress("Sweeping the dlq queue", None) as advance:
             await DeadQueue(database, settings, publisher).sweep(advance)
     finally:
@@ -86,9 +101,20 @@ def confirm(question: str, yes: bool) -> None:
         typer.confirm(question, abort=True, err=True)
 
 
+def given(text: str | None, option: str) -> str | None:
+    """An empty filter is most often an unset shell variable. Ignoring it would take in far more than was meant."""
+    if text is not None and not text.strip():
+        raise typer.BadParameter("it is empty", param_hint=option)
+    return text and text.strip()
+
+
+def name(text: str | None, option: str) -> str | None:
+    return (text := given(text, option)) and text.lower()
+
+
 def moment(text: str | None, option: str) -> datetime | None:
     try:
-        return parse_moment(text, date_is_enough=True, ago_is_enough=True) if text else None
+        return parse_moment(text, date_is_enough=True, ago_is_enough=True) if text is not None else None
     except ValueError as error:
         raise typer.BadParameter(f"it {error}, or a duration such as 2h", param_hint=option) from None
 

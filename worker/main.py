@@ -10,6 +10,7 @@ from typing import NamedTuple
 from shared.broker.admin import administer
 from shared.broker.consumer import Consumer
 from shared.broker.link import CONNECT_TIMEOUT
+from shared.broker.rebuild import require_none_unfinished
 from shared.broker.topology import Lane, lanes_of
 from shared.model.errors import SetupError
 from shared.monitoring.health import Probe, check_health
@@ -79,6 +80,7 @@ async def _work(job: Job, host: str, port: int | None) -> None:
 
 async def _check_queues(job: Job, settings: BrokerSettings) -> None:
     async with administer(settings, job.lanes(settings), CONNECT_TIMEOUT) as admin:
+        await require_none_unfinished(admin)
         await admin.require(admin.queues)
         await admin.require_no_differences()
 

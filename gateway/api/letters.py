@@ -7,6 +7,7 @@ from fastapi import APIRouter, Path, Query, Request
 from pydantic import BeforeValidator, Field
 
 from gateway.api.queries import (
+    NO_QUERY,
     AnyCase,
     Cursor,
     Filters,
@@ -59,6 +60,8 @@ class LetterPageFilters(LetterFilters):
 
 
 class Selection(LetterFilters):
+    changes_data = True
+
     all: bool = Field(default=False, description="Needed when there is no filter.")
     dry_run: bool = Field(default=False, description="Only count them.")
 
@@ -82,13 +85,25 @@ async def count_letters(runtime: Services, filters: Annotated[LetterFilters, Que
     return await runtime.letters.causes(filters.wanted())
 
 
-@router.post("/replay", summary="Send dead letters again", openapi_extra=_SELECTION, responses=BODY_PROBLEMS)
+@router.post(
+    "/replay",
+    summary="Send dead letters again",
+    openapi_extra=_SELECTION,
+    dependencies=[NO_QUERY],
+    responses=BODY_PROBLEMS,
+)
 async def replay_letters(request: Request, runtime: Services, body: JsonBody) -> Changed:
     """Each starts at count 0, and skips the contacts that it has already reached."""
     return await _change(request, runtime, build(Selection, body), runtime.letters.replay)
 
 
-@router.post("/discard", summary="Give dead letters up", openapi_extra=_SELECTION, responses=BODY_PROBLEMS)
+@router.post(
+    "/discard",
+    summary="Give dead letters up",
+    openapi_extra=_SELECTION,
+    dependencies=[NO_QUERY],
+    responses=BODY_PROBLEMS,
+)
 async def discard_letters(request: Request, runtime: Services, body: JsonBody) -> Changed:
     return await _change(request, runtime, build(Selection, body), runtime.letters.discard)
 
@@ -98,8 +113,10 @@ async def discard_letters(request: Request, runtime: Services, body: JsonBody) -
     summary="Show a dead letter",
     responses=documented(_404="There is none with that id.", _409="Several have that message id."),
 )
-async def show_letter(runtime: Services, any_id: Annotated[Text, Path(alias="id")]) -> LetterDetail:
-    return await runtime.letters.show(any_id)
+async def show_letter(
+    runtime: Services, any_id: Annotated[Text, Path(alias="id")], client: Name | None = None
+) -> LetterDetail:
+    return await runtime.letters.show(any_id, client)
 
 
 async def _change(

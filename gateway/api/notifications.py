@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Path, Query
 from pydantic import Field
 
-from gateway.api.queries import AnyCase, ClientFilters, Cursor, Limit, Moment, Services, Text
+from gateway.api.queries import NO_BODY, AnyCase, ClientFilters, Cursor, Limit, Moment, Services, Text
 from gateway.auth import Client
 from gateway.problems import documented
 from shared.actions.cancel import Stopped
@@ -29,6 +29,8 @@ class CountFilters(ClientFilters):
 
 
 class Campaign(ClientFilters):
+    changes_data = True
+
     correlation_id: Text
 
 
@@ -73,7 +75,7 @@ async def list_notifications(
     )
 
 
-@router.delete("", summary="Cancel every unfinished notification of a campaign")
+@router.delete("", summary="Cancel every unfinished notification of a campaign", dependencies=[NO_BODY])
 async def cancel_campaign(
     client: Client, runtime: Services, campaign: Annotated[Campaign, Query()]
 ) -> Stopped:

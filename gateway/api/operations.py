@@ -7,6 +7,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from gateway.api.queries import (
+    NO_BODY,
     AnyCase,
     ClientFilters,
     Filters,
@@ -33,6 +34,8 @@ _MEDIA_TYPES = {Format.JSONL: "application/x-ndjson", Format.CSV: "text/csv"}
 
 
 class RetryFilters(Filters):
+    changes_data = True
+
     channel: Name | None = Field(default=None, description="Only those whose last try failed on it.")
 
 
@@ -44,6 +47,10 @@ class Person(Filters):
     contact: Text = Field(description="As in `email:user@example.com`.")
 
 
+class Scope(ClientFilters):
+    changes_data = True
+
+
 class AuditFilters(ClientFilters):
     format: Annotated[Format, AnyCase] = Format.JSONL
     correlation_id: Text | None = None
@@ -51,7 +58,9 @@ class AuditFilters(ClientFilters):
     until: Moment | None = None
 
 
-@router.post("/retry-now", summary="Retry at once whatever waits for a retry", dependencies=[OPERATOR_ONLY])
+@router.post(
+    "/retry-now", summary="Retry at once whatever waits for a retry", dependencies=[OPERATOR_ONLY, NO_BODY]
+)
 async def retry_now(runtime: Services, filters: Annotated[RetryFilters, Query()]) -> Released:
     channel = filters.channel and channel_named(filters.channel, runtime.channels, "channel").name
     return Released(released=await runtime.outbox.retry_now(channel))
@@ -61,14 +70,20 @@ async def retry_now(runtime: Services, filters: Annotated[RetryFilters, Query()]
     "/erase",
     summary="Cancel and scrub everything for one person",
     openapi_extra=body_schema(Person, {"contact": "email:former-customer@example.com"}),
-    responses=BODY_PROBLEMS | documented(_409="A send to them has not ended yet; try again."),
+    responses=BODY_PROBLEMS
+    | documented(_404="There is no such client.", _409="A send to them has not ended yet; try again."),
 )
 async def erase(
-    request: Request, caller: Caller, client: Client, runtime: Services, body: JsonBody
+    request: Request,
+    caller: Caller,
+    client: Client,
+    runtime: Services,
+    body: JsonBody,
+    _: Annotated[Scope, Query()],
 ) -> Erased:
     """The operator's key erases them for every client, unless `?client=` names one."""
     erased = await runtime.eraser.erase(build(Person, body).contact, _scope(request, caller, client))
-    if erased.notifications or erased.dead_letters:
+    if erased.dead_letters:
         await sweep_soon(request.app, runtime)
     return erased
 

@@ -1,7 +1,7 @@
 """Types for parameters and small bodies, which forgive the same variations as a notification."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from fastapi import Depends, Request
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from gateway.auth import Caller
 from gateway.limits import Share
 from shared.model.errors import InvalidInputError
-from shared.model.fields import FieldNames, read_text
+from shared.model.fields import FieldNames, printable, read_text
 from shared.model.intake import decode_json
 from shared.model.keys import is_key
 from shared.model.moments import parse_moment
@@ -47,6 +47,16 @@ async def read_body(request: Request, limit: int) -> bytes:
         return await share.read_body(request.receive, int(request.headers.get("content-length", 0)), limit)
 
 
+async def _no_query(request: Request) -> None:
+    for name in request.query_params:
+        raise InvalidInputError.of(printable(name), "is no query parameter here; filters go in the JSON body")
+
+
+async def _no_body(request: Request, _: Caller) -> None:
+    if (await read_body(request, MAX_OTHER_BODY_BYTES)).strip() not in (b"", b"{}"):
+        raise InvalidInputError.of("", "This call takes no body; filters go in the query")
+
+
 def body_schema(model: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
     """The `openapi_extra` of a route that reads `model` from its JsonBody."""
     schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
@@ -55,6 +65,9 @@ def body_schema(model: type[BaseModel], example: dict[str, Any]) -> dict[str, An
     return {"requestBody": {"required": True, "content": content}}
 
 
+#: A filter that was put in the wrong place must not be ignored by a call that changes data.
+NO_QUERY = Depends(_no_query)
+NO_BODY = Depends(_no_body)
 JsonBody = Annotated[Any, Depends(_json_body)]
 Services = Annotated[Runtime, Depends(_runtime)]
 Text = Annotated[str, AfterValidator(_text)]
@@ -69,11 +82,19 @@ class Filters(BaseModel):
     """A misspelt filter is refused: ignoring it would answer with far more than was asked for."""
 
     model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
+    #: Then an empty filter, most often an unset variable, is refused too.
+    changes_data: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
     def _read_names(cls, given: Any) -> dict[str, Any]:
-        return {name: value for name, value in FieldNames(cls).read(given).items() if value != ""}
+        fields = FieldNames(cls).read(given)
+        for name, value in given.items() if cls.changes_data else ():
+            if value in (None, [], [""]) or (isinstance(value, str) and not value.strip()):
+                raise InvalidInputError.of(
+                    name, "is empty; leaving it out would take in more, so that must be meant"
+                )
+        return {name: value for name, value in fields.items() if value != ""}
 
 
 class ClientFilters(Filters):

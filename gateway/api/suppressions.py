@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 from pydantic import AfterValidator, Field
 
 from gateway.api.queries import (
+    NO_BODY,
     ClientFilters,
     Cursor,
     Filters,
@@ -41,6 +42,10 @@ class Entries(ClientFilters):
     def wanted(self, client: str, runtime: Services) -> SuppressionFilter:
         digests = list(stored_forms(self.contact, runtime.channels)) if self.contact else ()
         return SuppressionFilter(client, self.id, digests, self.category)
+
+
+class EntriesToLift(Entries):
+    changes_data = True
 
 
 class EntryPage(Entries):
@@ -82,9 +87,9 @@ async def add_suppression(client: Client, runtime: Services, body: JsonBody) -> 
     return await runtime.suppressions.add(client, contact, Why.MANUAL, entry.category, entry.detail)
 
 
-@router.delete("", summary="Lift a contact's suppressions")
+@router.delete("", summary="Lift a contact's suppressions", dependencies=[NO_BODY])
 async def lift_suppressions(
-    client: Client, runtime: Services, filters: Annotated[Entries, Query()]
+    client: Client, runtime: Services, filters: Annotated[EntriesToLift, Query()]
 ) -> Lifted:
     """Without `category`, all of that contact's."""
     if not (filters.id or filters.contact):

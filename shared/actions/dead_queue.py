@@ -5,6 +5,7 @@ still in the table is marked to be published again, a stranger is added to the t
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -35,6 +36,7 @@ class DeadQueue:
         self._routes = Routes(database)
         self._duty = Duty(database, "sweep", _SWEEP_LEASE)
         self._turn = asyncio.Lock()
+        self._last_complete_began = float("-inf")
 
     async def publish_due(self) -> bool:
         """Publishes a page of marked letters. True if there may be more."""
@@ -57,12 +59,18 @@ class DeadQueue:
 
     async def sweep(self, advance: Callable[[int], object] = int) -> None:
         """Safe to interrupt. Waits for any other process's sweep to end first."""
+        asked_at = time.monotonic()
         async with self._turn:
+            # All who asked while one sweep ran are served by the next.
+            if self._last_complete_began > asked_at:
+                return
+            began = time.monotonic()
             while not await self._duty.hold():  # noqa: ASYNC110 - another process's lease can only be polled
                 await asyncio.sleep(0.5)
             try:
                 async with administer(self._settings, timeout=None) as admin:
                     await self._sweep(admin, advance)
+                self._last_complete_began = began
             finally:
                 await self._duty.release()
 

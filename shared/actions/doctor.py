@@ -14,6 +14,7 @@ from shared.channels.registry import Channels
 from shared.delivery.call import redact
 from shared.delivery.rates import rates_in_force
 from shared.model.errors import BrokerUnavailableError, SetupError, StoreUnavailableError
+from shared.model.notification import DEFAULT_LANE
 from shared.model.outcome import Result
 from shared.monitoring.telling import alert_contacts
 from shared.settings import (
@@ -22,12 +23,14 @@ from shared.settings import (
     CallbackSettings,
     DeliverySettings,
     GatewaySettings,
+    LaneSettings,
     LogSettings,
     RetentionSettings,
     SigningSettings,
     load,
 )
 from shared.store.database import open_database
+from shared.store.outbox import Outbox
 
 _VERIFY_TIMEOUT = 10.0
 _MIN_KEY_LENGTH = 16
@@ -99,7 +102,11 @@ async def _settings() -> str:
 
 
 async def _database() -> str:
-    async with open_database():
+    async with open_database() as database:
+        if lost := set(await Outbox(database).lanes_in_use()) - {DEFAULT_LANE, *load(LaneSettings).lanes}:
+            raise SetupError(
+                f"notifications wait in {', '.join(sorted(lost))}; put that back in TIDINGS_LANES"
+            )
         return "the schema is up to date"
 
 

@@ -4,15 +4,17 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from shared.actions.clients import find_client
 from shared.actions.views import View
 from shared.channels.base import Channel
 from shared.channels.contacts import stored_forms
 from shared.model.errors import ConflictError, InvalidInputError
 from shared.model.keys import BEFORE_ALL_KEYS
-from shared.model.notification import ERASED, Contact, Notification
+from shared.model.notification import DEFAULT_CLIENT, ERASED, Contact, Notification
 from shared.model.status import UNFINISHED
+from shared.store.clients import ClientStore
 from shared.store.database import Database
 from shared.store.endings import Endings
 from shared.store.erasure import Addressed, Erasure, Scrubbed
@@ -20,8 +22,8 @@ from shared.store.letters import LetterStore
 
 _PAGE = 100
 _PATIENCE = 30.0
-#: Anything shorter could be a part of anybody's unreadable message.
-_MIN_SEARCHABLE = 6
+#: An email address, a URL or an international number. Other addresses are bare ids, which could be anything.
+_SELF_EVIDENT = re.compile(r".@.|://|^\s*\+")
 
 
 class Erased(View):
@@ -35,15 +37,18 @@ class Eraser:
         self._erasure = Erasure(database)
         self._endings = Endings(database)
         self._letters = LetterStore(database)
+        self._clients = ClientStore(database)
         self._channels = channels
 
     async def erase(self, text: str, client: str | None) -> Erased:
-        """Safe to repeat. `dlq` needs a sweep afterwards."""
-        forms = stored_forms(text, self._channels)
-        if len(forms) > 1 and not re.search(r".@.|://|^\s*\+", text):
+        """Safe to repeat. If it met dead letters, `dlq` needs a sweep afterwards."""
+        if text.partition(":")[0].strip().lower() not in self._channels and not _SELF_EVIDENT.search(text):
             raise InvalidInputError.of(
                 "contact", "could be on several channels; write it as `channel:address`"
             )
+        forms = stored_forms(text, self._channels, strictly=True)
+        if client not in (None, DEFAULT_CLIENT):
+            await find_client(self._clients, client or "")
         erased = Erased()
         for digest, contact in forms.items():
             after = BEFORE_ALL_KEYS
@@ -53,19 +58,20 @@ class Eraser:
                 erased.cancelled += await self._cancel([row.key for row in rows if row.whole])
                 erased.dead_letters += await self._erasure.scrub(rows, digest)
                 erased.notifications += len(rows)
-            await self._erasure.forget_address(digest, client, contact.value)
+            await self._erasure.forget_address(digest, client)
+            if erased.notifications or client is None:
+                await self._erasure.unquote(contact.value)
         if client is None:
-            erased.dead_letters += await self._discard_mentions({contact.value for contact in forms.values()})
+            erased.dead_letters += await self._discard_mentions(forms.values())
         return erased
 
     def _scrubbed(self, row: Addressed, person: Contact) -> Scrubbed:
         notification = Notification.model_validate_json(row.body)
-        identity = self._channels[person.type].identity
-
-        def is_person(address: str) -> bool:
-            return identity(address) == identity(person.value)
-
-        if any(contact.type == person.type and is_person(contact.value) for contact in notification.contacts):
+        channel = self._channels[person.type]
+        identities = {
+            (each.type, self._channels[each.type].identity(each.value)) for each in notification.contacts
+        }
+        if (person.type, channel.identity(person.value)) in identities:
             blanks = [Contact(type=contact.type, value=ERASED) for contact in notification.contacts]
             blank = Notification.model_construct(
                 id=notification.id,
@@ -74,8 +80,7 @@ class Eraser:
                 correlation_id=notification.correlation_id,
             )
             return Scrubbed(row.key, blank.to_json(), whole=True)
-        notification.cc = [address for address in notification.cc or () if not is_person(address)] or None
-        notification.bcc = [address for address in notification.bcc or () if not is_person(address)] or None
+        channel.remove_other_address(notification, person.value)
         return Scrubbed(row.key, notification.to_json(), whole=False)
 
     async def _cancel(self, keys: list[str]) -> int:
@@ -92,14 +97,23 @@ class Eraser:
                 )
             await asyncio.sleep(0.1)
 
-    async def _discard_mentions(self, addresses: set[str]) -> int:
+    async def _discard_mentions(self, contacts: Iterable[Contact]) -> int:
         """Of dead letters that never became notifications, and so have no index of contacts."""
-        spellings = {each for address in addresses for each in (address, json.dumps(address)[1:-1])}
-        wanted = [re.escape(each.encode()) for each in spellings if len(each) >= _MIN_SEARCHABLE]
-        mention = re.compile(rb"(?<![\w.+-])(?:%s)(?![\w-]|\.\w)" % b"|".join(wanted), re.IGNORECASE)
+        mentions = list(map(_mention, contacts))
         discarded, after = 0, BEFORE_ALL_KEYS
-        while wanted and (page := await self._erasure.rowless_bodies(after, _PAGE)):
+        while page := await self._erasure.rowless_bodies(after, _PAGE):
             after = page[-1][0]
-            if ids := [letter_id for letter_id, body in page if mention.search(body)]:
+            if ids := [letter_id for letter_id, body in page if any(each.match(body) for each in mentions)]:
                 discarded += await self._letters.discard(ids)
         return discarded
+
+
+def _mention(contact: Contact) -> re.Pattern[bytes]:
+    """The whole address and no longer one. A bare id counts only in a body that names its channel too."""
+    spellings = b"|".join(
+        re.escape(each.encode()) for each in {contact.value, json.dumps(contact.value)[1:-1]}
+    )
+    channel = b"" if _SELF_EVIDENT.search(contact.value) else rb'(?=.*?"%s")' % contact.type.encode()
+    return re.compile(
+        rb"%s.*?(?<![\w.+@-])(?:%s)(?![\w@/?-]|\.\w)" % (channel, spellings), re.IGNORECASE | re.DOTALL
+    )

@@ -65,7 +65,7 @@ def digests_of(notification: Notification, channels: Mapping[str, Channel]) -> s
     digests = set()
     for contact in notification.contacts:
         channel = channels[contact.type]
-        for address in (contact.value, *channel.copied_addresses(notification)):
+        for address in (contact.value, *channel.other_addresses(notification)):
             digests.add(contact_digest(channel.name, channel.identity(address)))
     return digests
 

@@ -38,6 +38,7 @@ class Admin:
         self.lanes = lanes
         self.queues = queues_of(settings, lanes)
         self._foreign = [lane for lane in lanes if lane not in lanes_of(settings)]
+        self.lane_options = "".join(f" --lane {lane.name}" for lane in self._foreign)
 
     async def depth(self, queue: str) -> Depth | None:
         """None if the queue does not exist."""
@@ -50,8 +51,9 @@ class Admin:
 
     async def require(self, queues: Iterable[str]) -> None:
         if missing := [queue for queue in queues if await self.depth(queue) is None]:
-            options = "".join(f" --lane {lane.name}" for lane in self._foreign)
-            raise SetupError(f"RabbitMQ has no queue {', '.join(missing)}; run `tidings migrate{options}`")
+            raise SetupError(
+                f"RabbitMQ has no queue {', '.join(missing)}; run `tidings migrate{self.lane_options}`"
+            )
 
     async def differences(self) -> dict[str, str]:
         """For each existing queue whose arguments are not those of the settings, the broker's complaint."""
@@ -69,7 +71,7 @@ class Admin:
             lines = "".join(f"\n  {complaint}" for complaint in differences.values())
             raise SetupError(
                 f"the queues differ from the settings, and nothing was changed:{lines}\n"
-                "Restore the settings, or stop the workers and run `tidings migrate --rebuild`."
+                f"Restore the settings, or stop the workers and run `tidings migrate --rebuild{self.lane_options}`."
             )
 
     async def declare_queue(self, queue: str, arguments: Arguments) -> None:

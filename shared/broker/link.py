@@ -27,7 +27,8 @@ RECONNECT_PAUSE = 0.5
 #: The broker takes back a frozen process's messages after two or three missed beats.
 HEARTBEAT = 5
 
-BROKER_ERRORS = (AMQPError, ChannelInvalidStateError, OSError, BrokerUnavailableError)
+#: aiormq lets StopAsyncIteration through when the broker hangs up during the handshake.
+BROKER_ERRORS = (AMQPError, StopAsyncIteration, ChannelInvalidStateError, OSError, BrokerUnavailableError)
 REFUSALS = (AuthenticationError, ProbableAuthenticationError, aiormq.exceptions.ConnectionNotAllowed)
 
 log = get_logger("HealthCheck")

@@ -6,6 +6,7 @@ recognised by it, and the next one finishes the job.
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from math import inf
 
 from aiormq.exceptions import DeliveryError
 
@@ -27,7 +28,7 @@ async def _unfinished(admin: Admin) -> list[str]:
 async def require_none_unfinished(admin: Admin) -> None:
     if unfinished := await _unfinished(admin):
         raise SetupError(
-            f"a rebuild of {', '.join(unfinished)} was cut short; run `tidings migrate --rebuild`"
+            f"a rebuild of {', '.join(unfinished)} was cut short; run `tidings migrate --rebuild{admin.lane_options}`"
         )
 
 
@@ -42,14 +43,16 @@ async def rebuild_changed(admin: Admin, after: Callable[[], Awaitable[object]]) 
                 )
     for queue in changed:
         await admin.declare_queue(_holding_queue(queue), keeping_queue())
-        await _move(admin, queue, _holding_queue(queue))
+        # Running gateways never let it fall silent, but what they add has rows. Only other messages must be saved.
+        while await _move(admin, queue, _holding_queue(queue), bounded=True):
+            pass
         await _delete(admin, queue)
         await admin.declare_queue(queue, admin.queues[queue])
     if unfinished := await _unfinished(admin):
         await admin.declare_all()
         await after()
         for queue in unfinished:
-            await _move(admin, _holding_queue(queue), queue)
+            await _move(admin, _holding_queue(queue), queue, bounded=False)
             await _delete(admin, _holding_queue(queue))
 
 
@@ -58,11 +61,16 @@ async def _delete(admin: Admin, queue: str) -> None:
         await channel.queue_delete(queue)
 
 
-async def _move(admin: Admin, source: str, target: str) -> None:
+async def _move(admin: Admin, source: str, target: str, *, bounded: bool) -> int:
+    """Returns how many had no row. If `bounded`, it moves only as many as the source holds now."""
+    rowless = 0
+    depth = await admin.depth(source)
     async with admin.connection.channel(on_return_raises=True) as wrapper:
         channel = await wrapper.get_underlay_channel()
 
         async def forward(incoming: Incoming) -> None:
+            nonlocal rowless
+            rowless += incoming.key is None
             message = incoming.forwarded(target, {})
             try:
                 await channel.basic_publish(
@@ -73,4 +81,7 @@ async def _move(admin: Admin, source: str, target: str) -> None:
                 if incoming.key is None:
                     raise SetupError(f"{target} is full; raise its length limit and rebuild again") from None
 
-        await drain(admin, source, lambda window: asyncio.gather(*map(forward, window)))
+        # A depth of 0 may be that of a queue too busy to answer.
+        most = max(1, depth.messages) if bounded and depth else inf
+        await drain(admin, source, lambda window: asyncio.gather(*map(forward, window)), most)
+    return rowless

@@ -38,7 +38,7 @@ class Envelope:
     part: int = 0
     #: The bytes of `notification.attachments`, in order, for a channel that carries them.
     attachments: Sequence[bytes] = ()
-    #: Those of `copied_addresses` that have opted out.
+    #: Those of `other_addresses` that have opted out.
     suppressed: Collection[str] = ()
 
     @property
@@ -82,9 +82,12 @@ class Channel(ABC):
         It may also put the fields that only it uses into their clean form.
         """
 
-    def copied_addresses(self, notification: Notification) -> Sequence[str]:
-        """Clean addresses that get a copy of each message, besides the contact."""
+    def other_addresses(self, notification: Notification) -> Sequence[str]:
+        """Clean addresses that each message names besides the contact, such as those that get a copy."""
         return ()
+
+    def remove_other_address(self, notification: Notification, address: str) -> None:  # noqa: B027 - optional
+        """Takes one of `other_addresses` out of the notification, for a person who is being erased."""
 
     @abstractmethod
     def destination(self, address: str) -> str:

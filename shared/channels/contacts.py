@@ -1,7 +1,6 @@
 """Contacts as they are typed into a request, a search or a setting."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 from shared.channels.base import Channel
 from shared.model.errors import InvalidInputError
@@ -43,19 +42,28 @@ def read_typed_contact(text: str, channels: Mapping[str, Channel], field: str) -
     return contact
 
 
-def stored_forms(text: str, channels: Mapping[str, Channel]) -> dict[str, Contact]:
-    """By digest, what an address may have been stored as. It may start with `channel:`."""
+def stored_forms(text: str, channels: Mapping[str, Channel], *, strictly: bool = False) -> dict[str, Contact]:
+    """By digest, what an address may have been stored as. It may start with `channel:`.
+
+    A search also takes it as typed, since its channel may no longer be configured. `strictly`, it must be readable.
+    """
     kind, _, rest = text.partition(":")
     if named := channels.get(kind.strip().lower()):
         text, channels = rest, {named.name: named}
-    forms = {}
+    forms, causes = {}, {}
     for channel in channels.values():
-        # As typed, too: the channel may no longer be configured.
         address = text.strip()
-        with suppress(ValueError):
+        try:
             address = channel.parse(address)
+        except ValueError as error:
+            causes[channel.name] = str(error)
+            if strictly:
+                continue
         contact = Contact.model_construct(type=channel.name, value=address)
         forms[contact_digest(channel.name, channel.identity(address))] = contact
+    if not forms:
+        likeliest = "webhook" if "://" in text else "email" if "@" in text else "sms"
+        raise InvalidInputError.of("contact", causes[named.name if named else likeliest])
     return forms
 
 

@@ -142,7 +142,7 @@ class Courier:
         if claim.suppressed:
             if _is_suppressed(claim, channel, envelope.address):
                 return Call(Outcome(Result.SUPPRESSED, "the contact is on the suppression list"), 0.0), None
-            copies = channel.copied_addresses(envelope.notification)
+            copies = channel.other_addresses(envelope.notification)
             envelope.suppressed = [address for address in copies if _is_suppressed(claim, channel, address)]
         destination = destination_of(channel, envelope.address)
         gate = await self._pacer.admit(claim, channel, envelope.address, destination, envelope.part)

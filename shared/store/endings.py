@@ -22,20 +22,23 @@ WITH ended AS (
 INSERT INTO events (key, kind, detail) SELECT key, status, '{{}}' FROM ended RETURNING 1
 """
 
+# A revoked claim's call may still be open for a while. A failed row is marked too, so that no replay sends it.
 _CANCEL = f"""
 WITH locked AS (
-    SELECT key, phase, status FROM states WHERE key = ANY($1::uuid[]) ORDER BY key FOR NO KEY UPDATE
+    SELECT key, phase, status,
+           phase = 'claimed' OR (phase <> 'done' AND crashes > 0 AND updated_at > now() - interval '20 s') AS open
+    FROM states WHERE key = ANY($1::uuid[]) ORDER BY key FOR NO KEY UPDATE
 ), cancelled AS (
     UPDATE states s SET {_END}, status = 'cancelled'
-    FROM locked l WHERE s.key = l.key AND l.phase IN ('ready', 'parked')
+    FROM locked l WHERE s.key = l.key AND l.phase <> 'done' AND NOT l.open
     RETURNING s.key
 ), noted AS (
     INSERT INTO events (key, kind, detail) SELECT key, 'cancelled', '{{}}' FROM cancelled
 ), asked AS (
     UPDATE states s SET cancel_asked = true, expires_at = '-infinity'
-    FROM locked l WHERE s.key = l.key AND l.phase = 'claimed' AND $2
+    FROM locked l WHERE s.key = l.key AND (l.open OR l.status = 'failed') AND $2
 )
-SELECT key::text, status, phase = 'claimed' FROM locked
+SELECT key::text, status, open FROM locked
 """
 
 _OF_CAMPAIGN = """

@@ -75,10 +75,11 @@ WITH scrubbed AS (
     DELETE FROM dead_letters WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE whole)) RETURNING 1
 ), other_letters AS (
     UPDATE dead_letters SET error = '{ERASED}' WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE NOT whole))
+    RETURNING 1
 ), noted AS (
     INSERT INTO events (key, kind, detail) SELECT key, 'erased', '{{}}' FROM scrubbed
 )
-SELECT count(*) FROM letters
+SELECT (SELECT count(*) FROM letters) + (SELECT count(*) FROM other_letters)
 """
 
 _ROWLESS_BODIES = """
@@ -87,12 +88,14 @@ SELECT id::text, body FROM dead_letters WHERE key IS NULL AND id > $1::uuid ORDE
 
 # The digest stays: an opt-out must outlive the address.
 _FORGET_ADDRESS = f"""
-WITH quoted AS (
-    UPDATE channel_health SET detail = NULL WHERE strpos(lower(detail), lower($3)) > 0
-), alerted AS (
-    UPDATE incidents SET summary = name WHERE strpos(lower(summary), lower($3)) > 0
-)
 UPDATE suppressions SET address = '{ERASED}', detail = '' WHERE digest = $1::uuid AND coalesce(client = $2, true)
+"""
+
+_UNQUOTE = f"""
+WITH health AS (
+    UPDATE channel_health SET detail = regexp_replace(detail, $1, '{ERASED}', 'gi') WHERE detail ~* $1
+)
+UPDATE incidents SET summary = regexp_replace(summary, $1, '{ERASED}', 'gi') WHERE summary ~* $1
 """
 
 
@@ -105,7 +108,7 @@ class Addressed(NamedTuple):
 class Scrubbed(NamedTuple):
     key: str
     body: bytes
-    whole: bool  # False if the person only got a copy of someone else's
+    whole: bool  # False if the person is only named in someone else's
 
 
 class Erasure:
@@ -126,7 +129,7 @@ class Erasure:
         return [Addressed(*row) for row in await self._database.fetch(_ADDRESSED, digest, after, limit)]
 
     async def scrub(self, rows: Sequence[Scrubbed], digest: str) -> int:
-        """Returns the number of dead letters that went with them."""
+        """Returns the number of dead letters that were deleted or scrubbed with them."""
         [(letters,)] = await self._database.fetch(_SCRUB, *columns(rows, 3), digest, timeout=LONG_TIMEOUT)
         return int(letters)
 
@@ -134,5 +137,10 @@ class Erasure:
         rows = await self._database.fetch(_ROWLESS_BODIES, after, limit, timeout=LONG_TIMEOUT)
         return [(letter_id, body or b"") for letter_id, body in rows]
 
-    async def forget_address(self, digest: str, client: str | None, address: str) -> None:
-        await self._database.fetch(_FORGET_ADDRESS, digest, client, address)
+    async def forget_address(self, digest: str, client: str | None) -> None:
+        await self._database.fetch(_FORGET_ADDRESS, digest, client)
+
+    async def unquote(self, address: str) -> None:
+        """From the providers' replies that alerts repeat."""
+        literally = "***="
+        await self._database.fetch(_UNQUOTE, literally + address)

@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shared.model.status import DeadReason, Status
+from shared.model.status import UNFINISHED, DeadReason, Status
 from shared.model.work import Copy, DeadLetter, Priority
 from shared.store.batcher import MAX_BATCH_BYTES, columns
-from shared.store.database import Database
+from shared.store.database import LONG_TIMEOUT, Database
 
 #: How long a publisher has for its confirm before a relay publishes the same mark again.
 PUBLISH_GRACE = 5.0
@@ -27,6 +27,7 @@ WITH locked AS (
 ), taken AS (
     UPDATE states s SET
         phase = 'ready', version = version + 1, crashes = crashes + (due.phase = 'claimed')::int,
+        updated_at = CASE due.phase WHEN 'claimed' THEN now() ELSE updated_at END,
         due_at = now() + {_GRACE}, status = CASE status WHEN 'scheduled' THEN 'queued' ELSE status END
     FROM due WHERE s.key = due.key
     RETURNING s.key, s.version, s.epoch, s.retry_count, s.priority
@@ -110,6 +111,12 @@ SELECT key::text, chosen FROM page
 """
 
 
+_LANES_IN_USE = f"""
+SELECT DISTINCT lane FROM states JOIN notifications USING (key)
+WHERE status IN ({", ".join(f"'{status}'" for status in sorted(UNFINISHED))}) ORDER BY lane
+"""
+
+
 class DueLetter(NamedTuple):
     letter: DeadLetter
     copy: Copy | None
@@ -168,6 +175,9 @@ class Outbox:
                 for status in (Status.QUEUED, Status.RETRYING)
             ]
         )
+
+    async def lanes_in_use(self) -> list[str]:
+        return [row[0] for row in await self._database.fetch(_LANES_IN_USE, timeout=LONG_TIMEOUT)]
 
     async def retry_now(self, channel: str | None) -> int:
         return await self._database.in_pages(_RETRY_NOW, channel)

@@ -9,13 +9,14 @@ import resource
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import uvloop
 
 from tests.benchmarks import report
 from tests.benchmarks.contestants import CONTESTANTS, TIDINGS
 from tests.benchmarks.load import RunError
-from tests.benchmarks.run import run_once
+from tests.benchmarks.run import Result, run_once
 from tests.benchmarks.scenarios import SCENARIOS
 from tests.benchmarks.servers import running_servers
 
@@ -58,7 +59,7 @@ def read_options():
     return options
 
 
-async def race(title, options, servers):
+async def race(title, options, servers, rates):
     """Runs one scenario and prints its table. False if Tidings lost or doubled anything."""
     scenario = SCENARIOS[title]
     results = {name: [] for name in options.only if scenario.with_peers or name == TIDINGS.name}
@@ -69,16 +70,21 @@ async def race(title, options, servers):
             print(report.progress(result), file=sys.stderr)
             results[name].append(result)
     if results:
-        print(report.section(title, scenario.description.format(count=options.count), results), flush=True)
+        rates[title] = median(result.rate or 0 for result in results.get(TIDINGS.name) or [Result(0, None)])
+        baseline = (scenario.baseline, rates[scenario.baseline]) if rates.get(scenario.baseline) else None
+        print(
+            report.section(title, scenario.description.format(count=options.count), results, baseline),
+            flush=True,
+        )
     return not any(result.lost or result.doubled for result in results.get(TIDINGS.name, []))
 
 
 async def race_all(options, servers):
     print(report.preamble(options, await servers.versions()), flush=True)
-    clean = True
+    clean, rates = True, {}
     for title in options.scenario:
         try:
-            clean &= await race(title, options, servers)
+            clean &= await race(title, options, servers, rates)
         except RunError as error:
             print(f"broke off: {error}", file=sys.stderr)
             clean = False

@@ -19,6 +19,8 @@ HEAD = (
 # Stands for the notification's number, and is as wide as one.
 SLOT = "@NUMBER@"
 NAME = f"bench-{SLOT}"
+TEMPLATE_NAME = "order"
+TEMPLATE = {"subject": "Order {{ order }}", "text": "{{ text }} Your order is {{ order }}."}
 
 
 class RunError(Exception):
@@ -34,10 +36,13 @@ def message_of(size):
 class Requests:
     """Makes the POST for a run of numbers. The addresses take turns."""
 
-    def __init__(self, channel, addresses, size, immediate=False):
+    def __init__(self, channel, addresses, size, immediate=False, *, templated=False, spare_contacts=0):
         note = {"id": NAME, "message": message_of(size), "isImmediate": immediate}
+        if templated:
+            note |= {"template": TEMPLATE_NAME, "data": {"text": note.pop("message"), "order": 1042}}
+        spare = [{"type": "email", "value": f"spare-{n}-{SLOT}@example.com"} for n in range(spare_contacts)]
         self.templates = [
-            json.dumps(note | {"contacts": [{"type": channel, "value": address}]})
+            json.dumps(note | {"contacts": [{"type": channel, "value": address}, *spare]})
             .encode()
             .split(SLOT.encode())
             for address in addresses
@@ -95,6 +100,14 @@ async def status_of(port, path):
             return await client.ask(f"GET {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\n\r\n".encode())
     except ConnectionError:
         return None
+
+
+async def put_template(port):
+    body = json.dumps(TEMPLATE).encode()
+    head = HEAD.replace(b"POST /notifications", f"PUT /templates/{TEMPLATE_NAME}".encode())
+    async with connected(port) as client:
+        if (status := await client.ask(head % len(body) + body)) >= 300:
+            raise RunError(f"the gateway answered {status} to the template: {client.body[:300]!r}")
 
 
 async def post_all(port, requests, numbers, tally, *, clients=1, per_post=1, pause=None):

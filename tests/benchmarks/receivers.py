@@ -22,7 +22,8 @@ REPLY = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %
 
 
 class HttpReceiver(asyncio.Protocol):
-    def __init__(self, tally, delay=0.0):
+    def __init__(self, tally, delay=0.0, failing=False):
+        self.reply = REPLY.replace(b"200 OK", b"500 Internal Server Error") if failing else REPLY
         self.tally = tally
         self.delay = delay
         self.body = b""
@@ -48,7 +49,7 @@ class HttpReceiver(asyncio.Protocol):
 
     def answer(self):
         if not self.transport.is_closing():
-            self.transport.write(REPLY)
+            self.transport.write(self.reply)
 
 
 class SilentReceiver(asyncio.Protocol):

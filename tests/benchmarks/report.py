@@ -45,7 +45,10 @@ def percentile(values, share):
     return sorted(values)[ceil(share * len(values)) - 1] if values else inf
 
 
-def speed_cells(results, fastest_peer):
+def speed_cells(results, yardstick):
+    """`yardstick` is the name and the rate of what to compare with, or None."""
+    if not results[0].count:
+        return {}
     if results[0].rate is None:
         return {
             f"{name} ms": f"{median(percentile(result.delays, share) for result in results) * 1000:,.1f}"
@@ -55,13 +58,15 @@ def speed_cells(results, fastest_peer):
     return {
         "per second": f"{median(rates):,.0f}",
         "range": f"{min(rates):,.0f} to {max(rates):,.0f}",
-        "× fastest peer": f"{median(rates) / fastest_peer:.2f}" if fastest_peer else "",
+    } | ({f"× {yardstick[0]}": f"{median(rates) / yardstick[1]:.2f}"} if yardstick else {})
+
+
+def row(name, results, yardstick):
+    cells = {"": name, **speed_cells(results, yardstick)}
+    cells |= {
+        title: f"{median(result.extra[title] for result in results):,.1f}" for title in results[0].extra
     }
-
-
-def row(name, results, fastest_peer):
-    cells = {"": name, **speed_cells(results, fastest_peer)}
-    for process in PROCESSES:
+    for process in PROCESSES if results[0].count else ():
         seconds = median(result.usage.cpu_seconds[process] / result.count for result in results)
         cells[f"{process} µs"] = f"{seconds * 1e6:,.0f}"
     for process in WEIGHED:
@@ -71,15 +76,16 @@ def row(name, results, fastest_peer):
     return cells
 
 
-def section(title, description, results_by_name):
+def section(title, description, results_by_name, baseline):
     peers = [results for name, results in results_by_name.items() if name != TIDINGS.name]
     fastest_peer = max((median(result.rate or 0 for result in results) for results in peers), default=0)
-    rows = [row(name, results, fastest_peer) for name, results in results_by_name.items()]
+    yardstick = ("fastest peer", fastest_peer) if fastest_peer else baseline
+    rows = [row(name, results, yardstick) for name, results in results_by_name.items()]
     lines = [rows[0].keys(), ["---", *["---:"] * (len(rows[0]) - 1)], *(cells.values() for cells in rows)]
     table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     return f"### {title}\n\n{description}\n\n{table}"
 
 
 def progress(result):
-    heading, figure = next(iter(speed_cells([result], None).items()))
+    heading, figure = next(iter(speed_cells([result], None).items()), ("", "done"))
     return f"{figure} {heading}, {result.lost} lost, {result.doubled} doubled"

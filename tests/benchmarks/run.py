@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 
 from tests.benchmarks.load import API_KEY, RunError, post_all
@@ -27,6 +27,7 @@ class Result:
     usage: Usage
     rate: float | None = None
     delays: list | None = None
+    extra: dict = field(default_factory=dict)
     lost: int = 0
     doubled: int = 0
 
@@ -84,7 +85,9 @@ class Run:
 async def run_once(scenario, contestant, options, servers):
     tally = Tally()
     async with (
-        listening(lambda: HttpReceiver(tally, scenario.delay), scenario.receivers) as receivers,
+        listening(
+            lambda: HttpReceiver(tally, scenario.delay, scenario.failing), scenario.receivers
+        ) as receivers,
         listening(lambda: SmtpSink(tally)) as (relay,),
         servers.fresh() as urls,
     ):

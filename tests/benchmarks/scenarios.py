@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tests.benchmarks import trials
+from tests.benchmarks import extremes, trials
 from tests.benchmarks.load import NAME, SLOT
 from tests.benchmarks.trials import (
     ARRAY_CLIENTS,
@@ -30,7 +30,13 @@ class Scenario:
     delay: float = 0.0
     immediate: bool = False
     arrays: bool = False
+    templated: bool = False
+    spare_contacts: int = 0
+    failing: bool = False
+    rows: int = 0
     with_peers: bool = True
+    #: Without peers, the scenario whose rate this one's is compared with, if that was run before it.
+    baseline: str | None = None
     settings: dict = field(default_factory=dict)
 
 
@@ -71,4 +77,42 @@ SCENARIOS = {
         trials.backlog,
         with_peers=False,
     ),
+    "template": Scenario(
+        f"{{count:,}} deferred webhooks, {SINGLY}, each rendered from a template.",
+        templated=True,
+        with_peers=False,
+        baseline="webhook",
+    ),
+    "contacts": Scenario(
+        f"{{count:,}} deferred webhooks, {SINGLY}, each with four email addresses to fall back on.",
+        spare_contacts=4,
+        with_peers=False,
+        baseline="webhook",
+    ),
+    "storm": Scenario(
+        f"{{count:,}} deferred webhooks, {SINGLY}, to a receiver that always answers 500. The lag runs from the"
+        " last call until every one has been routed to its retry queue.",
+        extremes.storm,
+        failing=True,
+        with_peers=False,
+        baseline="webhook",
+    ),
+    "idle": Scenario(f"{extremes.IDLE_SECONDS} s with nothing to do.", extremes.idle, with_peers=False),
 }
+for size, rows in {"100k": 100_000, "1m": 1_000_000}.items():
+    for name, trial, description in (
+        (
+            "stored",
+            extremes.stored,
+            f"{{count:,}} deferred webhooks, {SINGLY}, with {rows:,} already stored.",
+        ),
+        (
+            "queued",
+            extremes.queued,
+            f"{rows:,} webhooks queued before the worker starts, and timed from then.",
+        ),
+    ):
+        baseline = f"{name}-100k" if size == "1m" else None
+        SCENARIOS[f"{name}-{size}"] = Scenario(
+            description, trial, rows=rows, with_peers=False, baseline=baseline
+        )

@@ -1,4 +1,4 @@
-"""The four ways a run is driven and timed."""
+"""The ways in which a race is driven and timed."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -8,7 +8,7 @@ from time import perf_counter
 import aio_pika
 
 from tests.benchmarks.contestants import TIDINGS
-from tests.benchmarks.load import Requests, RunError
+from tests.benchmarks.load import Requests, RunError, put_template
 from tests.benchmarks.receivers import SilentReceiver, listening
 from tests.benchmarks.run import Result
 from tests.benchmarks.tally import Tally
@@ -25,7 +25,14 @@ IDLE_GAP = 0.02
 
 
 def requests_for(run, scenario):
-    return Requests(scenario.channel, run.addresses, run.options.size, scenario.immediate)
+    return Requests(
+        scenario.channel,
+        run.addresses,
+        run.options.size,
+        scenario.immediate,
+        templated=scenario.templated,
+        spare_contacts=scenario.spare_contacts,
+    )
 
 
 def in_arrays(run):
@@ -36,6 +43,8 @@ def in_arrays(run):
 async def warm_up(run, scenario, **pace):
     await run.stack.start("gateway")
     await run.stack.start("worker")
+    if scenario.templated:
+        await put_template(run.stack.ports["gateway"].number)
     # A peer's worker has no health check, and must not still be starting while it is timed.
     await run.submit(requests_for(run, replace(scenario, immediate=False)), run.take(1))
     await run.arrivals()

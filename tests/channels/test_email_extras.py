@@ -116,7 +116,7 @@ async def test_copies_go_once_each_in_one_transaction(server, channel):
     assert parties(mail.message["Cc"]) == [("Анна", "a@example.com"), ("", "b@example.com")]
     assert parties(mail.message["Reply-To"]) == [('Help, "Desk"', "help@example.com")]
     assert b"hidden" not in mail.content
-    copied = channel.copied_addresses(envelope(cc="A <a@b.example>", bcc="c@d.example").notification)
+    copied = channel.other_addresses(envelope(cc="A <a@b.example>", bcc="c@d.example").notification)
     assert copied == ["a@b.example", "c@d.example"]
 
 

@@ -71,7 +71,7 @@ class Ledger:
     def __enter__(self):
         self.receiver.__enter__()
         self._load = spawn(self._run())
-        self.wait_for_progress()
+        self.wait_for_replies(202)
         return self
 
     def __exit__(self, *_):

@@ -140,3 +140,13 @@ def test_a_send_that_fails_after_its_connection_to_the_broker_was_lost_is_retrie
     eventually(lambda: "Settled a batch" in system.workers[0].log.read_text())
     receiver.release(500)
     assert tries(system.wait_for(sent, "sent")) == [(0, "transient"), (1, "sent")]
+
+
+def test_a_cancel_is_refused_while_a_frozen_workers_call_may_still_be_open(new_system, new_receiver):
+    system, receiver = new_system(claim_lease="1s").start(), new_receiver(HOLD)
+    system.launch("worker", "--only", "relay")
+    sent = system.send(receiver.contact())
+    eventually(lambda: receiver.calls)
+    system.workers[0].send_signal(signal.SIGSTOP)
+    eventually(lambda: system.row(sent)["phase"] == "ready")
+    assert system.api.delete(f"/notifications/{sent}").status_code == 409

@@ -79,7 +79,7 @@ def test_a_client_sees_only_its_own_and_may_reuse_anothers_id(system, shop, rece
     ],
 )
 def test_the_rest_needs_the_operators_key(shop, call):
-    assert shop[2].request(*call.split(), json={"all": True}).status_code == 403
+    assert shop[2].request(*call.split(), json={}).status_code == 403
 
 
 def test_a_key_is_rotated_with_no_gap_and_revoked(system):

@@ -75,7 +75,11 @@ def test_an_operator_sees_what_failed_and_mends_it(new_system, new_receiver, smt
     broken.then = 200
     for refused in (system.cli("dlq", "replay"), system.cli("dlq", "replay", "--all")):
         assert refused.returncode == 2
-    assert system.api.post("/dlq/discard", json={}).status_code == 422
+    assert system.cli("dlq", "discard", "--reason", "invalid", "--error", "", "--yes").returncode == 2
+    for widening in ({}, *({"reason": "invalid", "id": empty} for empty in ([], "", " ", None))):
+        assert system.api.post("/dlq/discard", json=widening).status_code == 422
+    assert system.api.post("/dlq/discard?dryRun=true", json={"all": True}).status_code == 422
+    assert system.api.post("/retry-now", json={"channel": "email"}).status_code == 422
     assert system.api.post("/dlq/discard", json={"raeson": "invalid", "all": True}).status_code == 422
     assert system.api.post("/dlq/discard", json={"all": True, "dry_run": True}).json()["count"] == 6
     assert printed(system, "dlq", "replay", "--all", "--dry-run") == {"count": 6, "dryRun": True}

@@ -72,7 +72,7 @@ def test_a_sender_that_is_not_allowed_is_refused(shop):
     assert (reply.status_code, reply.json()["errors"][0]["field"]) == (422, "from")
 
 
-def test_the_link_in_an_email_stops_its_category_and_its_copies(shop, smtp):
+def test_the_link_in_an_email_stops_its_category_and_a_suppression_stops_copies(shop, smtp):
     leaver, other = someone(), someone()
     shop.wait_for(shop.send(email(leaver), category="news"), "sent")
     link = smtp.accepted_for(leaver)[0].message["List-Unsubscribe"].strip("<>")
@@ -83,9 +83,12 @@ def test_the_link_in_an_email_stops_its_category_and_its_copies(shop, smtp):
     assert reply.status_code == 200
 
     shop.wait_for(shop.send(email(leaver), category="news"), "suppressed")
-    shop.wait_for(shop.send(email(other), category="news", cc=leaver), "sent")
+    with_copy = {"contacts": [email(other)], "message": "Hi", "category": "news", "cc": leaver}
+    assert "unsubscribe link" in shop.post(with_copy).json()["detail"]
     shop.wait_for(shop.send(email(other), cc=leaver), "sent")
-    assert [mail.copies for mail in smtp.accepted_for(other)] == [[], [leaver]]
+    shop.api.post("/suppressions", json=email(leaver))
+    shop.wait_for(shop.send(email(other), cc=leaver), "sent")
+    assert [mail.copies for mail in smtp.accepted_for(other)] == [[leaver], []]
 
 
 def test_a_webhook_verifies_under_the_new_key_and_the_old(shop, receiver):

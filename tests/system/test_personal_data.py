@@ -52,7 +52,7 @@ def test_erase_cancels_what_is_pending_and_leaves_no_trace(new_system, smtp):
     smtp.script("RCPT", f"550 5.1.1 <{address}> is unknown", to=address)
     dead, pending = system.send(person, **secret), system.send(person, sendAt=FUTURE, **secret)
     copied, unrelated = (
-        system.send(bystander, cc=[address], sendAt=FUTURE),
+        system.send(bystander, cc=[f"Private Name <{address}>"], replyTo=address, sendAt=FUTURE),
         system.send(bystander, sendAt=FUTURE),
     )
     for name, contact in (("theirs", person), ("not-theirs", bystander)):
@@ -60,7 +60,10 @@ def test_erase_cancels_what_is_pending_and_leaves_no_trace(new_system, smtp):
     eventually(lambda: system.queues.depth("dlq") == 3)
 
     assert system.cli("erase", address).returncode == 2
-    assert "channel:address" in system.api.post("/erase", json={"contact": "12345"}).json()["detail"]
+    for unclear in ("12345", "email:", "email:example.com", f"emial:{address}", "sms:+14155552671"):
+        assert system.api.post("/erase", json={"contact": unclear}).status_code == 422
+    for query, code in {"client=": 422, "clinet=shop": 422, "dryRun=true": 422, "client=nobody": 404}.items():
+        assert system.api.post(f"/erase?{query}", json={"contact": address}).status_code == code
     erased = system.cli("erase", "Former@Example.com", "--yes", "--json")
     assert json.loads(erased.stdout) == {"notifications": 4, "cancelled": 1, "deadLetters": 2}
     stored = everything_stored(system).replace(bystander["value"], "")

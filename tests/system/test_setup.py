@@ -14,6 +14,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from shared.store.schema import REVISION, metadata
+from tests.faults.ledger import Ledger
 from tests.support.waiting import eventually
 
 
@@ -136,3 +137,15 @@ def test_a_rebuild_that_was_cut_short_is_finished_by_the_next(new_system, delete
     finished = system.cli("migrate", "--only", "broker", "--rebuild")
     assert (finished.returncode, held()) == (0, None), finished.stderr
     assert {int(message.body) for message in system.queues.drain("retry-1")} == set(range(3000))
+
+
+@pytest.mark.broker
+def test_a_rebuild_ends_and_loses_nothing_while_a_gateway_takes_traffic(new_system):
+    system = new_system().start(workers=0)
+    system.settings["delivery_limit"] = 9
+    with Ledger(system, mix={"plain": 1}) as ledger:
+        ledger.wait_for_replies(202)
+        assert system.cli("migrate", "--rebuild").returncode == 0
+        system.launch("worker")
+        balance = ledger.balance()
+    assert (balance.sound, balance.repeats) == (True, 0), balance

@@ -75,6 +75,8 @@ def rotate(
     from shared.actions.clients import rotate_key
 
     seconds = _read(parse_duration, "0s" if overlap.strip() == "0" else overlap, "--overlap")
+    if seconds > parse_duration("365d"):
+        raise typer.BadParameter("it is longer than a year", param_hint="--overlap")
     typer.echo(_with_store(lambda store: rotate_key(store, _name(name), seconds)))
     typer.echo(f"Its earlier keys stop working in {overlap}.", err=True)
 

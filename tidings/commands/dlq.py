@@ -44,12 +44,13 @@ def list_letters(
 @app.command()
 def show(
     any_id: Annotated[str, typer.Argument(metavar="ID", help="Of a notification, a message or a letter.")],
+    client: Name = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a dead letter with its content and attempts."""
     from tidings import letters
 
-    letters.print_one(any_id.strip(), as_json)
+    letters.print_one(any_id.strip(), client, as_json)
 
 
 def _changing(verb: Literal["replay", "discard"]) -> Any:

@@ -57,16 +57,17 @@ def retry_now(
         str | None, typer.Option(help="Only those whose last try failed on this channel.")
     ] = None,
 ) -> None:
-    """Retry at once whatever waits for a retry."""
+    """Retry at once every notification that waits for a retry."""
     from shared.channels.contacts import channel_named
     from shared.store.database import open_database
     from shared.store.outbox import Outbox
-    from tidings.operating import open_channels, operate
+    from tidings.operating import name, open_channels, operate
 
     async def command() -> int:
         async with open_database() as database, open_channels() as channels:
-            name = channel and channel_named(channel.strip().lower(), channels, "--channel").name
-            return await Outbox(database).retry_now(name)
+            if chosen := name(channel, "--channel"):
+                channel_named(chosen, channels, "--channel")
+            return await Outbox(database).retry_now(chosen)
 
     typer.echo(f"Released {operate(command()):,}.")
 
@@ -118,12 +119,13 @@ def erase(
     """Cancel what is pending for a person, and scrub their data."""
     from shared.actions.erase import Erased, Eraser
     from shared.store.database import open_database
-    from tidings.operating import confirm, open_channels, operate, print_json, sweep_dlq
+    from tidings.operating import confirm, name, open_channels, operate, print_json, sweep_dlq_if_possible
 
     async def command() -> Erased:
         async with open_database() as database, open_channels() as channels:
-            erased = await Eraser(database, channels).erase(contact, client and client.strip().lower())
-            await sweep_dlq(database)
+            erased = await Eraser(database, channels).erase(contact, name(client, "--client"))
+            if erased.dead_letters:
+                await sweep_dlq_if_possible(database)
             return erased
 
     confirm("Erase everything for this contact? It cannot be undone.", yes)
@@ -133,7 +135,7 @@ def erase(
     else:
         typer.echo(
             f"Scrubbed {erased.notifications:,} notifications, cancelled {erased.cancelled:,} of them,"
-            f" and deleted {erased.dead_letters:,} dead letters."
+            f" and took them out of {erased.dead_letters:,} dead letters."
         )
 
 
@@ -149,11 +151,11 @@ def export(
     from shared.actions.report import Reporter
     from shared.store.database import open_database
     from shared.store.lookup import Lookup, Search
-    from tidings.operating import moment, open_channels, operate
+    from tidings.operating import given, moment, name, open_channels, operate
 
     search = Search(
-        client=client and client.strip().lower(),
-        correlation_id=correlation_id and correlation_id.strip(),
+        client=name(client, "--client"),
+        correlation_id=given(correlation_id, "--correlation-id"),
         since=moment(since, "--since"),
         until=moment(until, "--until"),
     )

@@ -34,7 +34,9 @@ def migrate(
 ) -> None:
     """Create or upgrade the tables and the queues. Safe to repeat."""
     from shared.actions.migrate import migrate_broker, migrate_database
+    from tidings.operating import fall_back_on_dev
 
+    fall_back_on_dev()
     if only is not Target.BROKER:
         typer.echo(f"Database: at revision {migrate_database()}")
     if only is not Target.DB:

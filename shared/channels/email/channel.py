@@ -75,9 +75,22 @@ class Email(Channel):
             check_attachments(notification.attachments)
         if notification.category and self._links.obstacle:
             raise InvalidInputError.of("category", self._links.obstacle)
+        if notification.category and (notification.cc or notification.bcc):
+            cause = "cannot go with `cc` or `bcc`, whose readers would get the contact's unsubscribe link"
+            raise InvalidInputError.of("category", cause)
 
-    def copied_addresses(self, notification: Notification) -> Sequence[str]:
-        return copies_of(notification)
+    def other_addresses(self, notification: Notification) -> Sequence[str]:
+        reply_to = [split_name(notification.reply_to)[1]] if notification.reply_to else []
+        return [*copies_of(notification), *reply_to]
+
+    def remove_other_address(self, notification: Notification, address: str) -> None:
+        def stays(written: str) -> bool:
+            return self.identity(split_name(written)[1]) != self.identity(address)
+
+        notification.cc = list(filter(stays, notification.cc or ())) or None
+        notification.bcc = list(filter(stays, notification.bcc or ())) or None
+        if notification.reply_to and not stays(notification.reply_to):
+            notification.reply_to = None
 
     def destination(self, address: str) -> str:
         return self.name
