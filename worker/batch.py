@@ -9,7 +9,7 @@ from shared.actions.rows import Origin
 from shared.broker.acks import Verdict
 from shared.broker.messages import Incoming
 from shared.broker.topology import Lane
-from shared.delivery.settlement import counted_out
+from shared.delivery.settlement import unsendable
 from shared.model.errors import ConflictError, InvalidInputError, MalformedBodyError
 from shared.model.fields import printable
 from shared.model.intake import MAX_BODY_BYTES, decode_json
@@ -54,8 +54,8 @@ class BatchConsumer:
                 return await self._deliver_suspect(bid)
             if isinstance(claim, Refusal):
                 return Verdict.REJECT if claim is Refusal.BEHIND else Verdict.ACK
-            if claim.crashes > self._delivery_limit:
-                settlement = await courier.abandon(claim, counted_out(claim))
+            if ending := unsendable(claim, self._delivery_limit):
+                settlement = await courier.abandon(claim, ending)
             else:
                 settlement = await courier.deliver(claim)
             if settlement:

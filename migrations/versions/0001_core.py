@@ -57,8 +57,9 @@ def upgrade() -> None:
     op.create_table(
         "recipients",
         sa.Column("digest", sa.Uuid(), nullable=False),
+        sa.Column("client", NAME, nullable=False),
         sa.Column("key", sa.Uuid(), nullable=False),
-        sa.PrimaryKeyConstraint("digest", "key"),
+        sa.PrimaryKeyConstraint("digest", "client", "key"),
     )
     op.create_table(
         "states",
@@ -259,6 +260,7 @@ def upgrade() -> None:
         sa.Column("sent_at", TIME),
         sa.Column("refused_at", TIME),
         sa.Column("failing_since", TIME),
+        sa.Column("failed_at", TIME),
         sa.Column("failures", sa.BigInteger(), nullable=False),
         sa.Column("detail", sa.Text()),
         sa.PrimaryKeyConstraint("channel"),

@@ -51,10 +51,8 @@ class Eraser:
             await find_client(self._clients, client or "")
         erased = Erased()
         for digest, contact in forms.items():
-            after = BEFORE_ALL_KEYS
-            while page := await self._erasure.addressed_to(digest, after, _PAGE):
-                after = page[-1].key
-                rows = [self._scrubbed(row, contact) for row in page if client in (None, row.client)]
+            while page := await self._erasure.addressed_to(digest, client, _PAGE):
+                rows = [self._scrubbed(row, contact) for row in page]
                 erased.cancelled += await self._cancel([row.key for row in rows if row.whole])
                 erased.dead_letters += await self._erasure.scrub(rows, digest)
                 erased.notifications += len(rows)

@@ -51,14 +51,16 @@ def conclude(
     )
 
 
-def counted_out(claim: Claim) -> Settlement:
-    return Settlement(
-        claim.key,
-        claim.version,
-        Status.FAILED,
-        Phase.DONE,
-        claim.try_number,
-        error=f"{claim.crashes} processes in a row died or froze while sending it",
-        dead_reason=DeadReason.DELIVERY_LIMIT,
-        letter_id=new_key(),
-    )
+def unsendable(claim: Claim, delivery_limit: int) -> Settlement | None:
+    """The end of a claim that must make no call."""
+    if not claim.notification.contacts:
+        reason, error = DeadReason.INVALID, "this version of Tidings cannot read the stored notification"
+    elif claim.crashes > delivery_limit:
+        reason, error = (
+            DeadReason.DELIVERY_LIMIT,
+            f"{claim.crashes} processes in a row died or froze while sending it",
+        )
+    else:
+        return None
+    failed = Settlement(claim.key, claim.version, Status.FAILED, Phase.DONE, claim.try_number)
+    return failed._replace(error=error, dead_reason=reason, letter_id=new_key())

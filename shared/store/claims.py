@@ -10,6 +10,8 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
 
+from pydantic import ValidationError
+
 from shared.model.notification import Notification
 from shared.model.status import Status
 from shared.model.work import Attempt, Claim, Settlement
@@ -192,7 +194,7 @@ class Claims:
                 status=Status(status),
                 priority=priority,
                 client=client,
-                notification=Notification.model_validate_json(body),
+                notification=_read(body),
                 deadline=deadline,
                 crashes=crashes,
                 held_seconds=held_seconds,
@@ -221,3 +223,11 @@ class Claims:
     async def _postpone(self, postponements: list[Postponement]) -> list[None]:
         await self._database.fetch(_POSTPONE, *columns(postponements, 3))
         return [None] * len(postponements)
+
+
+def _read(body: str) -> Notification:
+    """One that this version cannot read comes back with no contacts, so that it fails alone and not its batch."""
+    try:
+        return Notification.model_validate_json(body)
+    except ValidationError:
+        return Notification.model_construct(contacts=[])

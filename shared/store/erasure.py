@@ -24,10 +24,10 @@ WITH page AS (
     ))
     RETURNING key
 ), contents AS (
-    DELETE FROM notifications WHERE key = ANY(ARRAY(SELECT key FROM old)) RETURNING key, digests
+    DELETE FROM notifications WHERE key = ANY(ARRAY(SELECT key FROM old)) RETURNING key, client, digests
 ), unindexed AS (
-    DELETE FROM recipients r USING (SELECT key, unnest(digests) AS digest FROM contents) gone
-    WHERE (r.digest, r.key) = (gone.digest, gone.key)
+    DELETE FROM recipients r USING (SELECT key, client, unnest(digests) AS digest FROM contents) gone
+    WHERE (r.digest, r.client, r.key) = (gone.digest, gone.client, gone.key)
 ), calls AS (
     DELETE FROM attempts WHERE key = ANY(ARRAY(SELECT key FROM old))
 ), steps AS (
@@ -43,16 +43,15 @@ DELETE FROM events WHERE id = ANY(ARRAY(SELECT id FROM events WHERE key IS NULL 
 """
 
 _ADDRESSED = """
-SELECT key::text, n.* FROM recipients r, LATERAL (
-    SELECT client, body FROM notifications WHERE key = r.key LIMIT 1
-) n WHERE digest = $1::uuid AND key > $2::uuid ORDER BY r.key LIMIT $3
+SELECT key::text, body FROM recipients r, LATERAL (SELECT body FROM notifications WHERE key = r.key LIMIT 1) n
+WHERE digest = $1::uuid AND coalesce(client = $2, true) LIMIT $3
 """
 
 _SCRUB = f"""
 WITH scrubbed AS (
     SELECT * FROM unnest($1::uuid[], $2::bytea[], $3::bool[]) AS s (key, body, whole)
 ), dropped AS (
-    SELECT key, unnest(CASE WHEN whole THEN digests ELSE ARRAY[$4::uuid] END) AS digest
+    SELECT key, client, unnest(CASE WHEN whole THEN digests ELSE ARRAY[$4::uuid] END) AS digest
     FROM scrubbed JOIN notifications USING (key)
 ), contents AS (
     UPDATE notifications n SET
@@ -60,7 +59,7 @@ WITH scrubbed AS (
         digests = CASE WHEN whole THEN '{{}}' ELSE array_remove(digests, $4) END
     FROM scrubbed s WHERE n.key = s.key
 ), unindexed AS (
-    DELETE FROM recipients r USING dropped d WHERE (r.digest, r.key) = (d.digest, d.key)
+    DELETE FROM recipients r USING dropped d WHERE (r.digest, r.client, r.key) = (d.digest, d.client, d.key)
 ), calls AS (
     UPDATE attempts SET detail = '{ERASED}', provider_id = NULL WHERE key = ANY($1)
 ), errors AS (
@@ -101,7 +100,6 @@ UPDATE incidents SET summary = regexp_replace(summary, $1, '{ERASED}', 'gi') WHE
 
 class Addressed(NamedTuple):
     key: str
-    client: str
     body: str
 
 
@@ -125,8 +123,9 @@ class Erasure:
     async def prune_rowless_events(self, before: datetime, limit: int) -> int:
         return len(await self._database.fetch(_PRUNE_ROWLESS_EVENTS, before, limit, timeout=LONG_TIMEOUT))
 
-    async def addressed_to(self, digest: str, after: str, limit: int) -> list[Addressed]:
-        return [Addressed(*row) for row in await self._database.fetch(_ADDRESSED, digest, after, limit)]
+    async def addressed_to(self, digest: str, client: str | None, limit: int) -> list[Addressed]:
+        """What has been scrubbed is no longer found."""
+        return [Addressed(*row) for row in await self._database.fetch(_ADDRESSED, digest, client, limit)]
 
     async def scrub(self, rows: Sequence[Scrubbed], digest: str) -> int:
         """Returns the number of dead letters that were deleted or scrubbed with them."""

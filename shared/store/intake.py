@@ -39,7 +39,7 @@ WITH offered AS (
            coalesce(send_at, now() + due_in * interval '1 second'), expires_at, callback_url IS NOT NULL
     FROM offered WHERE (key IN (SELECT key FROM stored)) IS TRUE
 ), indexed AS (
-    INSERT INTO recipients (digest, key) SELECT unnest(digests), key FROM stored
+    INSERT INTO recipients (digest, client, key) SELECT unnest(digests), client, key FROM stored
 ), attached AS (
     INSERT INTO attachments (key, position, content)
     SELECT * FROM unnest($18::uuid[], $19::int[], $20::bytea[]) AS a (key, position, content)

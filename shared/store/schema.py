@@ -44,6 +44,7 @@ recipients = sa.Table(
     "recipients",
     metadata,
     sa.Column("digest", sa.Uuid, primary_key=True),
+    sa.Column("client", _Name, primary_key=True),
     sa.Column("key", sa.Uuid, primary_key=True),
 )
 
@@ -248,6 +249,7 @@ channel_health = sa.Table(
     sa.Column("sent_at", _Time),
     sa.Column("refused_at", _Time),
     sa.Column("failing_since", _Time),
+    sa.Column("failed_at", _Time),
     sa.Column("failures", sa.BigInteger, nullable=False),
     sa.Column("detail", sa.Text),
 )

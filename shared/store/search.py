@@ -13,10 +13,17 @@ from typing import Any, NamedTuple
 from shared.model.keys import AFTER_ALL_KEYS, BEFORE_ALL_KEYS, first_key_at
 from shared.model.status import Status
 
+# `used` has each address with each client that wrote to it.
 # Without ORDER BY, which would walk to the end first: the rows come in the order of the walk.
 _FOUND = """
-WITH RECURSIVE used AS MATERIALIZED (
-    SELECT wanted FROM unnest($4::uuid[]) wanted, LATERAL (SELECT FROM recipients WHERE digest = wanted LIMIT 1) r
+WITH RECURSIVE used (wanted, sender) AS (
+    SELECT wanted, client FROM unnest($4::uuid[]) wanted, LATERAL (
+        SELECT client FROM recipients WHERE digest = wanted AND client >= coalesce($5, '') ORDER BY client LIMIT 1
+    ) r WHERE coalesce(client = $5, true)
+    UNION ALL
+    SELECT wanted, client FROM used, LATERAL (
+        SELECT client FROM recipients WHERE digest = wanted AND client > sender ORDER BY client LIMIT 1
+    ) r WHERE $5::text IS NULL
 ), walk (key) AS ({walk})
 SELECT found.* FROM walk, LATERAL (
     SELECT n.key::text, client, body, status, epoch, try_number, updated_at,
@@ -31,7 +38,7 @@ WHERE walk.key >= $1::uuid AND walk.key < $2::uuid LIMIT $3
 _WALK = "SELECT $2::uuid UNION ALL SELECT least({leaps}) FROM walk WHERE key > $1::uuid"
 # A cast hides the primary key's order, which the planner would otherwise scan.
 _BY_ID = "SELECT key FROM notifications WHERE id = {0} ORDER BY key::text DESC"
-_HAS_CONTACT = "EXISTS (SELECT FROM recipients WHERE digest = ANY(ARRAY(TABLE used)) AND key = walk.key)"
+_HAS_CONTACT = "digests && $4"
 
 _NEXT = "SELECT key FROM notifications WHERE key < walk.key ORDER BY key DESC LIMIT 1"
 # Unlike `=`, a range keeps the column in the order that is asked for, which only the filter's own index has.
@@ -41,7 +48,8 @@ ORDER BY {column} DESC, key DESC LIMIT 1
 """
 _NEXT_TO_CONTACT = """
 SELECT key FROM used, LATERAL (
-    SELECT key FROM recipients WHERE digest = wanted AND key < walk.key ORDER BY key DESC LIMIT 1
+    SELECT key FROM recipients WHERE (digest, client) = (wanted, sender) AND key < walk.key
+    ORDER BY key DESC LIMIT 1
 ) r ORDER BY key DESC LIMIT 1
 """
 
@@ -63,7 +71,13 @@ def search_statement(search: Search) -> tuple[str, *tuple[Any, ...]]:
     """The SQL, then its arguments."""
     lowest = first_key_at(search.since) if search.since else BEFORE_ALL_KEYS
     until = first_key_at(search.until) if search.until else AFTER_ALL_KEYS
-    arguments: list[Any] = [lowest, min(until, search.before_key or until), search.limit, search.digests]
+    arguments: list[Any] = [
+        lowest,
+        min(until, search.before_key or until),
+        search.limit,
+        search.digests,
+        search.client,
+    ]
 
     def bind(value: str, kind: str = "text") -> str:
         arguments.append(value)

@@ -55,7 +55,7 @@ SELECT key, client, id, correlation_id, 'default', ARRAY[digest], at, format(
     ',"correlationId":"' || correlation_id || '"'
 ) FROM plan, LATERAL (SELECT '{json.dumps(_SUBJECTS)}'::jsonb ->> (n / 2 % {len(_SUBJECTS)}) AS subject) s;
 
-INSERT INTO recipients (digest, key) SELECT digest, key FROM plan;
+INSERT INTO recipients (digest, client, key) SELECT digest, client, key FROM plan;
 
 INSERT INTO states (
     key, status, phase, updated_at, due_at, retry_at, try_number, retry_count, claims, priority, calls_back,

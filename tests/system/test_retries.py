@@ -328,3 +328,13 @@ def test_odd_properties_block_nothing(system, receiver, odd):
     system.queues.on_channel(publish)
     system.wait_for(valid["id"], "sent")
     eventually(lambda: system.count("dead_letters WHERE body = $1 AND due_at IS NULL", invalid))
+
+
+def test_a_row_that_cannot_be_read_dies_alone(new_system, receiver):
+    system = new_system().start(workers=0)
+    damaged, *sound = system.send_many(receiver.contact(), 20)
+    system.sql("UPDATE notifications SET body = '{}' WHERE id = $1", damaged)
+    system.launch("worker")
+    assert system.dead_messages(damaged)[0].headers["x-dead-reason"] == "invalid"
+    system.wait_until_finished()
+    assert receiver.counts() == dict.fromkeys(sound, 1)

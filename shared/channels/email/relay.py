@@ -214,13 +214,11 @@ async def _add_copy(client: SMTP, address: str) -> str | None:
 
 
 async def _data(client: SMTP, content: bytes) -> SMTPResponse:
-    if len(content) < _LARGE_BYTES or client.protocol is None:
-        return await client.data(content)
-    # `data` mends line ends and dots with regular expressions, which would hold up every other send.
+    """aiosmtplib's `data` mends line ends and dots with regular expressions, which cost more than all the rest."""
     reply = await client.execute_command(b"DATA")
-    if reply.code == 354:
-        client.protocol.write(content.replace(b"\n.", b"\n.."))
-        reply = await client.execute_command(b".")
+    if reply.code == 354 and client.protocol:
+        client.protocol.write(content.replace(b"\n.", b"\n..") + b".\r\n")
+        reply = await client.protocol.read_response()
         if reply.code == 250:
             return reply
     raise SMTPResponseException(reply.code, reply.message)
