@@ -34,22 +34,29 @@ async def _identity(request: Request, _: Annotated[object, _BEARER]) -> Identity
 Caller = Annotated[Identity, Depends(_identity)]
 
 
-def named_client(request: Request) -> str:
-    named = (value for name, value in request.query_params.items() if name.strip().lower() == "client")
-    return read_name(next(named, ""), "client")
+def client_in_scope(request: Request, own: str, *, is_operator: bool) -> str | None:
+    """The caller's own client. For the operator, the one in `?client=`, if any."""
+    given = (value for name, value in request.query_params.items() if name.strip().lower() == "client")
+    named = read_name(next(given, ""), "client")
+    if is_operator:
+        return named or None
+    if named not in ("", own):
+        raise RefusedError(403, "Another client's data needs the operator's key.")
+    return own
+
+
+def require_operator(*, is_operator: bool) -> None:
+    if not is_operator:
+        raise RefusedError(403, "This needs the operator's key.")
 
 
 async def _client(request: Request, identity: Caller) -> str:
-    """The caller's own client, or the one that the operator names in `?client=`."""
-    own, named = client_of(identity).name, named_client(request)
-    if named not in ("", own) and not identity.is_operator:
-        raise RefusedError(403, "Another client's data needs the operator's key.")
-    return named or own
+    own = client_of(identity).name
+    return client_in_scope(request, own, is_operator=identity.is_operator) or own
 
 
 async def _operator(identity: Caller) -> None:
-    if not identity.is_operator:
-        raise RefusedError(403, "This needs the operator's key.")
+    require_operator(is_operator=identity.is_operator)
 
 
 Client = Annotated[str, Depends(_client)]

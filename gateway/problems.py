@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
+from shared.actions.templates.errors import NotRenderedError
 from shared.model.errors import (
     ConflictError,
     InvalidInputError,
@@ -79,6 +80,8 @@ def problem_of(error: Exception) -> Problem:
             status = 409
         case OverRateError():
             status = 429
+        case NotRenderedError():
+            status, detail = 503, f"{error}. Send it again, with the same id."
         case StoreUnavailableError():
             status, detail = 503, "The database is unavailable. Try again shortly, with the same id."
         case _:

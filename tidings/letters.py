@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
 
 import typer
 
@@ -80,8 +79,7 @@ def print_one(any_id: str, client: str | None, as_json: bool) -> None:
 def change(verb: str, chosen: LetterFilter, *, yes: bool, dry_run: bool, as_json: bool) -> None:
     async def command() -> int:
         async with _open(chosen) as (database, letters):
-            # Letters that die while the operator reads the question are no part of the answer.
-            pinned = chosen._replace(until=min(filter(None, (chosen.until, datetime.now(UTC)))))
+            pinned = chosen.pinned()
             causes = await letters.causes(pinned)
             if chosen.ids and not causes.total:
                 raise NotFoundError("there is no dead letter with such an id")

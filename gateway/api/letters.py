@@ -6,19 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request
 from pydantic import BeforeValidator, Field
 
-from gateway.api.queries import (
-    NO_QUERY,
-    AnyCase,
-    Cursor,
-    Filters,
-    JsonBody,
-    Limit,
-    Moment,
-    Name,
-    Services,
-    Text,
-    body_schema,
-)
+from gateway.api.bodies import JsonBody, body_schema
+from gateway.api.queries import NO_QUERY, AnyCase, Cursor, Filters, Limit, Moment, Name, Services, Text
 from gateway.auth import OPERATOR_ONLY
 from gateway.problems import BODY_PROBLEMS, documented
 from gateway.sweeps import sweep_soon

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Path, Query
 from pydantic import Field
 
-from gateway.api.queries import NO_BODY, AnyCase, ClientFilters, Cursor, Limit, Moment, Services, Text
+from gateway.api.bodies import NO_BODY
+from gateway.api.queries import AnyCase, ClientFilters, Cursor, Limit, Moment, Services, Text
 from gateway.auth import Client
 from gateway.problems import documented
 from shared.actions.cancel import Stopped
@@ -45,6 +46,19 @@ class NotificationFilters(CountFilters):
     cursor: Cursor | None = None
     limit: Limit = 50
 
+    def search(self, client: str | None, runtime: Services) -> Search:
+        return Search(
+            client=client,
+            id=self.id,
+            status=self.status,
+            digests=list(stored_forms(self.contact, runtime.channels)) if self.contact else (),
+            correlation_id=self.correlation_id,
+            since=self.since,
+            until=self.until,
+            before_key=self.cursor,
+            limit=self.limit,
+        )
+
 
 class Counts(View):
     total: int
@@ -60,19 +74,7 @@ class Cancelled(View):
 async def list_notifications(
     client: Client, runtime: Services, filters: Annotated[NotificationFilters, Query()]
 ) -> Page[Summary]:
-    return await runtime.reporter.page(
-        Search(
-            client=client,
-            id=filters.id,
-            status=filters.status,
-            digests=list(stored_forms(filters.contact, runtime.channels)) if filters.contact else (),
-            correlation_id=filters.correlation_id,
-            since=filters.since,
-            until=filters.until,
-            before_key=filters.cursor,
-            limit=filters.limit,
-        )
-    )
+    return await runtime.reporter.page(filters.search(client, runtime))
 
 
 @router.delete("", summary="Cancel every unfinished notification of a campaign", dependencies=[NO_BODY])

@@ -6,19 +6,9 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from gateway.api.queries import (
-    NO_BODY,
-    AnyCase,
-    ClientFilters,
-    Filters,
-    JsonBody,
-    Moment,
-    Name,
-    Services,
-    Text,
-    body_schema,
-)
-from gateway.auth import OPERATOR_ONLY, Caller, Client, named_client
+from gateway.api.bodies import NO_BODY, JsonBody, body_schema
+from gateway.api.queries import AnyCase, ClientFilters, Filters, Moment, Name, Services, Text
+from gateway.auth import OPERATOR_ONLY, Caller, Client, client_in_scope
 from gateway.problems import BODY_PROBLEMS, documented
 from gateway.sweeps import sweep_soon
 from shared.actions.erase import Erased
@@ -117,4 +107,4 @@ async def export_audit(
 
 
 def _scope(request: Request, caller: Caller, client: str) -> str | None:
-    return None if caller.is_operator and not named_client(request) else client
+    return client_in_scope(request, client, is_operator=caller.is_operator)

@@ -7,16 +7,11 @@ from fastapi import Depends, Request
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from gateway.auth import Caller
-from gateway.limits import Share
 from shared.model.errors import InvalidInputError
 from shared.model.fields import FieldNames, printable, read_text
-from shared.model.intake import decode_json
 from shared.model.keys import is_key
 from shared.model.moments import parse_moment
 from shared.runtime import Runtime
-
-MAX_OTHER_BODY_BYTES = 4 * 1024 * 1024
 
 
 def _text(value: str) -> str:
@@ -38,37 +33,13 @@ async def _runtime(request: Request) -> Runtime:
     return runtime
 
 
-async def _json_body(request: Request, _: Caller) -> Any:
-    return decode_json(await read_body(request, MAX_OTHER_BODY_BYTES))
-
-
-async def read_body(request: Request, limit: int) -> bytes:
-    with Share(request.app.state.load) as share:
-        return await share.read_body(request.receive, int(request.headers.get("content-length", 0)), limit)
-
-
 async def _no_query(request: Request) -> None:
     for name in request.query_params:
         raise InvalidInputError.of(printable(name), "is no query parameter here; filters go in the JSON body")
 
 
-async def _no_body(request: Request, _: Caller) -> None:
-    if (await read_body(request, MAX_OTHER_BODY_BYTES)).strip() not in (b"", b"{}"):
-        raise InvalidInputError.of("", "This call takes no body; filters go in the query")
-
-
-def body_schema(model: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
-    """The `openapi_extra` of a route that reads `model` from its JsonBody."""
-    schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
-    schema.pop("$defs", None)
-    content = {"application/json": {"schema": {**schema, "additionalProperties": False}, "example": example}}
-    return {"requestBody": {"required": True, "content": content}}
-
-
 #: A filter that was put in the wrong place must not be ignored by a call that changes data.
 NO_QUERY = Depends(_no_query)
-NO_BODY = Depends(_no_body)
-JsonBody = Annotated[Any, Depends(_json_body)]
 Services = Annotated[Runtime, Depends(_runtime)]
 Text = Annotated[str, AfterValidator(_text)]
 Cursor = Annotated[str, AfterValidator(_cursor)]

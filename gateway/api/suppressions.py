@@ -5,18 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import AfterValidator, Field
 
-from gateway.api.queries import (
-    NO_BODY,
-    ClientFilters,
-    Cursor,
-    Filters,
-    JsonBody,
-    Limit,
-    Name,
-    Services,
-    Text,
-    body_schema,
-)
+from gateway.api.bodies import NO_BODY, JsonBody, body_schema
+from gateway.api.queries import ClientFilters, Cursor, Filters, Limit, Name, Services, Text
 from gateway.auth import Client
 from gateway.problems import BODY_PROBLEMS, documented
 from shared.actions.suppress import SuppressionView
@@ -61,6 +51,11 @@ class NewEntry(Filters):
     )
     detail: Text = Field(default="", max_length=500, description="A note on why.")
 
+    async def add(self, client: str, runtime: Services) -> SuppressionView:
+        contact = Contact.model_construct(type=self.type, value=self.value)
+        clean_contact(contact, runtime.channels)
+        return await runtime.suppressions.add(client, contact, Why.MANUAL, self.category, self.detail)
+
 
 class Lifted(View):
     lifted: int
@@ -82,9 +77,7 @@ async def list_suppressions(
     responses=BODY_PROBLEMS,
 )
 async def add_suppression(client: Client, runtime: Services, body: JsonBody) -> SuppressionView:
-    entry = build(NewEntry, body)
-    clean_contact(contact := Contact.model_construct(type=entry.type, value=entry.value), runtime.channels)
-    return await runtime.suppressions.add(client, contact, Why.MANUAL, entry.category, entry.detail)
+    return await build(NewEntry, body).add(client, runtime)
 
 
 @router.delete("", summary="Lift a contact's suppressions", dependencies=[NO_BODY])

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
-from gateway.api.queries import ClientFilters, JsonBody, Limit, Services, Text, body_schema
+from gateway.api.bodies import JsonBody, body_schema
+from gateway.api.queries import ClientFilters, Limit, Services, Text
 from gateway.auth import Client
 from gateway.problems import RefusedError, documented
-from shared.actions.templates.service import TemplatePage
+from shared.actions.views import Page
 from shared.model.notification import Wording
 from shared.model.template import Draft, Sample, StoredTemplate, Template, TemplateVersion
 
@@ -49,7 +50,7 @@ def _missing(version: int | None = None) -> RefusedError:
 @router.get("", summary="List templates by name", operation_id="listTemplates")
 async def list_templates(
     client: Client, runtime: Services, paging: Annotated[Paging, Query()]
-) -> TemplatePage:
+) -> Page[TemplateVersion]:
     return await runtime.templates.list(client, paging.cursor, paging.limit)
 
 

@@ -7,8 +7,9 @@ from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request, Response
 
-from gateway.api.queries import MAX_OTHER_BODY_BYTES, Filters, read_body
-from gateway.auth import named_client
+from gateway.api.bodies import MAX_OTHER_BODY_BYTES, ReadBody
+from gateway.api.queries import Filters
+from gateway.auth import client_in_scope, require_operator
 from gateway.console.tokens import LIFETIME, ROOT, Seal, Session
 from gateway.problems import RefusedError
 from shared.model.client import Client
@@ -37,12 +38,7 @@ class Visitor:
     @property
     def scope(self) -> str | None:
         """The one client whose data is shown. None, only for the operator, is all of them."""
-        named = named_client(self.request)
-        if self.is_operator:
-            return named or None
-        if named not in ("", self.client.name):
-            raise RefusedError(403, "Another client's data needs the operator's key.")
-        return self.client.name
+        return client_in_scope(self.request, self.client.name, is_operator=self.is_operator)
 
     @property
     def owner(self) -> str:
@@ -82,8 +78,8 @@ def set_cookie(request: Request, response: Response, name: str, value: str, seco
     response.set_cookie(name, value, seconds, path=ROOT, secure=secure, httponly=True, samesite="lax")
 
 
-async def read_form(request: Request, limit: int) -> dict[str, str]:
-    body = (await read_body(request, limit)).decode(errors="replace")
+async def read_form(request: Request, read: ReadBody, limit: int) -> dict[str, str]:
+    body = (await read(limit)).decode(errors="replace")
     # A browser sends every line break as CRLF.
     form = {name: value.replace("\r\n", "\n") for name, value in parse_qsl(body, keep_blank_values=True)}
     session = session_of(request)
@@ -103,7 +99,7 @@ def json_field(form: dict[str, str], name: str) -> Any:
         raise InvalidInputError.of(name, str(error).removeprefix("The body ")) from None
 
 
-async def _visitor(request: Request) -> Visitor:
+async def _visitor(request: Request, read: ReadBody) -> Visitor:
     """Every page but sign-in depends on this, so no POST escapes the CSRF check."""
     runtime: Runtime = request.app.state.runtime
     session = session_of(request)
@@ -114,7 +110,7 @@ async def _visitor(request: Request) -> Visitor:
         request, runtime, identity.client, identity.is_operator, session.csrf
     )
     if request.method == "POST":
-        request.state.form = await read_form(request, MAX_OTHER_BODY_BYTES)
+        request.state.form = await read_form(request, read, MAX_OTHER_BODY_BYTES)
     return visitor
 
 
@@ -127,8 +123,7 @@ async def _form(request: Request, _: Visit) -> dict[str, str]:
 
 
 async def _operator(visit: Visit) -> None:
-    if not visit.is_operator:
-        raise RefusedError(403, "This needs the operator's key.")
+    require_operator(is_operator=visit.is_operator)
 
 
 Form = Annotated[dict[str, str], Depends(_form)]

@@ -2,7 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
-from gateway.api.queries import Services, read_body
+from gateway.api.bodies import ReadBody
+from gateway.api.queries import Services
 from shared.actions.receipts import record_receipt
 from shared.model.errors import NotFoundError
 from shared.model.keys import is_key
@@ -13,11 +14,13 @@ MAX_RECEIPT_BYTES = 64 * 1024
 
 
 @router.post("/receipts/{channel}/{key}/{contact:int}")
-async def take_receipt(request: Request, runtime: Services, channel: str, key: str, contact: int) -> Response:
+async def take_receipt(
+    request: Request, runtime: Services, read: ReadBody, channel: str, key: str, contact: int
+) -> Response:
     if channel not in runtime.channels or not is_key(key):
         raise NotFoundError("This is not the address of a receipt")
     path = f"/receipts/{channel}/{key}/{contact}" + (f"?{request.url.query}" if request.url.query else "")
-    body = await read_body(request, MAX_RECEIPT_BYTES)
+    body = await read(MAX_RECEIPT_BYTES)
     receipt = runtime.channels[channel].read_receipt(path, request.headers, body)
     await record_receipt(runtime.database, runtime.suppressions, key, contact, receipt)
     return Response()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from shared.actions.dispatch import Dispatcher
 from shared.actions.inline import Accepted, InlineSender
 from shared.actions.rows import Origin, copy_of, new_row
+from shared.actions.templates.errors import NotRenderedError
 from shared.actions.templates.service import Templates
 from shared.actions.validate import check_content
 from shared.channels.base import Channel
@@ -68,7 +69,7 @@ class Acceptor:
                 if error:
                     raise error
                 check_content(notification, self.channels)
-            except InvalidInputError as fault:
+            except (InvalidInputError, NotRenderedError) as fault:
                 # It may be the repeat of one that was accepted before its template changed.
                 row = new_row(notification, origin, self.channels, self.lease)
                 failed[position] = self._answer_repeat(row, otherwise=fault)

@@ -11,7 +11,7 @@ from shared.actions.views import Page, View, paged
 from shared.channels.base import Channel
 from shared.channels.contacts import display
 from shared.model.keys import created_at
-from shared.model.notification import DEFAULT_LANE, Contact, Notification, Strategy
+from shared.model.notification import DEFAULT_LANE, Contact, Notification, Strategy, Wording
 from shared.model.outcome import Result
 from shared.model.progress import Progress, Reach
 from shared.model.receipt import Receipt, final_state
@@ -71,6 +71,9 @@ class Summary(View):
 class Detail(Summary):
     message: str
     html: str | None
+    wordings: dict[str, Wording] | None = Field(
+        description="By channel, what is sent there in place of `subject`, `message` and `html`."
+    )
     data: dict[str, Any] | None
     strategy: Strategy
     is_immediate: bool

@@ -11,6 +11,9 @@ from shared.store.statistics import ChannelHealth, Overdue
 
 #: Fewer failures in a row may be one bad address.
 MIN_FAILURES = 3
+#: Their addresses are URLs of the clients' own, and one that is dead fails on every try.
+_WITHOUT_PROVIDER = frozenset({"webhook", "discord", "teams"})
+MIN_FAILURES_WITHOUT_PROVIDER = 100
 #: Work that would take this many alert windows at its present pace is hardly moving.
 _STALLED_WINDOWS = 12
 
@@ -36,15 +39,21 @@ def tick(window: float) -> float:
     return min(2.0, max(0.1, window / 5))
 
 
-def dead_letters(recent: Sequence[Group]) -> Iterator[Condition]:
+def is_failing(health: ChannelHealth) -> bool:
+    return health.failures >= (
+        MIN_FAILURES_WITHOUT_PROVIDER if health.channel in _WITHOUT_PROVIDER else MIN_FAILURES
+    )
+
+
+def dead_letters(recent: Sequence[Group], window: float) -> Iterator[Condition]:
     """One for each reason, so that a trickle of bounces does not hide an outage."""
     for reason in {group.reason for group in recent}:
         groups = [group for group in recent if group.reason == reason]
         example = ": ".join(filter(None, (groups[0].channel, groups[0].cause))) or "no error was recorded"
         yield Condition(
             f"dead-letters:{reason}",
-            f"New dead letters, {reason}: {sum(group.size for group in groups)} so far. Most: {example}."
-            f" See `tidings dlq list --reason {reason}`.",
+            f"New dead letters, {reason}: {sum(group.size for group in groups)}"
+            f" in the last {format_duration(window)}. Most: {example}. See `tidings dlq list --reason {reason}`.",
         )
 
 
@@ -58,7 +67,7 @@ def channels(healths: Sequence[ChannelHealth], window: float) -> Iterator[Condit
                 f"credentials:{health.channel}",
                 f"The {health.channel} provider refuses our credentials or set-up.{latest} Run `tidings doctor`.",
             )
-        if health.failures >= MIN_FAILURES and health.failing_for >= window:
+        if is_failing(health) and health.failing_for >= window:
             yield Condition(
                 f"channel-failing:{health.channel}",
                 f"Every {health.channel} send has failed for {format_duration(window)}.{latest}"

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from shared.model.errors import SetupError, StoreUnavailableError
-from shared.monitoring.conditions import MIN_FAILURES
+from shared.monitoring.conditions import is_failing
 from shared.store.database import Database
 from shared.store.statistics import ChannelHealth, Statistics
 from shared.telemetry.logs import get_logger
@@ -38,8 +38,7 @@ async def check_health(
         channels, vital["database"] = [], str(error)
     vital |= {name: probe() for name, probe in needed.items()}
     troubles = vital | {name: probe() for name, probe in wanted.items()}
-    # A webhook has no provider: its failures are its receivers' own.
-    troubles |= {each.channel: _trouble_of(each) for each in channels if each.channel != "webhook"}
+    troubles |= {each.channel: _trouble_of(each) for each in channels}
     causes = {name: cause for name, cause in troubles.items() if cause}
     health = Health(
         status="unavailable" if any(vital.values()) else "degraded" if causes else "ok",
@@ -52,4 +51,4 @@ async def check_health(
 def _trouble_of(channel: ChannelHealth) -> str | None:
     if channel.refused_ago is not None and not channel.sent_since_refusal:
         return "the provider refuses our credentials or set-up"
-    return f"{channel.failures} calls in a row have failed" if channel.failures >= MIN_FAILURES else None
+    return f"{channel.failures} calls in a row have failed" if is_failing(channel) else None

@@ -11,13 +11,15 @@ from contextlib import suppress
 
 from shared.broker.inspector import Inspector
 from shared.model.errors import BrokerUnavailableError
+from shared.model.keys import new_key
 from shared.monitoring.conditions import DATABASE_DOWN
 from shared.store.duties import Duty
 
 _LOCK = "tidings.database-down"
 
-#: Takes a contact's digest, FIRING or RESOLVED, the incident's name and a text. True if it was sent.
-Send = Callable[[str, str, str, str], Awaitable[bool]]
+#: Takes a contact's digest, FIRING or RESOLVED, the incident's name, a text, and what tells this incident
+#: from earlier ones. True if it was sent, or never can be.
+Send = Callable[[str, str, str, str, str], Awaitable[bool]]
 
 
 class DatabaseOutage:
@@ -27,6 +29,7 @@ class DatabaseOutage:
         self._digests = digests
         self._send = send
         self._blip = blip
+        self._occasion = new_key()
         self._down_since: float | None = None
         self._last_seen: float | None = None
         self._broker_missed_at = -math.inf
@@ -44,7 +47,7 @@ class DatabaseOutage:
         if await self._is_ours_to_tell():
             for digest in self._digests - self._unflagged - self._flagged:
                 if await self._send(
-                    digest, "FIRING", DATABASE_DOWN, f"{cause}. New notifications get a 503."
+                    digest, "FIRING", DATABASE_DOWN, f"{cause}. New notifications get a 503.", self._occasion
                 ):
                     self._unflagged.add(digest)
         with suppress(BrokerUnavailableError):
@@ -59,7 +62,9 @@ class DatabaseOutage:
             return
         if await self._is_ours_to_tell():
             for digest in self._unflagged | self._flagged:
-                if await self._send(digest, "RESOLVED", DATABASE_DOWN, "PostgreSQL answers again."):
+                if await self._send(
+                    digest, "RESOLVED", DATABASE_DOWN, "PostgreSQL answers again.", self._occasion
+                ):
                     self._unflagged.discard(digest)
                     self._flagged.discard(digest)
                     with suppress(BrokerUnavailableError):
@@ -68,6 +73,7 @@ class DatabaseOutage:
                 return
             await self._inspector.aclose()
         self._last_seen, self._unflagged, self._flagged = None, set(), set()
+        self._occasion = new_key()
 
     async def _is_ours_to_tell(self) -> bool:
         ours_without_broker = self._duty.held_last_time or bool(self._unflagged)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from uuid import NAMESPACE_OID, uuid5
 
 from shared.broker.inspector import Inspector
 from shared.channels.base import Channel, Envelope
@@ -11,21 +12,21 @@ from shared.channels.contacts import read_typed_contact
 from shared.delivery.call import call_provider
 from shared.delivery.gate import Gate
 from shared.model.errors import InvalidInputError, SetupError, StoreUnavailableError
-from shared.model.keys import contact_digest, new_key
-from shared.model.notification import DEFAULT_CLIENT, Contact, Notification
-from shared.model.outcome import Result
+from shared.model.keys import contact_digest
+from shared.model.notification import DEFAULT_CLIENT, Contact, Notification, Wording
+from shared.model.outcome import Outcome, Result
 from shared.monitoring.conditions import blip, tick
 from shared.monitoring.outage import DatabaseOutage
 from shared.monitoring.watch import DUTY_LEASE
-from shared.settings import AlertSettings
+from shared.monitoring.wording import alert_wording
+from shared.settings import AlertSettings, DeliverySettings, load
 from shared.store.database import Database
 from shared.store.duties import Duty
 from shared.store.incidents import Incident, Incidents
 from shared.telemetry.logs import get_logger
 
-#: Shorter than the duty's lease, so that no second process starts on the same alert.
-_SEND_TIMEOUT = 5.0
-_REST_AFTER_FAILURE = 10.0
+_FIRST_REST = 10.0
+_LONGEST_REST = 600.0
 
 log = get_logger("Alert")
 
@@ -56,6 +57,8 @@ class Teller:
         self._duty = Duty(database, "tell", DUTY_LEASE)
         self._incidents = Incidents(database)
         self._resting_until: dict[str, float] = {}
+        self._next_rest: dict[str, float] = {}
+        self._send_timeout = load(DeliverySettings).send_timeout
         self._outage = DatabaseOutage(
             inspector, self._duty, self._contacts.keys(), self._send, blip(settings.alert_window)
         )
@@ -81,34 +84,49 @@ class Teller:
                 "RESOLVED",
                 f"It began at {incident.opened_at:%Y-%m-%d %H:%M} UTC, and is over.",
             )
+        occasion = f"{incident.id} {incident.opened_at.timestamp()}"
         for digest in self._contacts:
             for notice, (word, text) in notices.items():
                 if f"{notice} {digest}" in incident.told:
                     continue
-                if not (await self._duty.hold() and await self._send(digest, word, incident.name, text)):
+                if not (
+                    await self._duty.hold() and await self._send(digest, word, incident.name, text, occasion)
+                ):
                     break
                 await self._incidents.note_told(incident.id, f"{notice} {digest}")
 
-    async def _send(self, digest: str, word: str, name: str, text: str) -> bool:
+    async def _send(self, digest: str, word: str, name: str, text: str, occasion: str) -> bool:
         if time.monotonic() < self._resting_until.get(digest, 0):
             return False
-        contact, key = self._contacts[digest], new_key()
-        channel, subject = self._channels[contact.type], f"Tidings {word}: {name}"
+        # The same on every try, so that a receiver can drop repeats.
+        key = str(uuid5(NAMESPACE_OID, f"{occasion} {word} {digest}"))
+        contact = self._contacts[digest]
+        channel = self._channels[contact.type]
+        wording = alert_wording(channel.name, Wording(subject=f"Tidings {word}: {name}", message=text))
         notification = Notification.model_construct(
-            id=key,
-            contacts=[contact],
-            subject=subject,
-            # An SMS has no subject.
-            message=f"{subject}. {text}" if channel.name == "sms" else text,
-            data={"alert": name, "state": word.lower()},
+            id=key, contacts=[contact], data={"alert": name, "state": word.lower()}, **dict(wording)
         )
         envelope = Envelope(
             key, DEFAULT_CLIENT, notification, 0, contact.value, channel.parts(notification)[0]
         )
-        outcome = (await call_provider(channel, envelope, Gate(1), _SEND_TIMEOUT)).outcome
+        outcome = await self._call_on_duty(channel, envelope)
         if outcome.result is Result.SENT:
             log.info("An alert was sent", alert=name, state=word.lower(), channel=channel.name)
         else:
             log.error("An alert could not be sent", alert=name, channel=channel.name, outcome=outcome.result)
-            self._resting_until[digest] = time.monotonic() + (outcome.retry_after or _REST_AFTER_FAILURE)
-        return outcome.result is Result.SENT
+        if outcome.result in (Result.SENT, Result.PERMANENT):
+            self._next_rest.pop(digest, None)
+            return True
+        rest = self._next_rest.get(digest, _FIRST_REST)
+        self._next_rest[digest] = min(rest * 2, _LONGEST_REST)
+        self._resting_until[digest] = time.monotonic() + (outcome.retry_after or rest)
+        return False
+
+    async def _call_on_duty(self, channel: Channel, envelope: Envelope) -> Outcome:
+        """A call can outlast the duty's lease, and no second process must start on the same alert."""
+        async with asyncio.TaskGroup() as tasks:
+            call = tasks.create_task(call_provider(channel, envelope, Gate(1), self._send_timeout))
+            while not (await asyncio.wait([call], timeout=self._tick))[0]:
+                with suppress(StoreUnavailableError):
+                    await self._duty.hold()
+        return call.result().outcome

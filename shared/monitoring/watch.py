@@ -54,7 +54,8 @@ class Watch:
                     self._present_since, self._absent_since = {}, {}
 
     async def _look(self) -> None:
-        open_names = {each.name for each in await self._incidents.recent() if not each.ended_at}
+        summaries = {each.name: each.summary for each in await self._incidents.recent() if not each.ended_at}
+        open_names = summaries.keys()
         found = {each.name: each for each in await self._conditions("backlog" in open_names)}
         now = time.monotonic()
         unknown = conditions.SEEN_THROUGH_BROKER if conditions.BROKER_DOWN in found else ()
@@ -71,8 +72,14 @@ class Watch:
         }
         calm = conditions.blip(self._settings.alert_window)
         ending = [name for name, since in self._absent_since.items() if now - since >= calm]
+        reworded = {
+            name: each.summary
+            for name, each in found.items()
+            if summaries.get(name, each.summary) != each.summary
+        }
+        if opening or reworded or ending:
+            await self._incidents.change(opening | reworded, ending)
         if opening or ending:
-            await self._incidents.change(opening, ending)
             log.warning("Incidents have changed", opened=list(opening), ended=ending)
 
     async def _conditions(self, has_backlog: bool) -> list[Condition]:
@@ -80,7 +87,7 @@ class Watch:
         span = timedelta(seconds=window)
         recent, _ = await self._letters.groups(LetterFilter(since=datetime.now(UTC) - span), 1000)
         found = [
-            *conditions.dead_letters(recent),
+            *conditions.dead_letters(recent, window),
             *conditions.channels(await self._statistics.channel_health(), window),
         ]
         try:

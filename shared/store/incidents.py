@@ -17,7 +17,8 @@ WITH ended AS (
 ), forgotten AS (
     DELETE FROM incidents WHERE ended_at < now() - interval '1 day'
 )
-INSERT INTO incidents (name, summary) SELECT * FROM unnest($1::text[], $2::text[]) ON CONFLICT DO NOTHING
+INSERT INTO incidents (name, summary) SELECT * FROM unnest($1::text[], $2::text[])
+ON CONFLICT (name) WHERE ended_at IS NULL DO UPDATE SET summary = excluded.summary
 """
 
 _TOLD = "UPDATE incidents SET told = told || $2::text WHERE id = $1"
@@ -40,8 +41,9 @@ class Incidents:
         """Those that are open, or ended within the hour."""
         return [Incident(*row) for row in await self._database.fetch(_RECENT)]
 
-    async def change(self, opening: Mapping[str, str], ending: Sequence[str]) -> None:
-        await self._database.fetch(_CHANGE, list(opening), list(opening.values()), ending)
+    async def change(self, summaries: Mapping[str, str], ending: Sequence[str]) -> None:
+        """Opens each incident in `summaries`, or rewords it if it is open."""
+        await self._database.fetch(_CHANGE, list(summaries), list(summaries.values()), ending)
 
     async def note_told(self, incident_id: int, what: str) -> None:
         await self._database.fetch(_TOLD, incident_id, what)

@@ -1,7 +1,7 @@
 """The index of `dlq`. Listing, replaying and discarding all go by it; the queue is then made to agree."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -76,6 +76,11 @@ class LetterFilter(NamedTuple):
     cause: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+
+    def pinned(self) -> "LetterFilter":
+        """Leaves out letters that die from now on: whoever confirms a count has not agreed to those."""
+        now = datetime.now(UTC)
+        return self._replace(until=min(self.until or now, now))
 
 
 class Letter(NamedTuple):

@@ -9,7 +9,11 @@ from shared.store.database import Database
 
 KEPT_FOR = timedelta(days=2)
 
-_ADD = """
+#: A channel that is seldom used may have no later success to clear its failures.
+_RECENTLY = "now() - interval '3 hours'"
+_RUN_GOES_ON = f"excluded.sent_at IS NULL AND h.failed_at > {_RECENTLY}"
+
+_ADD = f"""
 WITH tallied AS (
     INSERT INTO tallies AS t (minute, client, channel, outcome, under_ms, count, total_ms)
     SELECT date_trunc('minute', now()), *
@@ -17,23 +21,26 @@ WITH tallied AS (
     ON CONFLICT (minute, client, channel, outcome, under_ms) DO UPDATE
     SET count = t.count + excluded.count, total_ms = t.total_ms + excluded.total_ms
 )
-INSERT INTO channel_health AS h (channel, sent_at, refused_at, failing_since, failures, detail)
+INSERT INTO channel_health AS h (channel, sent_at, refused_at, failing_since, failed_at, failures, detail)
 SELECT channel, CASE WHEN sent THEN now() END, CASE WHEN refused THEN now() END,
-       CASE WHEN failures > 0 THEN now() END, failures, detail
+       CASE WHEN failures > 0 THEN now() END, CASE WHEN failures > 0 THEN now() END, failures, detail
 FROM unnest($7::text[], $8::bool[], $9::bool[], $10::bigint[], $11::text[])
      AS n (channel, sent, refused, failures, detail)
 ORDER BY channel
 ON CONFLICT (channel) DO UPDATE SET
     sent_at = coalesce(excluded.sent_at, h.sent_at),
     refused_at = coalesce(excluded.refused_at, h.refused_at),
-    failing_since = coalesce(CASE WHEN excluded.sent_at IS NULL THEN h.failing_since END, excluded.failing_since),
-    failures = excluded.failures + CASE WHEN excluded.sent_at IS NULL THEN h.failures ELSE 0 END,
+    failing_since = coalesce(CASE WHEN {_RUN_GOES_ON} THEN h.failing_since END, excluded.failing_since),
+    failed_at = coalesce(excluded.failed_at, h.failed_at),
+    failures = excluded.failures + CASE WHEN {_RUN_GOES_ON} THEN h.failures ELSE 0 END,
     detail = coalesce(excluded.detail, h.detail)
 """
 
-_HEALTH = """
-SELECT channel, failures, coalesce(date_part('epoch', now() - failing_since), 0),
-       date_part('epoch', now() - refused_at), coalesce(sent_at > refused_at, false), detail
+_HEALTH = f"""
+SELECT channel, CASE WHEN failed_at > {_RECENTLY} THEN failures ELSE 0 END,
+       coalesce(date_part('epoch', now() - failing_since), 0),
+       CASE WHEN refused_at > {_RECENTLY} THEN date_part('epoch', now() - refused_at) END,
+       coalesce(sent_at > refused_at, false), detail
 FROM channel_health ORDER BY channel
 """
 

@@ -92,16 +92,34 @@ def test_a_confirmation_covers_only_the_letters_that_it_counted(system, operator
     question = operator.get(group)
     assert "Discard 2 dead letters?" in text_of(question)
     late = die()
-    assert (
-        "Discarded 2 dead letters." in operator.post(*addresses_in(question, "/console/letters/discard")).text
-    )
+    [discard] = addresses_in(question, "/console/letters/discard")
+    assert "more than you confirmed" in operator.post(discard, count=1).text
+    assert 'name="count" value="2"' in question.text
+    assert "Discarded 2 dead letters." in operator.post(discard, count=2).text
     assert [system.get(id_)["deadReason"] for id_ in (*counted, late)] == [None, None, "retries-exhausted"]
     assert "Nothing to discard" in operator.read("/console/letters/discard", id=late, channel="", cause="")
 
     receiver.then = 200
-    question = operator.get("/console/letters/replay", id=late)
-    assert "Replayed 1 dead letter." in operator.post(*addresses_in(question, "/console/letters/replay")).text
+    question = operator.get("/console/letters/replay", id=late, until=LATER)
+    assert "2099" not in addresses_in(question, "/console/letters/replay")[0]
+    assert (
+        "Replayed 1 dead letter."
+        in operator.post(*addresses_in(question, "/console/letters/replay"), count=1).text
+    )
     system.wait_for(late, "sent")
+
+
+def test_a_channels_own_wording_is_shown(system, operator, receiver):
+    name = uuid.uuid4().hex
+    system.api.put(
+        f"/templates/{name}", json={"text": "common", "channels": {"email": {"html": "<p>own</p>"}}}
+    )
+    contacts = [receiver.contact(), {"type": "email", "value": "ana@example.com"}]
+    id_ = system.post({"contacts": contacts, "template": name, "sendAt": LATER}).json()["id"]
+    assert system.get(id_)["wordings"]["email"]["message"] == "own"
+    shown = operator.get("/console/notification", id=id_)
+    assert "On webhook common On email own" in text_of(shown)
+    assert "<p>own</p>" in operator.get(*addresses_in(shown, "/console/notification/html")).text
 
 
 def test_suppressing_and_lifting(client):

@@ -175,3 +175,20 @@ def test_a_client_over_its_rate_is_told_to_retry(system, receiver):
         for token in (key, key, key, "wrong")
     ]
     assert [replies[n].status_code for n in (0, 2, 3)] == [202, 503, 401]
+
+
+def test_the_longest_default_text_can_be_read_back_and_keeps_its_lines(system, receiver):
+    notes = dict.fromkeys(["summary", "runbook_url", *"abcde"], "x" * 2000) | {
+        "description": "one\r\ntwo" * 200
+    }
+    long = {"annotations": notes, "generatorURL": "x" * 2000, "silenceURL": "x" * 2000, "values": notes}
+    reply = hook(system, f"to=webhook:{receiver.url}", {"alerts": [alert(n, **long) for n in range(10)]})
+    message = system.wait_for(reply.json()["id"], "sent")["message"]
+    assert len(message) == 100_000 and "\none\ntwo" in message
+
+
+def test_grafanas_own_message_is_shortened_for_a_template(system, receiver):
+    system.api.put("/templates/grafana", json={"text": "{{ message }}"}).raise_for_status()
+    body = {"alerts": [alert()], "message": "Firing\n" * 100_000}
+    reply = hook(system, f"to=webhook:{receiver.url}&template=grafana", body)
+    assert len(system.wait_for(reply.json()["id"], "sent")["message"]) == 20_000

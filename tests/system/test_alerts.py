@@ -20,6 +20,7 @@ from shared.store.letters import Group
 from shared.store.statistics import ChannelHealth, Overdue
 from tests.support.cable import Cable
 from tests.support.providers import SECRET, Answer, TelegramStandIn
+from tests.support.receiver import HOLD
 from tests.support.smtp_server import SmtpServer
 from tests.support.system import API_KEY, SECRET_KEY, System, notification
 from tests.support.waiting import eventually
@@ -179,6 +180,38 @@ def test_outages_of_the_broker_and_the_database_are_each_told_once(watched):
     assert not any(SECRET in service.log.read_text() for service in system.services)
 
 
+def test_a_slow_or_refusing_contact_is_called_once_and_an_open_incident_is_reworded(new_system, new_receiver):
+    slow, refusing = new_receiver(then=HOLD), new_receiver(then=410)
+    system = new_system(alert_contacts=f"webhook:{refusing.url},webhook:{slow.url}", send_timeout="1m")
+    system.start()
+    system.queues.publish("notifications", b"not JSON")
+    eventually(lambda: slow.calls)
+    [[lease]] = system.sql("SELECT until FROM duties WHERE name = 'tell'")
+    system.queues.publish("notifications", b"nor this")
+    eventually(lambda: system.count("incidents WHERE summary LIKE '%invalid: 2 in%'"))
+    eventually(lambda: system.sql("SELECT FROM duties WHERE name = 'tell' AND until > $1", lease))
+    assert system.count("incidents WHERE name = 'dead-letters:invalid' AND cardinality(told) = 1")
+    assert len(slow.calls) == len(refusing.calls) == 1
+
+    system.sql(
+        "INSERT INTO channel_health (channel, failed_at, refused_at, failures) VALUES ('sms', now(), now(), 9)"
+    )
+    assert readiness(system, system.gateway) == (200, "degraded", {"sms"})
+    system.sql(
+        "UPDATE channel_health SET failed_at = now() - interval '4h', refused_at = now() - interval '4h'"
+    )
+    assert readiness(system, system.gateway) == (200, "ok", set())
+    for service in system.services:
+        service.kill()
+
+
+@pytest.mark.parametrize("channel", ["webhook", "discord", "teams"])
+def test_one_dead_url_is_no_outage(channel):
+    few, many = (ChannelHealth(channel, failures, 900, None, False, None) for failures in (20, 100))
+    assert not names(conditions.channels([few], WINDOW))
+    assert names(conditions.channels([many], WINDOW)) == [f"channel-failing:{channel}"]
+
+
 def names(found):
     return sorted(condition.name for condition in found)
 
@@ -190,9 +223,9 @@ def test_dead_letters_are_counted_by_reason_with_their_commonest_cause():
         Group("invalid", None, "", 2, now),
         Group("permanent", "sms", "not a mobile", 1, now),
     ]
-    found = {each.name: each.summary for each in conditions.dead_letters(groups)}
-    assert "10 so far. Most: email: 550 no such user." in found.pop("dead-letters:permanent")
-    assert "2 so far. Most: no error was recorded." in found.pop("dead-letters:invalid")
+    found = {each.name: each.summary for each in conditions.dead_letters(groups, WINDOW)}
+    assert "10 in the last 5m. Most: email: 550 no such user." in found.pop("dead-letters:permanent")
+    assert "2 in the last 5m. Most: no error was recorded." in found.pop("dead-letters:invalid")
     assert not found
 
 

@@ -1,12 +1,17 @@
 """Templates through the real gateway, its rendering processes, the database and the worker."""
 
+import asyncio
 import signal
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
+from gateway.problems import problem_of
+from shared.actions.templates.sandbox import Budget, Sandbox, job
+from shared.model.errors import StoreUnavailableError
 from tests.support.waiting import eventually
 
 #: Few steps, each of them long.
@@ -114,7 +119,12 @@ def test_data_stays_text_and_optional_variables_may_be_absent(system):
     ("text", "cause"),
     [
         ("{{ user.name }}", "`user.name` is undefined"),
-        ("{{ user.items }}", "`items` is undefined"),
+        ("{{ user.items }}", "items` is undefined"),
+        ("{{ values }}", "`values` is undefined"),
+        ("{{ absent|length }}", "undefined"),
+        ("a{{ absent|urlencode }}", "undefined"),
+        ("a{{ absent|e }}", "undefined"),
+        ("a{{ absent|join }}", "undefined"),
         ("{{ user.__class__ }}", "is undefined"),
         ("{% include 'text' %}", "cannot include"),
         ("{% if user.x %}a{% endif %}", "gives no text"),
@@ -136,6 +146,39 @@ def test_data_stays_text_and_optional_variables_may_be_absent(system):
 def test_what_cannot_be_rendered_is_a_422(system, text, cause):
     reply = preview(system, {"text": text}, data={"user": {}, "items": [1]})
     assert (reply.status_code, cause in reply.json()["detail"]) == (422, True), reply.text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{% if o.items %}A{% endif %}{{ o.keys is defined }}{{ all[0]['values']|default('D') }}", "FalseD"),
+        (
+            "{{ o.items|default('') }}{% for k, v in o|items %}{{ k }}{{ v }}{% endfor %}{{ o|tojson }}",
+            'a1{"a": 1}',
+        ),
+        (
+            "{{ o.items is defined }}{% for k, v in o.items() %}{{ k }}{% endfor %}{{ o.get('b', 2) }}",
+            "Falsea2",
+        ),
+        ("{{ items is defined }}{{ values|default('D') }}", "FalseD"),
+        ("{{ full.items|length }}{{ o.get('a') }}{{ range(3)|count }}{{ 'a b'|urlencode }}", "213a%20b"),
+    ],
+)
+def test_a_key_may_be_named_like_a_method(system, text, message):
+    reply = preview(system, {"text": text}, data={"o": {"a": 1}, "all": [{}], "full": {"items": [1, 2]}})
+    assert reply.json().get("message") == message, reply.text
+
+
+def test_escape_does_not_escape_twice(system):
+    assert preview(system, {"html": "{{ v|e }}"}, data={"v": "a<b"}).json()["html"] == "a&lt;b"
+
+
+@pytest.mark.parametrize(("spent", "cause"), [(21, "other items took"), (0, "could not start")])
+def test_what_is_not_the_templates_fault_is_to_be_sent_again(monkeypatch, tmp_path, spent, cause):
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "absent"))
+    [error] = asyncio.run(Sandbox().run("shop", b'{"text": "a"}', [job(None, [""], None)], Budget(spent)))
+    assert isinstance(error, StoreUnavailableError)
+    assert (problem_of(error).status, cause in problem_of(error).detail) == (503, True)
 
 
 def test_a_bad_item_fails_alone_and_a_slow_one_holds_up_no_other_template(system, receiver):

@@ -1,22 +1,26 @@
 """Dead letters by cause, and replaying or discarding them."""
 
-from datetime import UTC, datetime
-
 from fastapi import APIRouter, Response
 
 from gateway.api.letters import LetterPageFilters
+from gateway.api.queries import Filters
 from gateway.console.formats import counted, link
 from gateway.console.pages.notifications import One
 from gateway.console.render import page, redirect
-from gateway.console.visit import OPERATOR_ONLY, Visit
+from gateway.console.visit import OPERATOR_ONLY, Form, Visit
 from gateway.sweeps import sweep_soon
 from shared.model.errors import NotFoundError
+from shared.model.fields import build
 from shared.store.letters import LetterFilter
 
 router = APIRouter(dependencies=[OPERATOR_ONLY])
 
 _DONE = {"replay": "Replayed", "discard": "Discarded"}
 _PATIENCE = 0.1
+
+
+class _Agreed(Filters):
+    count: int = 0
 
 
 @router.get("/letters")
@@ -39,18 +43,19 @@ async def show(visit: Visit) -> Response:
 @router.get("/letters/{action}")
 async def confirm(visit: Visit, action: str) -> Response:
     _check(action)
-    # Letters that die after this count were not agreed to, so they are left alone.
-    wanted = _selection(visit)
-    until = wanted.until or datetime.now(UTC)
-    causes = await visit.runtime.letters.causes(wanted._replace(until=until))
-    return page(visit.request, "confirm", action=action, causes=causes, until=until)
+    wanted = _selection(visit).pinned()
+    causes = await visit.runtime.letters.causes(wanted)
+    return page(visit.request, "confirm", action=action, causes=causes, until=wanted.until)
 
 
 @router.post("/letters/{action}")
-async def change(visit: Visit, action: str) -> Response:
+async def change(visit: Visit, form: Form, action: str) -> Response:
     _check(action)
-    letters = visit.runtime.letters
-    count = await (letters.replay if action == "replay" else letters.discard)(_selection(visit))
+    letters, wanted = visit.runtime.letters, _selection(visit).pinned()
+    if (await letters.causes(wanted)).total > build(_Agreed, form).count:
+        again = link(f"/letters/{action}", dict(visit.request.query_params))
+        return redirect(visit.request, again, "There are more than you confirmed, so nothing was changed.")
+    count = await (letters.replay if action == "replay" else letters.discard)(wanted)
     if count:
         await sweep_soon(visit.request.app, visit.runtime, _PATIENCE)
     return redirect(visit.request, link("/letters"), f"{_DONE[action]} {counted(count, 'dead letter')}.")

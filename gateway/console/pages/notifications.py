@@ -13,7 +13,6 @@ from gateway.console.timeline import timeline_of
 from gateway.console.visit import OPERATOR_ONLY, Visit
 from gateway.sweeps import sweep_soon
 from shared.actions.report import Detail
-from shared.channels.contacts import stored_forms
 from shared.model.errors import ConflictError, InvalidInputError, NotFoundError
 from shared.model.status import UNFINISHED, Status
 from shared.store.letters import LetterFilter
@@ -32,6 +31,7 @@ class Wanted(NotificationFilters):
 
 class One(ClientFilters):
     id: Text
+    channel: Text | None = None
 
 
 @router.get("/notifications")
@@ -41,19 +41,7 @@ async def search(visit: Visit) -> Response:
         wanted = visit.filters(Wanted)
     except InvalidInputError as error:
         return page(visit.request, "search", 422, error=str(error), **choices)
-    found = await visit.runtime.reporter.page(
-        Search(
-            client=visit.scope,
-            id=wanted.id,
-            status=wanted.status,
-            digests=list(stored_forms(wanted.contact, visit.runtime.channels)) if wanted.contact else (),
-            correlation_id=wanted.correlation_id,
-            since=wanted.since,
-            until=wanted.until,
-            before_key=wanted.cursor,
-            limit=wanted.limit,
-        )
-    )
+    found = await visit.runtime.reporter.page(wanted.search(visit.scope, visit.runtime))
     return page(visit.request, "search", found=found, filtered=bool(wanted.model_fields_set), **choices)
 
 
@@ -66,7 +54,9 @@ async def show(visit: Visit) -> Response:
 
 @router.get("/notification/html")
 async def show_html(visit: Visit) -> Response:
-    return frame((await _find(visit)).html or "")
+    detail = await _find(visit)
+    override = (detail.wordings or {}).get(visit.filters(One).channel or "")
+    return frame((override or detail).html or "")
 
 
 @router.post("/notification/cancel")

@@ -54,5 +54,15 @@ async def _page(visit: Visit, form: dict[str, str], error: Exception | None = No
         clients=list(await visit.clients()),
         channels=list(runtime.channels),
         lanes=[lane.name for lane in lanes_of(runtime.broker_settings)],
-        templates=[each.name for each in (await runtime.templates.list(visit.owner)).items],
+        templates=await _template_names(visit),
     )
+
+
+async def _template_names(visit: Visit) -> list[str]:
+    names: list[str] = []
+    cursor: str | None = ""
+    while cursor is not None:
+        found = await visit.runtime.templates.list(visit.owner, cursor, 1000)
+        names += (each.name for each in found.items)
+        cursor = found.next_cursor
+    return names

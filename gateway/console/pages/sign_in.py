@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
+from gateway.api.bodies import ReadBody
 from gateway.api.queries import Services
 from gateway.console.formats import link
 from gateway.console.render import page, redirect
@@ -20,8 +21,8 @@ async def ask(request: Request) -> Response:
 
 
 @router.post("/sign-in")
-async def sign_in(request: Request, runtime: Services) -> Response:
-    digest = key_digest((await read_form(request, _MAX_FORM_BYTES)).get("key", "").strip())
+async def sign_in(request: Request, read: ReadBody, runtime: Services) -> Response:
+    digest = key_digest((await read_form(request, read, _MAX_FORM_BYTES)).get("key", "").strip())
     identity = await runtime.keys.by_digest(digest)
     if identity is None:
         return _form(request, 401, "That key is not valid.")
@@ -38,8 +39,8 @@ async def enter(request: Request, token: str = "") -> Response:
 
 
 @router.post("/sign-out")
-async def sign_out(request: Request) -> Response:
-    await read_form(request, _MAX_FORM_BYTES)
+async def sign_out(request: Request, read: ReadBody) -> Response:
+    await read_form(request, read, _MAX_FORM_BYTES)
     response = redirect(request, link("/sign-in"))
     set_cookie(request, response, SESSION_COOKIE, "", 0)
     return response

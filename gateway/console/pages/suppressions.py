@@ -6,11 +6,8 @@ from gateway.api.suppressions import EntryPage, NewEntry
 from gateway.console.formats import link
 from gateway.console.render import page, redirect
 from gateway.console.visit import Form, Visit
-from shared.channels.contacts import clean_contact
 from shared.model.errors import InvalidInputError
 from shared.model.fields import build
-from shared.model.notification import Contact
-from shared.store.suppressions import Why
 
 router = APIRouter()
 
@@ -23,12 +20,9 @@ async def list_suppressions(visit: Visit) -> Response:
 @router.post("/suppressions")
 async def add(visit: Visit, form: Form) -> Response:
     try:
-        entry = build(NewEntry, form)
-        contact = Contact.model_construct(type=entry.type, value=entry.value)
-        clean_contact(contact, visit.runtime.channels)
+        await build(NewEntry, form).add(visit.owner, visit.runtime)
     except InvalidInputError as error:
         return await _page(visit, form, str(error))
-    await visit.runtime.suppressions.add(visit.owner, contact, Why.MANUAL, entry.category, entry.detail)
     return _back(visit, "The contact is suppressed.")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from minijinja import Environment, TemplateError
 
+from shared.actions.templates.missing import STRICT_FILTERS, TOP, guarded, preamble
 from shared.model.errors import InvalidInputError
 
 #: Stops an ordinary runaway loop in milliseconds, without the cost of a new process.
@@ -22,9 +23,11 @@ class Compiled:
         """`limits` are the longest subject, text and HTML that may come out."""
         self._sources = dict(_sources_in(json.loads(body), ""))
         self._limits = limits
-        self._loaded: set[str] = set()
+        #: For each part that has been loaded, whether it names a dict's method.
+        self._loaded: dict[str, bool] = {}
         self._environment = Environment(
             fuel=FUEL,
+            filters=STRICT_FILTERS,
             auto_escape_callback=lambda path: path.endswith("html"),
             # No part has this name, and there is no loader, so nothing can be included.
             path_join_callback=lambda name, parent: "",
@@ -76,6 +79,7 @@ class Compiled:
     def _part(self, path: str, limit: int, data: dict[str, Any]) -> str:
         try:
             self._load(path)
+            data = guarded(data) if self._loaded[path] else data
             output = self._environment.render_template(path, **data).strip()
         except TemplateError as error:
             raise _refusal(path, error) from None
@@ -94,8 +98,9 @@ class Compiled:
 
     def _load(self, path: str) -> None:
         if path not in self._loaded:
-            self._environment.add_template(path, self._sources[path])
-            self._loaded.add(path)
+            start = preamble(self._sources[path])
+            self._environment.add_template(path, start + self._sources[path])
+            self._loaded[path] = bool(start)
 
 
 def _sources_in(layer: dict[str, Any], path: str) -> Iterator[tuple[str, str]]:
@@ -120,7 +125,7 @@ def _layers(locale: str, channel: str) -> Iterator[str]:
 
 def _printed(value: Any) -> Any:
     if callable(value):
-        # A missing key such as `order.items` finds the method of that name.
+        # A missing key such as `name.title` finds the text's method of that name.
         raise LookupError(f"`{value.__name__}` is undefined")
     return "" if value is None else NotImplemented
 
@@ -137,7 +142,7 @@ def _text_of(html: str) -> str:
 
 def _refusal(path: str, error: TemplateError) -> InvalidInputError:
     where = f"`{path}`, line {error.line}" if error.line else f"`{path}`"
-    cause = (error.detail or error.message)[:200]
+    cause = (error.detail or error.message)[:200].replace(f"`{TOP}.", "`")
     if error.kind == "OutOfFuel":
         cause = f"takes more than {FUEL:,} steps"
     elif error.kind == "TemplateNotFound":

@@ -51,7 +51,10 @@ class RenderProcess:
 
     async def _take_turn(self, body: bytes, jobs: Sequence[bytes]) -> list[bytes]:
         if self._process is None or self._process.returncode is not None:
-            self._process = await _start()
+            try:
+                self._process = await _start()
+            except OSError as error:
+                raise RendererLostError(f"The rendering process could not start: {error.strerror}") from error
         process = self._process
         assert process.stdin and process.stdout
         answers: list[bytes] = []

@@ -12,9 +12,11 @@ from weakref import WeakValueDictionary
 
 from pydantic_core import from_json, to_json
 
-from shared.actions.templates.process import RenderProcess
+from shared.actions.templates.errors import NotRenderedError
+from shared.actions.templates.process import RendererLostError, RenderProcess
 from shared.model.errors import InvalidInputError
 from shared.store.batcher import Batcher
+from shared.telemetry.logs import get_logger
 
 #: A template uses one process at a time and a client all but one, so that neither shuts the others out.
 PROCESSES = 3
@@ -24,7 +26,9 @@ MAX_REQUEST_BYTES = 64 * 1024 * 1024
 JOBS_PER_OFFER = 250
 
 #: Wordings by channel, as `engine.Compiled.render` gives them.
-Rendered = dict[str, dict[str, Any]] | InvalidInputError
+Rendered = dict[str, dict[str, Any]] | InvalidInputError | NotRenderedError
+
+log = get_logger("HealthCheck")
 
 
 @dataclass(slots=True)
@@ -34,16 +38,14 @@ class Budget:
     seconds: float = 0.0
     bytes: int = 0
 
-    def refusal(self) -> InvalidInputError | None:
+    def refusal(self) -> NotRenderedError | None:
         if self.seconds > MAX_REQUEST_SECONDS:
             used = f"took more than {MAX_REQUEST_SECONDS:g} s"
         elif self.bytes > MAX_REQUEST_BYTES:
             used = f"came to more than {MAX_REQUEST_BYTES >> 20} MB"
         else:
             return None
-        return InvalidInputError.of(
-            "template", f"was not rendered, since the array's other items {used}; send it again"
-        )
+        return NotRenderedError(f"It was not rendered, since the array's other items {used}")
 
 
 @dataclass(slots=True)
@@ -81,7 +83,12 @@ class Sandbox:
         while (done := len(results)) < len(jobs):
             if refusal := budget.refusal():
                 return results + [refusal] * (len(jobs) - done)
-            for answer in await line.submit(_Offer(jobs[done : done + JOBS_PER_OFFER], budget)):
+            try:
+                answers = await line.submit(_Offer(jobs[done : done + JOBS_PER_OFFER], budget))
+            except RendererLostError as error:
+                log.error("Templates could not be rendered", cause=str(error))
+                return results + [NotRenderedError(str(error))] * (len(jobs) - done)
+            for answer in answers:
                 budget.bytes += len(answer)
                 result = from_json(answer)
                 results.append(result if isinstance(result, dict) else InvalidInputError.of(*result))

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
-
+from shared.actions.templates.errors import NotRenderedError
 from shared.actions.templates.sandbox import CHECK_SYNTAX, Budget, Sandbox, job
+from shared.actions.views import Page, paged
 from shared.model.errors import InvalidInputError
 from shared.model.notification import Notification, Wording
 from shared.model.template import (
@@ -24,13 +23,6 @@ from shared.store.database import Database
 from shared.store.templates import TemplateStore
 
 
-class TemplatePage(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
-
-    items: list[TemplateVersion]
-    next_cursor: str | None = Field(description="Pass it as `cursor` for the next page.")
-
-
 class Templates:
     """`name` and `raw` are as the user gave them; what is wrong with them is raised as InvalidInputError."""
 
@@ -41,12 +33,12 @@ class Templates:
 
     async def render(
         self, client: str, notifications: Sequence[Notification]
-    ) -> list[InvalidInputError | None]:
+    ) -> list[InvalidInputError | NotRenderedError | None]:
         """Fills in each notification from the newest version of its template, or says why it cannot."""
         positions: defaultdict[str, list[int]] = defaultdict(list)
         for position, notification in enumerate(notifications):
             positions[notification.template or ""].append(position)
-        errors: list[InvalidInputError | None] = [None] * len(notifications)
+        errors: list[InvalidInputError | NotRenderedError | None] = [None] * len(notifications)
         budget = Budget()
         for name, group in positions.items():
             current = await self._store.current((client, name))
@@ -57,7 +49,7 @@ class Templates:
             jobs = [_job_of(notifications[position]) for position in group]
             results = await self._sandbox.run(client, current.body, jobs, budget)
             for position, result in zip(group, results, strict=True):
-                if isinstance(result, InvalidInputError):
+                if isinstance(result, Exception):
                     errors[position] = result
                 else:
                     _fill(notifications[position], current.version, result)
@@ -100,13 +92,11 @@ class Templates:
         await self._run_one(client, body, CHECK_SYNTAX)
         return await self._preview(client, body, draft)
 
-    async def list(self, client: str, cursor: str | None = None, limit: int = 200) -> TemplatePage:
+    async def list(self, client: str, cursor: str | None = None, limit: int = 200) -> Page[TemplateVersion]:
         """In order of name."""
         rows = await self._store.names(client, cursor or "", limit + 1)
-        items = [
-            TemplateVersion(name=name, version=version, created_at=at) for name, version, at in rows[:limit]
-        ]
-        return TemplatePage(items=items, next_cursor=items[-1].name if len(rows) > limit else None)
+        versions = [TemplateVersion(name=name, version=version, created_at=at) for name, version, at in rows]
+        return paged(versions, limit, lambda each: each.name, lambda each: each)
 
     async def close(self) -> None:
         await self._sandbox.close()
@@ -118,7 +108,7 @@ class Templates:
 
     async def _run_one(self, client: str, body: str, only_job: bytes) -> dict[str, dict[str, Any]]:
         [result] = await self._sandbox.run(client, body.encode(), [only_job], Budget())
-        if isinstance(result, InvalidInputError):
+        if isinstance(result, Exception):
             raise result
         return result
 

@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from shared.model.errors import InvalidInputError
 from shared.model.fields import build, kind_of, printable
-from shared.model.notification import Wording
+from shared.model.notification import MAX_MESSAGE_LENGTH, Wording
 
 MAX_ALERTS_SHOWN = 10
 MAX_SUBJECT = 200
@@ -58,7 +58,8 @@ def full_wording(group: AlertGroup) -> Wording:
     blocks = ["\n".join(_lines(alert, shared)) for alert in _shown(group)]
     labels = _pairs({name: value for name, value in shared.items() if name != "alertname"})
     ending = [*_remainder(group), *([f"Labels: {labels}"] if labels else [])]
-    return Wording(subject=_subject(group), message="\n\n".join([*blocks, *ending]))
+    message = clipped("\n\n".join([*blocks, *ending]), MAX_MESSAGE_LENGTH)
+    return Wording(subject=_subject(group), message=message)
 
 
 def brief_wording(group: AlertGroup) -> Wording:
@@ -69,6 +70,12 @@ def brief_wording(group: AlertGroup) -> Wording:
         own = _own_labels(alert, shared)
         lines.append(printable(_headline(alert) + (f" ({own})" if own else ""), 160))
     return Wording(subject=_subject(group), message="\n".join([*lines, *_remainder(group)]))
+
+
+def clipped(text: str, limit: int) -> str:
+    """Like `printable`, but it keeps line breaks."""
+    text = text if len(text) <= limit else text[: limit - 1] + "…"
+    return "\n".join(printable(line, limit) for line in text.splitlines())
 
 
 def _subject(group: AlertGroup) -> str:
@@ -123,7 +130,7 @@ def _lines(alert: Alert, shared: dict[str, str]) -> list[str]:
         "Silence": alert.silence_url if alert.status == "firing" else "",
     }
     lines += [f"{name}: {value}" for name, value in facts.items() if value]
-    return [printable(line, _MAX_LINE) for line in lines if line]
+    return [clipped(line.strip(), _MAX_LINE) for line in lines if line.strip()]
 
 
 def _public(pairs: dict[str, Any]) -> dict[str, Any]:
