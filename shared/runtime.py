@@ -172,7 +172,6 @@ async def in_background(*loops: Loop) -> AsyncIterator[list[asyncio.Task[None]]]
 
 def run_service(name: str, main: Callable[[], Loop]) -> None:
     configure_logs(name, load(LogSettings).log_level)
-    # Nearly everything made from here on dies by reference count; frequent collections would only rescan it.
+    # What has been imported lives for ever, so no collection needs to scan it.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
     uvloop.run(main())

@@ -1,5 +1,6 @@
 """The `tidings` command. Commands import what they need when they run, which keeps start-up quick."""
 
+import gc
 import sys
 
 import typer
@@ -39,6 +40,8 @@ app.add_typer(clients.app, name="clients")
 
 
 def main() -> None:
+    # Nearly everything dies by reference count; frequent collections would slow both start-up and sending.
+    gc.set_threshold(50_000, 20, 20)
     try:
         app()
     except (SetupError, StoreUnavailableError, BrokerUnavailableError) as error:

@@ -36,8 +36,10 @@ def message_of(size):
 class Requests:
     """Makes the POST for a run of numbers. The addresses take turns."""
 
-    def __init__(self, channel, addresses, size, immediate=False, *, templated=False, spare_contacts=0):
-        note = {"id": NAME, "message": message_of(size), "isImmediate": immediate}
+    def __init__(
+        self, channel, addresses, size, immediate=False, *, templated=False, spare_contacts=0, fields=()
+    ):
+        note = {"id": NAME, "message": message_of(size), "isImmediate": immediate, **dict(fields)}
         if templated:
             note |= {"template": TEMPLATE_NAME, "data": {"text": note.pop("message"), "order": 1042}}
         spare = [{"type": "email", "value": f"spare-{n}-{SLOT}@example.com"} for n in range(spare_contacts)]

@@ -13,6 +13,7 @@ import httptools
 from tidings.local.ports import LOOPBACK
 
 NUMBER = re.compile(rb"bench-(\d+)")
+CALLBACK = b'{"type":"notification.'
 # Telegram's answer, which suits a webhook too.
 BODY = b'{"ok":true,"result":{"message_id":1}}'
 REPLY = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (
@@ -39,7 +40,7 @@ class HttpReceiver(asyncio.Protocol):
         self.body += part
 
     def on_message_complete(self):
-        if found := NUMBER.search(self.body):
+        if not self.body.startswith(CALLBACK) and (found := NUMBER.search(self.body)):
             self.tally.receive(int(found[1]), perf_counter())
         self.body = b""
         if self.delay:

@@ -32,6 +32,8 @@ class Scenario:
     arrays: bool = False
     templated: bool = False
     spare_contacts: int = 0
+    fields: dict = field(default_factory=dict)
+    called_back: bool = False
     failing: bool = False
     rows: int = 0
     with_peers: bool = True
@@ -88,6 +90,31 @@ SCENARIOS = {
         spare_contacts=4,
         with_peers=False,
         baseline="webhook",
+    ),
+    "expiring": Scenario(
+        f"{{count:,}} deferred webhooks, {SINGLY}, each with `expiresAt` and a `correlationId`.",
+        fields={"expiresAt": "2100-01-01T00:00:00Z", "correlationId": "sale"},
+        with_peers=False,
+        baseline="webhook",
+    ),
+    "callbacks": Scenario(
+        f"{{count:,}} deferred webhooks, {SINGLY}, each of which causes a callback meanwhile.",
+        called_back=True,
+        with_peers=False,
+        baseline="webhook",
+    ),
+    "rich-email": Scenario(
+        f"{{count:,}} deferred emails, {SINGLY}, each with HTML, an unsubscribe link and an attachment of 3 kB.",
+        channel="email",
+        address=f"{NAME}@example.com",
+        fields={
+            "html": "<p>The <b>sale</b> is on.</p>",
+            "category": "offers",
+            "attachments": [{"filename": "offers.txt", "content": "b2Zm" * 1000}],
+        },
+        settings={"PUBLIC_URL": "https://tidings.example"},
+        with_peers=False,
+        baseline="email",
     ),
     "storm": Scenario(
         f"{{count:,}} deferred webhooks, {SINGLY}, to a receiver that always answers 500. The lag runs from the"

@@ -32,6 +32,7 @@ def requests_for(run, scenario):
         scenario.immediate,
         templated=scenario.templated,
         spare_contacts=scenario.spare_contacts,
+        fields=scenario.fields | ({"callbackUrl": run.addresses[0]} if scenario.called_back else {}),
     )
 
 

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.receiver import HOLD
 from tests.support.system import API_KEY
 
-pytestmark = pytest.mark.browser
+pytestmark = pytest.mark.debian
 
 _OFFLINE = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 

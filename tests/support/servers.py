@@ -20,7 +20,7 @@ end || Name <- [{names}]].
 
 
 async def query(url, sql, *arguments):
-    connection = await asyncpg.connect(url)
+    connection = await asyncpg.connect(url, statement_cache_size=0)
     try:
         return await connection.fetch(sql, *arguments)
     finally:

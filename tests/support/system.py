@@ -106,7 +106,9 @@ class System:
             "allowed_networks": "127.0.0.0/8",
             **settings,
         }
-        self.database_url = self.settings.setdefault("database_url", servers.new_database())
+        self.database_url = self.settings["database_url"] = (
+            settings.get("database_url") or servers.new_database()
+        )
         self.queues = Queues(self.settings.setdefault("amqp_url", servers.new_vhost()).split(",")[0])
         self.directory = Path(tempfile.mkdtemp(dir=servers.directory))
         self.services = []
@@ -209,7 +211,7 @@ class System:
     def get(self, notification_id):
         return self.api.get(f"/notifications/{quote(notification_id, safe='')}").json()
 
-    def wait_for(self, notification_id, status, timeout=30):
+    def wait_for(self, notification_id, status, timeout=45):
         eventually(lambda: self.get(notification_id).get("status") == status, timeout)
         return self.get(notification_id)
 

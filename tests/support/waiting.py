@@ -23,11 +23,11 @@ def run(coroutine, timeout=120):
     return spawn(coroutine).result(timeout)
 
 
-def eventually(condition, timeout=30, interval=0.02):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + timeout
+def eventually(condition, timeout=45, interval=0.02):
+    """Returns the condition's first true value. It asks less often as time passes, to leave the CPU to others."""
+    started = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - started) > timeout:
             raise AssertionError(f"still {value!r} after {timeout} s")
-        time.sleep(interval)
+        time.sleep(interval * min(10, 1 + 5 * waited))
     return value

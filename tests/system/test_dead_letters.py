@@ -8,8 +8,6 @@ import pytest
 
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.broker
-
 
 def printed(system, *arguments):
     result = system.cli(*arguments, "--json")
@@ -34,6 +32,7 @@ def assert_queue_agrees(system):
     assert sorted(in_queue) == sorted(item["id"] for item in printed(system, "dlq", "list", "--all")["items"])
 
 
+@pytest.mark.broker
 def test_an_operator_sees_what_failed_and_mends_it(new_system, new_receiver, smtp):
     system = new_system(retry_delays="50ms", smtp_url=smtp.url, email_from="a@example.com").start()
     good, broken = new_receiver(), new_receiver(then=(503, {}, b"Maintenance"))

@@ -7,8 +7,6 @@ import pytest
 from tests.support.system import notification
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.broker
-
 
 def test_a_lane_has_its_own_queues_and_workers_and_shares_dlq(new_system, new_receiver):
     system = new_system(lanes="Bulk", retry_delays="50ms").start(workers=0)
@@ -50,6 +48,7 @@ def test_under_a_shared_rate_limit_immediate_goes_first_then_the_default_lane(ne
     assert places[-1] - places[0] < 80 + 40
 
 
+@pytest.mark.broker
 def test_it_is_a_retry_service_for_another_programs_queues(new_system):
     system = new_system(retry_delays="100ms,200ms")
     theirs = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "billing.retry-router"}

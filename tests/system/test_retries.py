@@ -280,7 +280,7 @@ def test_copies_of_a_message_add_neither_sends_nor_tries(new_system, new_receive
     publish_copies()
     good.release()
     system.wait_for(sent, "sent")
-    system.wait_for(failed, "failed")
+    system.dead_messages(failed)
     publish_copies()
     queues = ("notifications", "retry-router", "retry-1", "retry-2")
     eventually(lambda: not any(system.queues.depth(queue) for queue in queues))

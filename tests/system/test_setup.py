@@ -22,7 +22,6 @@ def revision(system):
     return system.sql("SELECT version_num FROM alembic_version")[0][0]
 
 
-@pytest.mark.broker
 def test_processes_name_the_command_to_run_until_both_are_migrated(new_system):
     system = new_system(migrated=False)
     for target, missing in (("db", "database schema"), ("broker", "no queue")):
@@ -116,7 +115,6 @@ def test_changed_queue_settings_apply_only_with_a_rebuild_which_keeps_every_mess
     assert receiver.counts() == dict.fromkeys(retrying, 2) | dict.fromkeys([*queued, "foreign"], 1)
 
 
-@pytest.mark.broker
 @pytest.mark.parametrize("deleted", [False, True], ids=["while-moving", "after-the-delete"])
 def test_a_rebuild_that_was_cut_short_is_finished_by_the_next(new_system, deleted):
     system = new_system(retry_delays="1h")
@@ -139,7 +137,6 @@ def test_a_rebuild_that_was_cut_short_is_finished_by_the_next(new_system, delete
     assert {int(message.body) for message in system.queues.drain("retry-1")} == set(range(3000))
 
 
-@pytest.mark.broker
 def test_a_rebuild_ends_and_loses_nothing_while_a_gateway_takes_traffic(new_system):
     system = new_system().start(workers=0)
     system.settings["delivery_limit"] = 9
