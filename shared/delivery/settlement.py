@@ -44,7 +44,7 @@ def conclude(
         return base._replace(status=Status.FAILED, dead_reason=DeadReason.PERMANENT, letter_id=new_key())
     if claim.try_number == INLINE_TRY:
         return base._replace(status=Status.QUEUED, phase=Phase.READY, due_in=PUBLISH_GRACE)
-    # The copy in hand goes on to the router, which clears this mark. But if its connection was lost during
+    # The copy in hand goes on to the router, which replaces this mark. But if its connection was lost during
     # the send, its redelivery has met our claim and been acked, and the mark is all that is left.
     return base._replace(
         status=Status.RETRYING, phase=Phase.READY, try_number=queued_try + 1, due_in=_ROUTING_GRACE

@@ -11,6 +11,8 @@ from shared.store.database import Database
 QUICK_RETRY_DELAYS = (5.0, 15.0, 60.0)
 
 # Only the first copy to take a step is audited; a message without a row always is.
+# The mark is for a retry that does not come back on time: one message that finds its work queue missing or
+# full makes RabbitMQ hold up the retry queue for three minutes.
 # A row that would expire before its retry waits in the outbox instead, for less long, and so from then on.
 _STEP = """
 WITH step AS (
@@ -29,7 +31,10 @@ WITH step AS (
 ), laddered AS (
     UPDATE states s SET
         retry_count = first.retry_count, retry_at = now() + delay * interval '1 second',
-        due_at = CASE WHEN phase <> 'ready' OR try_number < first.retry_count THEN due_at END
+        due_at = CASE
+            WHEN phase <> 'ready' OR try_number < first.retry_count THEN due_at
+            ELSE now() + (delay + 5) * interval '1 second'
+        END
     FROM first WHERE s.key = first.key AND quick_delay IS NULL AND queue IS NOT NULL
 ), hastened AS (
     UPDATE states s SET

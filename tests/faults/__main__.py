@@ -61,6 +61,8 @@ def on_one_node(servers, options, record):
         Ledger(faults.deploy(system), per_second=options.rate, seed=options.seed) as ledger,
     ):
         while record.counts.total() < options.faults or len(ledger.accepted) < options.notifications:
+            # The first round's outages outlast the heartbeats, so that connections are given up too.
+            ledger.outage_length = 300 if record.counts["freeze_broker"] else 15 * options.rate
             for fault in chance.sample(kinds, len(kinds)):
                 record.inflict(fault, ledger, chance)
                 ledger.wait_for_progress(count=chance.randrange(1, 300))
@@ -82,12 +84,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--notifications", type=int, default=100_000, help="at least so many")
     parser.add_argument("--faults", type=int, default=50, help="at least so many")
-    parser.add_argument("--rate", type=int, default=400, help="requests a second, roughly")
+    parser.add_argument("--rate", type=int, default=500, help="requests a second, roughly")
     parser.add_argument("--seed", type=int, default=1)
     options, record = parser.parse_args(), Record()
     with Servers() as servers:
-        on_one_node(servers, options, record)
         on_three_nodes(servers, options, record)
+        on_one_node(servers, options, record)
     sys.exit(0 if record.report() else 1)
 
 

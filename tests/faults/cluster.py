@@ -12,17 +12,14 @@ NAMES = ("one", "two", "three")
 
 @contextmanager
 def cluster(directory):
-    peers = [
-        f"cluster_formation.classic_config.nodes.{n} = {name}@localhost" for n, name in enumerate(NAMES, 1)
-    ]
     with ExitStack() as stack:
         epmd = stack.enter_context(Epmd(directory / "epmd"))
-        config = ["cluster_formation.peer_discovery_backend = classic_config", *peers]
-        nodes = [RabbitMQ(directory / name, name=name, epmd=epmd, config=config) for name in NAMES]
+        nodes = [RabbitMQ(directory / name, name=name, epmd=epmd) for name in NAMES]
         for node in nodes:
             stack.callback(node.close, patience=0)
             node.start()
-        nodes[0].ctl("await_online_nodes", "3")
+        for node in nodes[1:]:
+            node.ctl("join_cluster", nodes[0].node)
         yield nodes
 
 

@@ -81,7 +81,7 @@ def restart_gracefully(ledger, random):
 def _broker_outage(ledger, begin, end):
     begin()
     seen = len(ledger.exchanges)
-    ledger.wait_for_replies(202, count=300)
+    ledger.wait_for_replies(202, count=ledger.outage_length)
     during = ledger.exchanges[seen:]
     assert {each.code for each in during} <= {200, 202, 207, 424}
     end()

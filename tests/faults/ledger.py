@@ -60,6 +60,7 @@ class Ledger:
         self.receiver = Receiver(then=self._reply, delay=0.02)
         self.accepted = set()
         self.exchanges = []
+        self.outage_length = 300  # in replies
         self._excuses = []
         self._pace, self._mix, self._clients = 1 / per_second, mix, clients
         self._random = random.Random(seed)

@@ -5,16 +5,16 @@ import random
 import pytest
 
 from tests.faults import faults
-from tests.faults.ledger import HEALTHY, Ledger
+from tests.faults.ledger import HEALTHY, MIXED, Ledger
 from tests.support.servers import Servers
 from tests.support.system import System
 
 QUICK = {"retry_delays": "300ms,300ms", "claim_lease": "3s"}
 
 
-def suffer(system, kinds):
+def suffer(system, kinds, mix=MIXED):
     chance = random.Random(1)
-    with Ledger(faults.deploy(system)) as ledger:
+    with Ledger(faults.deploy(system), mix=mix) as ledger:
         for fault in chance.sample(kinds, len(kinds)):
             fault(ledger, chance)
             ledger.wait_for_progress()
@@ -34,6 +34,11 @@ def test_the_broker_fails_in_every_way_and_nothing_is_sent_twice(request):
         System(own, retry_delays="300ms,300ms") as system,
     ):
         balance = suffer(system, faults.BROKER_FAULTS)
+    assert (balance.sound, balance.repeats) == (True, 0), balance
+
+
+def test_retries_go_on_after_the_work_queue_was_deleted(new_system):
+    balance = suffer(new_system(**QUICK), [faults.delete_queue], mix={"plain": 1, "flaky": 1})
     assert (balance.sound, balance.repeats) == (True, 0), balance
 
 
