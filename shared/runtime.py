@@ -87,7 +87,7 @@ class Runtime:
         # One destination that starts to hang must leave half of the prefetch to the others.
         self.pacer = Pacer(pacing, rates, ceiling=max(1, broker.prefetch // 2))
         self.tallies = Tallies(self.statistics)
-        journal = Journal(claims, opt_outs, self.tallies, metrics)
+        journal = Journal(claims, self.tallies, metrics)
         self.courier = Courier(channels, claims, self.pacer, journal, tracer, delivery)
 
         self.keys = Keys(ClientStore(database))

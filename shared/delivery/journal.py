@@ -16,7 +16,7 @@ from shared.model.work import Attempt, Claim, Phase, Settlement
 from shared.store.claims import Claims, Commit
 from shared.store.database import persistently
 from shared.store.pacing import RATE_PREFIX
-from shared.store.suppressions import Suppression, SuppressionStore, Why
+from shared.store.suppressions import Suppression, Why
 from shared.telemetry.logs import get_logger
 from shared.telemetry.metrics import Metrics
 from shared.telemetry.traces import trace_fields, traceparent_of
@@ -41,11 +41,8 @@ class Try:
 
 
 class Journal:
-    def __init__(
-        self, claims: Claims, suppressions: SuppressionStore, tallies: Tallies, metrics: Metrics
-    ) -> None:
+    def __init__(self, claims: Claims, tallies: Tallies, metrics: Metrics) -> None:
         self._claims = claims
-        self._suppressions = suppressions
         self._tallies = tallies
         self._metrics = metrics
 
@@ -99,12 +96,12 @@ class Journal:
         current.unsaved, current.dead_contacts = [], ()
 
         async def write() -> bool:
-            for suppression in dead_contacts:
-                await self._suppressions.add(suppression)
             heard = (
                 settlement and current.caller_hears and settlement._replace(dead_reason=None, letter_id=None)
             )
-            return await self._claims.commit(Commit(current.claim.key, attempts, heard or settlement))
+            return await self._claims.commit(
+                Commit(current.claim.key, attempts, heard or settlement, dead_contacts)
+            )
 
         applied = await persistently(write, current.release_caller)
         if applied and settlement:

@@ -17,7 +17,7 @@ from shared.model.status import Status
 from shared.model.work import Attempt, Claim, Settlement
 from shared.store.batcher import Batcher, columns
 from shared.store.database import Database
-from shared.store.suppressions import SUPPRESSED_DIGESTS
+from shared.store.suppressions import SUPPRESSED_DIGESTS, Suppression, add_statement
 
 _CLAIM = f"""
 WITH locked AS (
@@ -61,7 +61,7 @@ RETURNING s.key::text, s.version
 """
 
 # A `sent` wins even when its claim was lost, and takes back a dead letter written in the meantime.
-_COMMIT = """
+_COMMIT = f"""
 WITH audited AS (
     INSERT INTO attempts (
         key, claim, contact, part, parts, epoch, try_number, at, channel, outcome, detail, provider_id, duration_ms
@@ -71,7 +71,7 @@ WITH audited AS (
         $22::timestamptz[], $23::text[], $24::text[], $25::text[], $26::text[], $27::int[]
     )
     ON CONFLICT DO NOTHING
-), locked AS (
+), suppressed AS ({add_statement(28)}), locked AS (
     SELECT key, version, status, waits_for FROM states
     WHERE key = ANY($1::uuid[]) ORDER BY key FOR NO KEY UPDATE
 ), allowed AS MATERIALIZED (
@@ -152,6 +152,7 @@ class Commit(NamedTuple):
     key: str
     attempts: Sequence[Attempt]
     settlement: Settlement | None = None
+    dead_contacts: Sequence[Suppression] = ()
 
 
 class Claims:
@@ -208,7 +209,10 @@ class Claims:
         settlements = [commit.settlement for commit in commits if commit.settlement]
         attempts = [attempt for commit in commits for attempt in commit.attempts]
         rows = await self._database.fetch(
-            _COMMIT, *columns(settlements, len(Settlement._fields)), *columns(attempts, len(Attempt._fields))
+            _COMMIT,
+            *columns(settlements, len(Settlement._fields)),
+            *columns(attempts, len(Attempt._fields)),
+            *columns((each for commit in commits for each in commit.dead_contacts), len(Suppression._fields)),
         )
         applied = {row[0] for row in rows}
         return [commit.key in applied for commit in commits]

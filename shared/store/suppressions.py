@@ -16,13 +16,15 @@ SUPPRESSED_DIGESTS = """ARRAY(
     WHERE digest = ANY(n.digests) AND client || '' = n.client AND category IN ('', n.category)
 )"""
 
-_ADD = """
-INSERT INTO suppressions (id, client, digest, category, channel, address, reason, detail)
-SELECT * FROM unnest(
-    $1::uuid[], $2::text[], $3::uuid[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[]
-) ORDER BY 3, 2, 4
-ON CONFLICT DO NOTHING
-"""
+
+def add_statement(first_parameter: int) -> str:
+    """Takes the columns of Suppression. A commit includes it, so that a dead contact and its attempt land together."""
+    kinds = ("uuid", "text", "uuid", "text", "text", "text", "text", "text")
+    arrays = ", ".join(f"${number}::{kind}[]" for number, kind in enumerate(kinds, first_parameter))
+    return f"""
+    INSERT INTO suppressions (id, client, digest, category, channel, address, reason, detail)
+    SELECT * FROM unnest({arrays}) ORDER BY 3, 2, 4 ON CONFLICT DO NOTHING
+    """
 
 
 class Why(StrEnum):
@@ -66,7 +68,7 @@ class SuppressionStore:
         return len(await self._database.run(statement))
 
     async def _add(self, added: list[Suppression]) -> list[None]:
-        await self._database.fetch(_ADD, *columns(added, len(Suppression._fields)))
+        await self._database.fetch(add_statement(1), *columns(added, len(Suppression._fields)))
         return [None] * len(added)
 
 
