@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
-from itsdangerous import BadData, URLSafeSerializer
+from itsdangerous import BadData, URLSafeSerializer, base64_encode
+from pydantic_core import to_json
 from yarl import URL
 
 from shared.channels.settings import BaseUrl
@@ -47,7 +48,8 @@ class UnsubscribeLinks:
 
 def unsubscribe_token(keys: Sequence[str], opt_out: OptOut) -> str:
     """Signed with the first key. It never expires, since people act on old email."""
-    return _serializer(keys[0]).dumps(opt_out)
+    # Not `dumps`, whose attempt to compress takes longer than composing the email.
+    return _serializer(keys[0]).make_signer().sign(base64_encode(to_json(opt_out))).decode()
 
 
 def read_unsubscribe_token(keys: Sequence[str], token: str) -> OptOut | None:

@@ -20,7 +20,7 @@ from shared.model.progress import Reach, progress_of
 from shared.model.units import format_duration
 from shared.model.work import Attempt, Claim, Settlement
 from shared.settings import DeliverySettings
-from shared.store.claims import Claims
+from shared.store.claims import Attached, Claims
 from shared.store.database import persistently
 from shared.telemetry.traces import Tracer
 
@@ -36,6 +36,9 @@ class Caller:
 
 
 _NOBODY = Caller()
+#: Attachments up to this size are fetched before the wait in a destination's line, many in one statement.
+#: Larger ones are fetched after it, so that no more of them are in memory than there are calls.
+_SMALL_ATTACHMENTS = 32 * 1024
 
 
 class Courier:
@@ -124,7 +127,10 @@ class Courier:
             envelope = Envelope(
                 claim.key, claim.client, notification, index, contact.value, parts[part], part
             )
-            call, wait = await self._call_or_wait(claim, channel, envelope)
+            try:
+                call, wait = await self._call_or_wait(claim, channel, envelope)
+            except StoreUnavailableError:
+                call, wait = None, HAND_OVER
             if wait and wait.is_destinations_doing:
                 call, wait = self._within_max_wait(claim, call, wait)
             if call:
@@ -144,14 +150,16 @@ class Courier:
                 return Call(Outcome(Result.SUPPRESSED, "the contact is on the suppression list"), 0.0), None
             copies = channel.other_addresses(envelope.notification)
             envelope.suppressed = [address for address in copies if _is_suppressed(claim, channel, address)]
+        attached = envelope.notification.attachment_bytes if channel.carries_attachments else 0
+        if 0 < attached <= _SMALL_ATTACHMENTS:
+            envelope.attachments = await self._claims.attachments(Attached(claim.key, attached))
         destination = destination_of(channel, envelope.address)
         gate = await self._pacer.admit(claim, channel, envelope.address, destination, envelope.part)
         if isinstance(gate, Wait):
             return None, gate
         try:
-            # Fetched only now, so that no more of them are in memory than there are calls.
-            if envelope.notification.attachments and channel.carries_attachments:
-                envelope.attachments = await self._claims.attachments(claim.key)
+            if channel.carries_attachments and envelope.notification.attachments and not envelope.attachments:
+                envelope.attachments = await self._claims.attachments(Attached(claim.key, attached))
             if self._must_not_call(claim):
                 return None, HAND_OVER
             with self._tracer.span(channel.name, "client", claim.traceparent) as span:
@@ -160,8 +168,6 @@ class Courier:
             if call.outcome.result is Result.THROTTLED:
                 return call, self._pacer.pause(destination, call.outcome.retry_after, self._settings.max_wait)
             return call, None
-        except StoreUnavailableError:
-            return None, HAND_OVER
         finally:
             gate.leave()
 

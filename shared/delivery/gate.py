@@ -4,11 +4,14 @@ import asyncio
 import time
 from collections import deque
 
+from shared.delivery.strain import Strain
 from shared.model.work import Priority
 
 INITIAL_LIMIT = 8
 _KEEP_LEARNED = 600.0
 _KEEP_OTHERS = 30.0
+#: How long a call may stay in a line that this process, and not the destination, is holding up.
+_STRAINED_PATIENCE = 3.0
 
 
 class Gate:
@@ -17,17 +20,18 @@ class Gate:
         self.in_flight = 0
         self.last_progress = time.monotonic()
         self._ceiling = ceiling
-        self._lines: list[deque[tuple[asyncio.Future[bool], asyncio.TimerHandle]]] = [
-            deque() for _ in Priority
-        ]
+        self._lines: list[deque[asyncio.Future[bool]]] = [deque() for _ in Priority]
+        self._strain = Strain()
         self._answers = 0.0
         self._latency = 0.0
-        self._congested = False
+        #: Someone has waited in vain, and the line has not cleared since.
+        self.is_congested = False
         self.is_timing_out = False
+        self.is_answering = False
 
     def is_hopeless(self, patience: float, priority: int) -> bool:
-        """Once someone has waited in vain, the rest are turned away at once unless their wait looks short."""
-        if not self._congested or self.in_flight < self.limit:
+        """Whether the wait looks too long to begin."""
+        if self.in_flight < self.limit or self._strain.is_ours():
             return False
         each = max(self._latency, time.monotonic() - self.last_progress)
         ahead = sum(map(len, self._lines[: priority + 1]))
@@ -39,23 +43,22 @@ class Gate:
         if not self.in_flight:
             self.last_progress = time.monotonic()
         self.in_flight += 1
-        self._congested = False
+        self.is_congested = False
         return True
 
     async def wait(self, patience: float, priority: int) -> bool:
         """Joins the line of its priority. True if a place came in time, and `leave` must follow."""
         loop = asyncio.get_running_loop()
         turn: asyncio.Future[bool] = loop.create_future()
-        self._lines[priority].append((turn, loop.call_later(patience, self._give_up, turn, priority)))
+        self._lines[priority].append(turn)
+        loop.call_later(patience, self._give_up, turn, priority, patience, patience)
         return await turn
 
     def leave(self) -> None:
         self.in_flight -= 1
         for line in self._lines:
             while line and self.in_flight < self.limit:
-                turn, timer = line.popleft()
-                timer.cancel()
-                if not turn.done():
+                if not (turn := line.popleft()).done():
                     turn.set_result(True)
                     self.in_flight += 1
 
@@ -63,6 +66,7 @@ class Gate:
         self.last_progress = time.monotonic()
         self.is_timing_out = False
         self._answers += 1
+        self._strain.note_answer()
         self._latency += (seconds - self._latency) / 4
         # A limit that is not in use has not been shown to be safe.
         if success and self.limit < min(self._ceiling, 2 * self.in_flight + INITIAL_LIMIT):
@@ -86,15 +90,20 @@ class Gate:
 
     def take_room(self) -> int:
         """How many parked notifications to call back, going by the answers since the last time."""
+        self.is_answering = self._answers >= 1 and not self.is_timing_out
         if not self._answers:
             return 0
         answers, self._answers = self._answers, 0.0
         return max(0, int(2 * answers) - sum(map(len, self._lines)))
 
-    def _give_up(self, turn: asyncio.Future[bool], priority: int) -> None:
-        self._congested = True
-        if not turn.done():
-            turn.set_result(False)
+    def _give_up(self, turn: asyncio.Future[bool], priority: int, patience: float, waited: float) -> None:
+        if turn.done():
+            return
+        if waited < _STRAINED_PATIENCE and self._strain.is_ours():
+            turn.get_loop().call_later(patience, self._give_up, turn, priority, patience, waited + patience)
+            return
+        self.is_congested = True
+        turn.set_result(False)
         line = self._lines[priority]
-        while line and line[0][0].done():
+        while line and line[0].done():
             line.popleft()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from shared.channels.base import Channel
 from shared.delivery.gate import Gate
 from shared.delivery.rates import RateLimits
-from shared.delivery.waits import HAND_OVER, Cause, Wait
+from shared.delivery.waits import Cause, Wait
 from shared.model.errors import StoreUnavailableError
 from shared.model.work import INLINE_TRY, Claim
 from shared.store.pacing import PacingStore
@@ -17,6 +17,8 @@ from shared.store.pacing import PacingStore
 #: traffic is held up by no more than this.
 _QUEUED_PATIENCE = 0.25
 _INLINE_PATIENCE = 5.0
+#: Only about half a second's worth are called back at a time, and they must outlast the time to the next recall.
+_RECALLED_PATIENCE = 1.5
 
 #: A parked row comes back by itself after about this long, by the number of times that it has been claimed.
 #: When its destination has room, it is called back much sooner.
@@ -44,18 +46,18 @@ class Pacer:
         self, claim: Claim, channel: Channel, address: str, destination: str, part: int
     ) -> Gate | Wait:
         """A gate that has been entered and must be left, or else how to wait."""
-        patience = _INLINE_PATIENCE if claim.try_number == INLINE_TRY else _QUEUED_PATIENCE
         gate = self._gates.get(destination)
-        if self._pause_left(destination) or (gate and gate.is_hopeless(patience, claim.priority)):
+        recalled = claim.waited_for == destination and gate is not None and gate.is_answering
+        patience = _INLINE_PATIENCE if claim.try_number == INLINE_TRY else _QUEUED_PATIENCE
+        patience = _RECALLED_PATIENCE if recalled else patience
+        if self._pause_left(destination) or (
+            gate and (recalled or gate.is_congested) and gate.is_hopeless(patience, claim.priority)
+        ):
             return self._held(claim, destination, gate)
         if clocks := self._rates.clocks(channel, address):
-            try:
-                if full := await self._rates.take_turns(
-                    clocks, claim.priority, claim.waited_for, resuming=part > 0
-                ):
-                    return Wait(Cause.RATE_LIMIT, None, full.name)
-            except StoreUnavailableError:
-                return HAND_OVER
+            full = await self._rates.take_turns(clocks, claim.priority, claim.waited_for, resuming=part > 0)
+            if full:
+                return Wait(Cause.RATE_LIMIT, None, full.name)
         # Made only now: a backlog for a hundred thousand chats must not have a gate for each.
         if (gate := self._gates.get(destination)) is None:
             gate = self._gates[destination] = Gate(min(self._ceiling, channel.max_concurrency))

@@ -112,6 +112,10 @@ class Notification(BaseModel):
     #: Set on a callback, which is a webhook of this type and causes no callback itself.
     event: Annotated[str | None, INTERNAL] = None
 
+    @property
+    def attachment_bytes(self) -> int:
+        return sum(attachment.size for attachment in self.attachments) if self.attachments else 0
+
     def to_json(self) -> bytes:
         return self.__pydantic_serializer__.to_json(self, exclude_none=True)
 

@@ -113,7 +113,7 @@ SELECT key::text, {", ".join(Attempt._fields[1:])} FROM attempts
 WHERE key = ANY($1::uuid[]) AND outcome <> 'throttled' ORDER BY at
 """
 
-_ATTACHMENTS = "SELECT content FROM attachments WHERE key = $1 ORDER BY position"
+_ATTACHMENTS = "SELECT key::text, content FROM attachments WHERE key = ANY($1::uuid[]) ORDER BY position"
 
 _POSTPONE = """
 WITH locked AS (
@@ -148,6 +148,11 @@ class Postponement(NamedTuple):
     delay: float
 
 
+class Attached(NamedTuple):
+    key: str
+    size: int
+
+
 class Commit(NamedTuple):
     key: str
     attempts: Sequence[Attempt]
@@ -164,6 +169,7 @@ class Claims:
         #: Attempts are always recorded. True if the settlement was applied too, False if it came too late.
         self.commit = Batcher(self._commit, size, attrgetter("key")).submit
         self.history = Batcher(self._history, size).submit
+        self.attachments = Batcher(self._attachments, size, weight=attrgetter("size")).submit
         #: Hands an unclaimed row to the outbox, so that its copy can be acked.
         self.postpone = Batcher(self._postpone, size, attrgetter("key")).submit
 
@@ -172,9 +178,6 @@ class Claims:
         held = {(claim.key, claim.version): claim for claim in claims}
         for key, version in await self._database.fetch(_RENEW, *columns(held, 2), self.lease):
             held[key, version].deadline = deadline
-
-    async def attachments(self, key: str) -> list[bytes]:
-        return [row[0] for row in await self._database.fetch(_ATTACHMENTS, key)]
 
     async def _claim(self, bids: list[Bid]) -> list[Claim | Refusal]:
         # Taken before the statement, so that the local deadline never outlasts the stored one.
@@ -223,6 +226,12 @@ class Claims:
         for row in await self._database.fetch(_HISTORY, keys):
             found[row[0]].append(Attempt(*row))
         return [found[key] for key in keys]
+
+    async def _attachments(self, wanted: list[Attached]) -> list[list[bytes]]:
+        found = defaultdict(list)
+        for key, content in await self._database.fetch(_ATTACHMENTS, [key for key, _ in wanted]):
+            found[key].append(content)
+        return [found[key] for key, _ in wanted]
 
     async def _postpone(self, postponements: list[Postponement]) -> list[None]:
         await self._database.fetch(_POSTPONE, *columns(postponements, 3))

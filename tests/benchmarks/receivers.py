@@ -20,6 +20,7 @@ REPLY = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %
     len(BODY),
     BODY,
 )
+QUEUED = b"250 2.0.0 Queued\r\n"
 
 
 class HttpReceiver(asyncio.Protocol):
@@ -58,8 +59,9 @@ class SilentReceiver(asyncio.Protocol):
 
 
 class SmtpSink(asyncio.Protocol):
-    def __init__(self, tally):
+    def __init__(self, tally, delay=0.0):
         self.tally = tally
+        self.delay = delay
         self.buffer = b""
         self.in_data = False
         self.number = None
@@ -82,7 +84,10 @@ class SmtpSink(asyncio.Protocol):
     def on_mail(self):
         self.in_data = False
         self.tally.receive(self.number, perf_counter())
-        return b"250 2.0.0 Queued\r\n"
+        if not self.delay:
+            return QUEUED
+        asyncio.get_running_loop().call_later(self.delay, self.transport.write, QUEUED)
+        return b""
 
     def on_command(self, line):
         match line[:4].upper():

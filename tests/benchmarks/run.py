@@ -88,7 +88,7 @@ async def run_once(scenario, contestant, options, servers):
         listening(
             lambda: HttpReceiver(tally, scenario.delay, scenario.failing), scenario.receivers
         ) as receivers,
-        listening(lambda: SmtpSink(tally)) as (relay,),
+        listening(lambda: SmtpSink(tally, scenario.delay)) as (relay,),
         servers.fresh() as urls,
     ):
         providers = {"SMTP_URL": f"smtp://{relay}", "TELEGRAM_API_URL": f"http://{receivers[0]}"}

@@ -57,6 +57,14 @@ SCENARIOS = {
         channel="email",
         address=f"{NAME}@example.com",
     ),
+    "slow-email": Scenario(
+        f"{{count:,}} deferred emails, {SINGLY}, to a relay that takes 20 ms for each. Ten connections carry at"
+        " most 500 a second.",
+        channel="email",
+        address=f"{NAME}@example.com",
+        delay=0.02,
+        with_peers=False,
+    ),
     "telegram": Scenario(
         f"{{count:,}} deferred Telegram messages, each to its own chat, {SINGLY}, to a loopback stand-in."
         f" Telegram's rate limits are lifted with `TIDINGS_RATE_LIMITS={NO_TELEGRAM_LIMITS}`.",

@@ -1,5 +1,7 @@
 import asyncio
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -99,6 +101,27 @@ async def test_a_gate_hands_on_its_places_and_turns_callers_away_once_one_has_wa
     assert [gate.try_enter() for _ in range(INITIAL_LIMIT + 1)] == [True] * INITIAL_LIMIT + [False]
     asyncio.get_running_loop().call_soon(gate.leave)
     assert await gate.wait(60, 1)
-    assert not gate.is_hopeless(0.005, 1)
+    assert not gate.is_congested
     assert not await gate.wait(0.01, 1)
+    assert gate.is_congested
     assert gate.is_hopeless(0.005, 1)
+
+
+@pytest.mark.parametrize(
+    ("cpu_share", "answers_a_second", "stays"), [(0.9, 2000, True), (0.1, 2000, False), (0.9, 20, False)]
+)
+async def test_a_call_stays_in_a_line_only_if_it_moves_briskly_and_the_process_is_what_holds_it_up(
+    monkeypatch, cpu_share, answers_a_second, stays
+):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, process_time=lambda: clock.now * cpu_share)
+    monkeypatch.setattr("shared.delivery.strain.time", clock)
+    gate = Gate(ceiling=1)
+    gate.try_enter()
+    for _ in range(answers_a_second):
+        clock.now += 1 / answers_a_second
+        gate.answered(0.001, success=True)
+    # Timers fire in order, so the place comes after the patience has run out.
+    waiting = asyncio.create_task(gate.wait(0.01, 1))
+    await asyncio.sleep(0)
+    asyncio.get_running_loop().call_later(0.015, gate.leave)
+    assert await waiting is stays

@@ -24,6 +24,8 @@ from shared.settings import CommaList, DeliverySettings, Section, load
 
 # A relay that failed goes last for this long, so that each email does not wait for it anew.
 REST_SECONDS = 30.0
+# Encoding more bytes than this would hold up the other sends for over a millisecond.
+_COMPOSED_IN_A_THREAD = 256 * 1024
 
 
 def _sender(text: str) -> str:
@@ -101,7 +103,7 @@ class Email(Channel):
         if envelope.notification.category and self._links.obstacle:
             return Outcome.misconfigured(f"`category` {self._links.obstacle}")
         message_id = f"<{envelope.delivery_id}@{self._domain}>"
-        if envelope.attachments:
+        if envelope.notification.attachment_bytes > _COMPOSED_IN_A_THREAD:
             mail = await asyncio.to_thread(self._mail, envelope, message_id)
         else:
             mail = self._mail(envelope, message_id)
