@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from shared.actions.dispatch import Dispatcher
 from shared.actions.inline import Accepted, InlineSender
 from shared.actions.rows import Origin, copy_of, new_row
-from shared.actions.templates.errors import NotRenderedError
 from shared.actions.templates.service import Templates
 from shared.actions.validate import check_content
 from shared.channels.base import Channel
@@ -66,10 +65,11 @@ class Acceptor:
         failed = {}
         for (position, notification), error in zip(templated.items(), errors, strict=True):
             try:
-                if error:
-                    raise error
                 check_content(notification, self.channels)
-            except (InvalidInputError, NotRenderedError) as fault:
+                fault = error
+            except InvalidInputError as refusal:
+                fault = error or refusal
+            if fault:
                 # It may be the repeat of one that was accepted before its template changed.
                 row = new_row(notification, origin, self.channels, self.lease)
                 failed[position] = self._answer_repeat(row, otherwise=fault)

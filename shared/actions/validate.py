@@ -37,10 +37,17 @@ def validate(raw: Any, channels: Mapping[str, Channel], lanes: Collection[str]) 
 
 
 def check_content(notification: Notification, channels: Mapping[str, Channel]) -> None:
+    """Every channel cleans its own fields, even if another refuses the notification."""
+    refusal = None
     for kind in {contact.type for contact in notification.contacts}:
         worded = notification.worded_for(kind)
-        channels[kind].check(worded)
+        try:
+            channels[kind].check(worded)
+        except InvalidInputError as error:
+            refusal = refusal or error
         if worded is not notification:
             # `check` may have cleaned fields of the copy.
             for name in Notification.model_fields.keys() - Wording.model_fields.keys():
                 setattr(notification, name, getattr(worded, name))
+    if refusal:
+        raise refusal

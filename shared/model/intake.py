@@ -29,6 +29,7 @@ MAX_DATA_DEPTH = 32
 MAX_DATA_LENGTH = 250_000
 
 _LOCALE = re.compile(r"[a-z]{2,3}(-[a-z0-9]{1,8}){0,4}")
+_SHORTEST_BASE64_LINE = 32
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,")
 _NOTIFICATION_FIELDS = FieldNames(Notification)
 _CONTACT_FIELDS = FieldNames(Contact)
@@ -155,7 +156,11 @@ def _base64(value: Any, field: str) -> bytes:
     if not isinstance(value, str):
         raise InvalidInputError.of(field, "is required, as base64 text")
     prefix = _DATA_URL.match(value)
-    digits = "".join(value[prefix.end() if prefix else 0 :].split())
+    lines = value[prefix.end() if prefix else 0 :].split()
+    # Plain words are made of base64's letters too, and would decode to rubbish.
+    if any(len(line) < _SHORTEST_BASE64_LINE for line in lines[:-1]):
+        raise InvalidInputError.of(field, "is not base64; encode the file's bytes first")
+    digits = "".join(lines)
     try:
         return base64.b64decode(digits + "=" * (-len(digits) % 4), altchars=b"-_", validate=True)
     except ValueError:

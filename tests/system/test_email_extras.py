@@ -99,3 +99,27 @@ def test_a_webhook_verifies_under_the_new_key_and_the_old(shop, receiver):
         assert Webhook(secret).verify(call.body, call.headers)["type"] == "notification"
     printed = shop.cli("webhook-secret", receiver.url, "--client", "Billing").stdout.strip()
     assert printed == webhook_secret("new-key", "billing", receiver.url)
+
+
+def test_a_repeat_is_known_though_its_template_no_longer_renders(shop):
+    shop.api.put("/templates/bill", json={"text": "Due"}).raise_for_status()
+    body = {"id": "bill", "contacts": [email(someone())], "template": "bill", "replyTo": "Help@Example.com"}
+    shop.wait_for(shop.post(body).json()["id"], "sent")
+    shop.api.put("/templates/bill", json={"text": "Due on {{ day }}"}).raise_for_status()
+    assert shop.post(body).json() == {"id": "bill", "status": "sent", "repeated": True}
+
+
+def test_attachments_that_are_fetched_together_go_to_their_own_emails(shop, smtp):
+    files = {someone(): [b"", *(random.Random(n).randbytes(size) for size in (9, 9**n))] for n in range(7)}
+    files[someone()] = [b""]
+    bodies = [
+        notification(
+            email(to),
+            attachments=[{"filename": "a.bin", "content": b64encode(each).decode()} for each in own],
+        )
+        for to, own in files.items()
+    ]
+    for result in shop.post(bodies).json()["results"]:
+        shop.wait_for(result["id"], "sent")
+    arrived = {mail.message["To"]: mail.message.iter_attachments() for mail in smtp.accepted}
+    assert {to: [part.get_content() for part in arrived[to]] for to in files} == files

@@ -1,5 +1,6 @@
 import contextlib
 import json
+from base64 import encodebytes
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -140,3 +141,26 @@ def test_every_wrong_setting_is_named_and_no_password_is_shown(monkeypatch):
     assert "hunter2" not in str(caught.value)
     with pytest.raises(SetupError, match="email=30/s"):
         load(DeliverySettings)
+
+
+def test_text_made_from_html_keeps_every_row_and_does_not_grow_with_its_layout():
+    rows = "".join(f"<tr><td>item</td><td>{n}</td></tr>" for n in range(200))
+    html = (
+        '<p style="display: none !important">Hidden</p>'
+        f'<table style="margin-top: 9999em; padding-left: 9999em"><tr><td>{"wide" * 500}</td></tr>{rows}</table>'
+    )
+    lines = read_notification({"contacts": [{"type": "a", "value": "b"}], "html": html}).message.splitlines()
+    assert [line.strip() for line in lines] == ["wide" * 500, *(f"item {n}" for n in range(200))]
+    assert sum(map(len, lines)) < len(html)
+
+
+def test_an_attachment_may_be_base64_in_lines_but_not_plain_words():
+    def read(content):
+        attachments = [{"filename": "a.txt", "content": content}]
+        body = {"contacts": [{"type": "a", "value": "b"}], "message": "c", "attachments": attachments}
+        return read_notification(body).attachments[0].content
+
+    lines = encodebytes(bytes(range(200))).decode()
+    assert read(lines) == read(lines.replace("\n", " ")) == bytes(range(200))
+    with pytest.raises(InvalidInputError, match="is not base64"):
+        read("Hello from Tidings")

@@ -6,7 +6,7 @@ from typing import Any
 
 from minijinja import Environment, TemplateError
 
-from shared.actions.templates.missing import STRICT_FILTERS, TOP, guarded, preamble
+from shared.actions.templates.missing import FUNCTIONS, STRICT_FILTERS, TOP, guarded, preamble
 from shared.model.errors import InvalidInputError
 
 #: Stops an ordinary runaway loop in milliseconds, without the cost of a new process.
@@ -127,6 +127,8 @@ def _printed(value: Any) -> Any:
     if callable(value):
         # A missing key such as `name.title` finds the text's method of that name.
         raise LookupError(f"`{value.__name__}` is undefined")
+    if isinstance(value, str) and value in FUNCTIONS:
+        raise LookupError(f"`{FUNCTIONS[value]}` is undefined")
     return "" if value is None else NotImplemented
 
 

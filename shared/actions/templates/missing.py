@@ -1,28 +1,53 @@
-"""Closes the two ways in which MiniJinja lets a missing value pass for one that is there."""
+"""Closes the ways in which MiniJinja lets a missing value pass for one that is there."""
 
 import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from minijinja import Environment
+from minijinja import Environment, escape, safe
 
 _METHODS = frozenset(name for name in dir(dict) if not name.startswith("_"))
 _METHOD = re.compile(rf"\b({'|'.join(_METHODS)})\b")
 TOP = "_data"
 _BUILT_IN = Environment()
+#: What MiniJinja prints for its own functions, whose names are likely keys too.
+FUNCTIONS = {str(_BUILT_IN.eval_expr(name)): name for name in ("dict", "namespace", "range")}
 
 
-def _strictly(name: str, value: Any) -> Any:
+def _given(name: str, value: Any) -> Any:
     # A missing value reaches Python as None.
     if value is None:
         raise LookupError(f"what `{name}` is given is undefined or null")
-    return _BUILT_IN.eval_expr(f"value|{name}", value=value)
+    return value
 
 
-#: The built-in ones take a missing value as empty.
-STRICT_FILTERS: dict[str, Callable[[Any], Any]] = {
-    name: partial(_strictly, name) for name in ("length", "count", "urlencode", "escape", "e")
+def _strictly(name: str, value: Any, *arguments: Any, **options: Any) -> Any:
+    listed = [f"arguments[{n}]" for n in range(len(arguments))] + [f"{key}=options.{key}" for key in options]
+    return _BUILT_IN.eval_expr(
+        f"value|{name}({', '.join(listed)})", value=_given(name, value), arguments=arguments, options=options
+    )
+
+
+def _items(name: str, items: Any) -> list[Any]:
+    return [_given(name, item) for item in _given(name, items)]
+
+
+def _join(items: Any, separator: str = "") -> Any:
+    texts = [item if isinstance(item, str) else _strictly("string", item) for item in _items("join", items)]
+    if any(hasattr(text, "__html__") for text in (separator, *texts)):
+        return safe(str(escape(separator)).join(map(escape, texts)))
+    return separator.join(texts)
+
+
+#: The built-in ones take a missing value as empty, or a null as the word "None".
+STRICT_FILTERS: dict[str, Callable[..., Any]] = {
+    **{name: partial(_strictly, name) for name in ("length", "count", "urlencode", "escape", "e", "safe")},
+    **{
+        name: partial(_strictly, name) for name in ("title", "capitalize", "upper", "lower", "trim", "indent")
+    },
+    "sum": lambda items: _strictly("sum", _items("sum", items)),
+    "join": _join,
 }
 
 

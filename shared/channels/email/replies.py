@@ -15,10 +15,15 @@ class Stage(StrEnum):
     DATA = "DATA"
 
 
-_ENHANCED = re.compile(r"[245]\.([0-9]{1,3}\.[0-9]{1,3})\b")
+_ENHANCED = re.compile(r"#?[245]\.([0-9]{1,3}\.[0-9]{1,3})\b")
 _ECHOES = re.compile(r"\S*(?:@|://)\S*")
 _DEAD_CODES = {"1.1", "1.2", "1.3", "1.6", "1.10", "2.1"}
-_DEAD_WORDS = re.compile(r"no such (?:user|mailbox)|(?:user|recipient) unknown|unknown (?:user|recipient)")
+_VAGUE_CODES = {"", "0.0", "1.0", "5.0"}
+_DEAD_WORDS = re.compile(
+    r"no such (?:user|mailbox|recipient)|unknown (?:user|recipient)"
+    r"|(?:user|recipient|mailbox) (?:unknown|does not exist)"
+)
+_FULL = re.compile(r"\bfull\b|quota")
 _SENDING_LIMIT = re.compile(r"(?:sending|submission|daily|hourly|relay) ?(?:message )?(?:quota|limit)")
 _RATE = re.compile(
     r"\brate(?:\b|limit)|throttl|too (?:fast|quickly)|slow down|connections? limit"
@@ -46,9 +51,13 @@ def classify(stage: Stage, code: int, text: str) -> Outcome:
 
 
 def _is_dead(code: int, enhanced: str, words: str) -> bool:
-    if _OUR_SET_UP.search(words) or _RATE.search(words):
+    if _OUR_SET_UP.search(words) or _RATE.search(words) or _FULL.search(words):
         return False
-    return enhanced in _DEAD_CODES or code == 556 or (not enhanced and bool(_DEAD_WORDS.search(words)))
+    return (
+        enhanced in _DEAD_CODES
+        or code == 556
+        or (enhanced in _VAGUE_CODES and bool(_DEAD_WORDS.search(words)))
+    )
 
 
 def _asks_for_pause(stage: Stage, code: int, enhanced: str, words: str) -> bool:
