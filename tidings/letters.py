@@ -14,11 +14,9 @@ from shared.store.database import Database, open_database
 from shared.store.letters import LetterFilter, LetterStore
 from shared.store.lookup import Lookup
 from tidings.client import report
+from tidings.commands.options import given, moment, name
 from tidings.operating import (
     confirm,
-    given,
-    moment,
-    name,
     open_channels,
     operate,
     print_json,

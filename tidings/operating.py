@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from datetime import datetime
 from typing import Any, TypeVar
 
 import typer
@@ -18,13 +17,12 @@ from shared.actions.dead_queue import DeadQueue
 from shared.broker.publisher import Publisher
 from shared.channels.registry import Channels
 from shared.model.errors import BrokerUnavailableError, SetupError
-from shared.model.moments import parse_moment
 from shared.settings import BrokerSettings, Section, load
 from shared.store.database import Database
 from shared.telemetry.logs import silence_logs
 from shared.telemetry.metrics import Metrics
 from tidings.discovery import running_devs
-from tidings.terminal import inert, inert_json
+from tidings.terminal import aligned, inert_json
 
 _Result = TypeVar("_Result")
 
@@ -101,30 +99,10 @@ def confirm(question: str, yes: bool) -> None:
         typer.confirm(question, abort=True, err=True)
 
 
-def given(text: str | None, option: str) -> str | None:
-    """An empty filter is most often an unset shell variable. Ignoring it would take in far more than was meant."""
-    if text is not None and not text.strip():
-        raise typer.BadParameter("it is empty", param_hint=option)
-    return text and text.strip()
-
-
-def name(text: str | None, option: str) -> str | None:
-    return (text := given(text, option)) and text.lower()
-
-
-def moment(text: str | None, option: str) -> datetime | None:
-    try:
-        return parse_moment(text, date_is_enough=True, ago_is_enough=True) if text is not None else None
-    except ValueError as error:
-        raise typer.BadParameter(f"it {error}, or a duration such as 2h", param_hint=option) from None
-
-
 def print_json(value: Any) -> None:
     typer.echo(inert_json(value.model_dump(mode="json") if isinstance(value, BaseModel) else value))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    cells = [[inert("-" if cell is None else cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    for line in aligned(["-" if cell is None else cell for cell in row] for row in (header, *rows)):
+        typer.echo(line)

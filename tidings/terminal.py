@@ -1,6 +1,7 @@
 """Text from senders and providers is shown in the terminal, never obeyed by it."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 # Control characters, line separators, and the marks that reorder or cannot be encoded.
@@ -21,3 +22,10 @@ def inert(value: object) -> str:
 
 def inert_json(value: Any) -> str:
     return "\n".join(map(inert, json.dumps(value, ensure_ascii=False, indent=2).split("\n")))
+
+
+def aligned(rows: Iterable[Iterable[object]]) -> list[str]:
+    """One line for each row, with the inert cells in columns."""
+    cells = [list(map(inert, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

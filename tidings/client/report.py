@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tidings.terminal import inert
+from tidings.terminal import aligned, inert
 
 
 def describe(notification: dict[str, Any]) -> Iterator[str]:
@@ -45,7 +45,4 @@ def _event(event: dict[str, Any]) -> list[str]:
 
 
 def _columns(rows: list[list[str]]) -> Iterator[str]:
-    cells = [[inert(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+    return (f"  {line}" for line in aligned(rows))

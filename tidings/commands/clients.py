@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from shared.model.units import Rate, parse_duration, parse_rate
+from tidings.commands.options import AsJson
 
 if TYPE_CHECKING:
     from shared.store.clients import ClientStore
@@ -31,7 +32,7 @@ def add(name: Name, rate: RateText = None, callback_url: CallbackUrl = None) -> 
 
 
 @app.command("list")
-def list_clients(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def list_clients(as_json: AsJson = False) -> None:
     """List the clients."""
     from shared.channels.urls import parse_url
     from tidings.operating import print_json, print_table

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from shared.model.status import DeadReason
+from tidings.commands.options import AsJson, Time, Yes
 
 app = typer.Typer(
     help="List, show, replay or discard dead letters.", no_args_is_help=True, rich_markup_mode=None
@@ -16,8 +17,6 @@ Ids = Annotated[
 Reason = Annotated[DeadReason | None, typer.Option(case_sensitive=False)]
 Name = Annotated[str | None, typer.Option()]
 ErrorText = Annotated[str | None, typer.Option(help="A part of the error, in any letter case.")]
-Time = Annotated[str | None, typer.Option(help="An ISO 8601 time or date, or how long ago, as in 2h.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command("list")
@@ -64,7 +63,7 @@ def _changing(verb: Literal["replay", "discard"]) -> Any:
         since: Time = None,
         until: Time = None,
         everything: Annotated[bool, typer.Option("--all", help="Needed when there is no filter.")] = False,
-        yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+        yes: Yes = False,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
         as_json: AsJson = False,
     ) -> None:

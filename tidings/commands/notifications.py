@@ -13,8 +13,10 @@ from shared.model.errors import SetupError
 from shared.model.status import UNFINISHED, Status
 from tidings.client import report
 from tidings.client.contacts import parse_contact
-from tidings.commands.options import AsJson, GatewayUrl
+from tidings.commands.options import GatewayUrl
 from tidings.terminal import inert, inert_json
+
+ReplyAsJson = Annotated[bool, typer.Option("--json", help="Print the gateway's reply as JSON.")]
 
 
 class Exit(IntEnum):
@@ -70,7 +72,7 @@ def send(
         str, typer.Option(metavar="first|any|all", help="Which of several contacts must be reached.")
     ] = "first",
     url: GatewayUrl = None,
-    as_json: AsJson = False,
+    as_json: ReplyAsJson = False,
 ) -> None:
     """Send a notification and print its id and status, or send a file of them."""
     from tidings.client import content
@@ -110,7 +112,7 @@ def send(
 def status(
     notification_id: Annotated[str, typer.Argument(metavar="ID", help="The notification's id.")],
     url: GatewayUrl = None,
-    as_json: AsJson = False,
+    as_json: ReplyAsJson = False,
 ) -> None:
     """Show a notification's status, contacts, attempts and events."""
     from tidings.client.target import find_gateway

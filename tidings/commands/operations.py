@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tidings.commands.dlq import AsJson, Time
+from tidings.commands.options import AsJson, Time, Yes, given, moment, name
 
 OneClient = Annotated[str | None, typer.Option("--client", help="By default, every client's.")]
 
@@ -61,7 +61,7 @@ def retry_now(
     from shared.channels.contacts import channel_named
     from shared.store.database import open_database
     from shared.store.outbox import Outbox
-    from tidings.operating import name, open_channels, operate
+    from tidings.operating import open_channels, operate
 
     async def command() -> int:
         async with open_database() as database, open_channels() as channels:
@@ -113,13 +113,13 @@ def cancel(
 def erase(
     contact: Annotated[str, typer.Argument(help="As in email:user@example.com.")],
     client: OneClient = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Cancel what is pending for a person, and scrub their data."""
     from shared.actions.erase import Erased, Eraser
     from shared.store.database import open_database
-    from tidings.operating import confirm, name, open_channels, operate, print_json, sweep_dlq_if_possible
+    from tidings.operating import confirm, open_channels, operate, print_json, sweep_dlq_if_possible
 
     async def command() -> Erased:
         async with open_database() as database, open_channels() as channels:
@@ -151,7 +151,7 @@ def export(
     from shared.actions.report import Reporter
     from shared.store.database import open_database
     from shared.store.lookup import Lookup, Search
-    from tidings.operating import given, moment, name, open_channels, operate
+    from tidings.operating import open_channels, operate
 
     search = Search(
         client=name(client, "--client"),

@@ -1,10 +1,33 @@
-"""Options that several commands take."""
+"""Options that several commands take, and how their values are read."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
 
+from shared.model.moments import parse_moment
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 GatewayUrl = Annotated[
     str | None, typer.Option("--url", help="The gateway. By default TIDINGS_URL, or a running `tidings dev`.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the gateway's reply as JSON.")]
+Time = Annotated[str | None, typer.Option(help="An ISO 8601 time or date, or how long ago, as in 2h.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+
+
+def given(text: str | None, option: str) -> str | None:
+    """An empty filter is most often an unset shell variable. Ignoring it would take in far more than was meant."""
+    if text is not None and not text.strip():
+        raise typer.BadParameter("it is empty", param_hint=option)
+    return text and text.strip()
+
+
+def name(text: str | None, option: str) -> str | None:
+    return (text := given(text, option)) and text.lower()
+
+
+def moment(text: str | None, option: str) -> datetime | None:
+    try:
+        return parse_moment(text, date_is_enough=True, ago_is_enough=True) if text is not None else None
+    except ValueError as error:
+        raise typer.BadParameter(f"it {error}, or a duration such as 2h", param_hint=option) from None
