@@ -2,7 +2,7 @@ import httpx
 import respx
 
 from shared.channels.reply import Reply
-from tests.support.providers import Call
+from tests.support.loopback import Call
 
 
 class RespxHttp:

@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import (
 )
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from tests.support.waiting import run
+from tests.support.loopback import LoopbackServer
 
 
 class Span(NamedTuple):
@@ -31,27 +31,24 @@ def _plain(attributes):
     return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in attributes}
 
 
-class Collector(TraceServiceServicer):
+class Collector(TraceServiceServicer, LoopbackServer):
     def __init__(self):
         self.requests = []
 
     def __enter__(self):
         self._grpc = grpc.server(ThreadPoolExecutor(2))
         add_TraceServiceServicer_to_server(self, self._grpc)
-        self._ports = {
-            "grpc": self._grpc.add_insecure_port("127.0.0.1:0"),
-            "http/protobuf": run(self._start()),
-        }
+        self._grpc_url = f"http://127.0.0.1:{self._grpc.add_insecure_port('127.0.0.1:0')}"
         self._grpc.start()
-        return self
+        return super().__enter__()
 
     def __exit__(self, *_):
         self._grpc.stop(0).wait()
-        run(self._runner.cleanup())
+        super().__exit__()
 
     def settings(self, protocol):
         return {
-            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self._ports[protocol]}",
+            "OTEL_EXPORTER_OTLP_ENDPOINT": self._grpc_url if protocol == "grpc" else self.url,
             "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
         }
 
@@ -76,14 +73,8 @@ class Collector(TraceServiceServicer):
         self.requests.append(request)
         return ExportTraceServiceResponse()
 
-    async def _start(self):
-        async def export(request):
-            reply = self.Export(ExportTraceServiceRequest.FromString(await request.read()), None)
-            return web.Response(body=reply.SerializeToString(), content_type="application/x-protobuf")
-
-        app = web.Application()
-        app.router.add_post("/v1/traces", export)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        return self._runner.addresses[0][1]
+    async def respond(self, call):
+        if call.path != "/v1/traces":
+            return web.Response(status=404)
+        reply = self.Export(ExportTraceServiceRequest.FromString(call.body), None)
+        return web.Response(body=reply.SerializeToString(), content_type="application/x-protobuf")

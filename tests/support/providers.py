@@ -10,19 +10,17 @@ Each refuses a call with the wrong path or credentials, as its provider would.
 import asyncio
 import hmac
 import json
-import time
 from base64 import b64encode
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import urlencode
 
 import jwt
 from aiohttp import web
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tests.support.waiting import run
+from tests.support.loopback import LoopbackServer
 
 SECRET = "s3cr3t-0f-the-stand-in"
 HANG = "hang"
@@ -40,23 +38,7 @@ class Answer(NamedTuple):
         return (self.body if isinstance(self.body, str) else json.dumps(self.body)).encode()
 
 
-@dataclass
-class Call:
-    path: str
-    headers: dict
-    body: bytes
-    at: float = field(default_factory=time.monotonic)
-
-    @property
-    def json(self):
-        return json.loads(self.body)
-
-    @property
-    def form(self):
-        return dict(parse_qsl(self.body.decode()))
-
-
-class StandIn:
+class StandIn(LoopbackServer):
     """`script` holds the next answers: an Answer, HANG, or None for success.
 
     `calls` holds every attempt to send, and `accepted` those that succeeded. Without `with`, no server runs
@@ -110,23 +92,8 @@ class StandIn:
         self.accepted.append(call)
         return self.success(call)
 
-    def __enter__(self):
-        run(self._start())
-        return self
-
-    def __exit__(self, *_):
-        run(self._runner.cleanup())
-
-    async def _start(self):
-        server = web.Server(self._handle, access_log=None, handler_cancellation=True)
-        self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
-
-    async def _handle(self, request):
-        headers = {name.lower(): value for name, value in request.headers.items()}
-        answer = self.answer(Call(request.raw_path, headers, await request.content.read()))
+    async def respond(self, call):
+        answer = self.answer(call)
         if answer == HANG:
             await asyncio.Event().wait()
         return web.Response(status=answer.status, body=answer.content, headers=answer.headers)

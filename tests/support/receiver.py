@@ -1,31 +1,17 @@
 """A webhook receiver on loopback that records its calls and answers as it is told."""
 
 import asyncio
-import json
-import time
 from collections import Counter
-from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from tests.support.loopback import LoopbackServer
 from tests.support.waiting import run
 
 HOLD = "hold"  # answer only after `release`
 
 
-@dataclass
-class Call:
-    path: str
-    headers: dict
-    body: bytes
-    at: float = field(default_factory=time.monotonic)
-
-    def __post_init__(self):
-        self.json = json.loads(self.body)
-        self.id = self.json["id"]
-
-
-class Receiver:
+class Receiver(LoopbackServer):
     """A reply is a status, (status, headers), (status, headers, body), HOLD, or a function of the call giving one.
 
     The script's replies come first; after them, `then`.
@@ -41,13 +27,9 @@ class Receiver:
         self._released = asyncio.Event()
         self._held_status = 200
 
-    def __enter__(self):
-        run(self._start())
-        return self
-
     def __exit__(self, *_):
         self.release()
-        run(self._runner.cleanup())
+        super().__exit__()
 
     def contact(self, path="/hook"):
         return {"type": "webhook", "value": self.url + path}
@@ -69,17 +51,7 @@ class Receiver:
 
         run(set_event())
 
-    async def _start(self):
-        server = web.Server(self._handle, access_log=None, handler_cancellation=True)
-        self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
-
-    async def _handle(self, request):
-        call = Call(
-            request.path_qs, {k.lower(): v for k, v in request.headers.items()}, await request.content.read()
-        )
+    async def respond(self, call):
         self.calls.append(call)
         reply = self.script.pop(0) if self.script else self.then
         reply = reply(call) if callable(reply) else reply
