@@ -1,22 +1,14 @@
 """The hook, with the real Alertmanager and with Grafana's body."""
 
-import json
-import shutil
-import subprocess
 from contextlib import ExitStack
 from datetime import UTC, datetime
-from pathlib import Path
 
-import httpx
 import pytest
 
+from tests.support.prometheus import alertmanager
 from tests.support.providers import DiscordStandIn, FcmStandIn, TelegramStandIn, TwilioStandIn
 from tests.support.system import API_KEY, System
 from tests.support.waiting import eventually
-from tidings.local.ports import Port, answers_ok
-from tidings.places import programs_directory
-
-PACKAGE = "prometheus-alertmanager"
 
 
 def alert(number=1, **fields):
@@ -47,59 +39,23 @@ def system(servers, stand_ins):
         yield shared.start()
 
 
-@pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    """The one on PATH, or else Debian's, unpacked without root: conda-forge has none."""
-    if found := shutil.which(PACKAGE) or shutil.which("alertmanager"):
-        return Path(found)
-    prefix = programs_directory() / PACKAGE
-    if not prefix.exists():
-        assert shutil.which("apt-get"), "Put Prometheus Alertmanager on PATH"
-        work = tmp_path_factory.mktemp("apt")
-        (work / "partial").mkdir()
-        apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={work}", "-o", f"Dir::Cache={work}"]
-        subprocess.run([*apt, "update"], check=True, timeout=120)
-        subprocess.run([*apt, "download", PACKAGE], cwd=work, check=True, timeout=120)
-        subprocess.run(["dpkg", "-x", next(work.glob("*.deb")), work / "root"], check=True)
-        # Debian's build reads its default templates from a fixed path. This makes it relative, at equal length.
-        binary = work / "root/usr/bin" / PACKAGE
-        binary.write_bytes(binary.read_bytes().replace(b"/usr/share/prometheus", b"usr//share/prometheus"))
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(work / "root", prefix)
-    return prefix / "usr/bin" / PACKAGE
-
-
 def hook(system, query, body):
     return system.api.post(f"/hooks/alertmanager?{query}", json=body)
 
 
-def test_the_real_alertmanager_fires_reminds_and_resolves(system, receiver, program, tmp_path):
+def test_the_real_alertmanager_fires_reminds_and_resolves(system, receiver, tmp_path):
     webhook = {
         "url": f"{system.gateway.url}/hooks/alertmanager?to=webhook:{receiver.url}/alerts",
         "http_config": {"authorization": {"credentials": API_KEY}},
     }
     route = {"receiver": "tidings", "group_wait": "0s", "group_interval": "200ms", "repeat_interval": "400ms"}
-    config = tmp_path / "config.yml"
-    config.write_text(
-        json.dumps({"route": route, "receivers": [{"name": "tidings", "webhook_configs": [webhook]}]})
-    )
-    port = Port()
-    address = f"127.0.0.1:{port.number}"
-    options = [f"--config.file={config}", f"--storage.path={tmp_path}", f"--web.listen-address={address}"]
-    process = subprocess.Popen(
-        [program, *options, "--cluster.listen-address="], cwd=program.parent.parent.parent
-    )
-    try:
-        eventually(lambda: answers_ok(port.number, "/-/ready"))
+    config = {"route": route, "receivers": [{"name": "tidings", "webhook_configs": [webhook]}]}
+    with alertmanager(config, tmp_path) as post_alert:
         firing = {"labels": {"alertname": "DiskFull"}, "annotations": {"summary": "Disk is full"}}
-        httpx.post(f"http://{address}/api/v2/alerts", json=[firing]).raise_for_status()
+        post_alert(firing)
         eventually(lambda: len(receiver.calls) >= 2)
-        ended = firing | {"endsAt": datetime.now(UTC).isoformat()}
-        httpx.post(f"http://{address}/api/v2/alerts", json=[ended]).raise_for_status()
+        post_alert(firing | {"endsAt": datetime.now(UTC).isoformat()})
         eventually(lambda: any(call.json["subject"] == "[RESOLVED:1] DiskFull" for call in receiver.calls))
-    finally:
-        process.kill()
-        process.wait()
     first, reminder = (call.json for call in receiver.calls[:2])
     assert first["subject"] == "[FIRING:1] DiskFull"
     assert first["message"].startswith("Firing: Disk is full\nSince: ")

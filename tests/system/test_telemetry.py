@@ -16,7 +16,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.collector import Collector
-from tests.support.promtool import promtool
+from tests.support.prometheus import promtool
 from tests.support.providers import SECRET
 from tests.support.system import API_KEY, SECRET_KEY, notification
 from tests.support.waiting import eventually
