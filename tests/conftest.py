@@ -26,7 +26,7 @@ def _no_settings_of_the_developer(tmp_path_factory):
     """Neither the environment nor a `.env` may point a test at a real provider."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("TIDINGS_", "OTEL_")) and name not in _LOCATIONS:
+            if name.upper().startswith(("TIDINGS_", "OTEL_")) and name not in _LOCATIONS:
                 patch.delenv(name)
         # Hundreds of processes start in a run, and each would compile the project again.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)

@@ -1,14 +1,28 @@
-import os
+import threading
+from contextlib import ExitStack
+from http.server import ThreadingHTTPServer
 
 import pytest
-
-from tests.local.support import clean_environment
 
 
 @pytest.fixture(autouse=True)
 def _alone(monkeypatch, tmp_path):
-    """No setting, .env or running dev of the person who runs the tests is seen."""
+    """No other test's .env, and no running dev of the person who runs the tests, is seen."""
     monkeypatch.chdir(tmp_path)
-    for name in os.environ.keys() - clean_environment().keys():
-        monkeypatch.delenv(name)
     monkeypatch.setenv("TIDINGS_HOME", str(tmp_path))
+
+
+@pytest.fixture
+def serve_as_gateway(monkeypatch):
+    """Serves a request handler on loopback, and points the commands at it."""
+    with ExitStack() as stack:
+
+        def serve(handler):
+            server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), handler))
+            threading.Thread(target=server.serve_forever, args=[0.01]).start()
+            stack.callback(server.shutdown)
+            monkeypatch.setenv("TIDINGS_URL", f"http://127.0.0.1:{server.server_port}")
+            monkeypatch.setenv("TIDINGS_API_KEY", "key")
+            return server
+
+        yield serve

@@ -6,8 +6,7 @@ tests/local/test_dev.py runs them against the real one.
 import json
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
@@ -30,14 +29,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def gateway(monkeypatch):
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.reply = [], (202, {"id": "n-1", "status": "queued"})
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        monkeypatch.setenv("TIDINGS_URL", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("TIDINGS_API_KEY", "key")
-        yield server
-        server.shutdown()
+def gateway(serve_as_gateway):
+    server = serve_as_gateway(Handler)
+    server.requests, server.reply = [], (202, {"id": "n-1", "status": "queued"})
+    return server
 
 
 def tidings(*arguments, stdin=b""):

@@ -2,9 +2,8 @@
 
 import io
 import json
-import threading
 import tracemalloc
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 from hypothesis import given
@@ -137,14 +136,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def gateway(monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.arrays, server.script, server.peers = [], [], set()
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        monkeypatch.setenv("TIDINGS_URL", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("TIDINGS_API_KEY", "key")
-        yield server
-        server.shutdown()
+def gateway(serve_as_gateway):
+    server = serve_as_gateway(Handler)
+    server.arrays, server.script, server.peers = [], [], set()
+    return server
 
 
 @pytest.fixture

@@ -78,19 +78,29 @@ def restart_gracefully(ledger, random):
     return timed
 
 
-def _broker_outage(ledger, begin, end):
+def _replies_between(ledger, begin, end, code, count):
+    """Keeps the outage up until `count` replies have had that code."""
     begin()
     seen = len(ledger.exchanges)
-    ledger.wait_for_replies(202, count=ledger.outage_length)
-    during = ledger.exchanges[seen:]
-    assert {each.code for each in during} <= {200, 202, 207, 424}
+    ledger.wait_for_replies(code, count)
+    replies = ledger.exchanges[seen:]
     end()
+    return replies
+
+
+def _time_recovery(ledger, server, replies):
     back_at = time.monotonic()
     ledger.wait_for_progress(count=1)
     return {
-        "slowest reply without the broker": max((each.seconds for each in during), default=0),
-        "delivery resumed after the broker's return": time.monotonic() - back_at,
+        f"slowest reply without the {server}": max((each.seconds for each in replies), default=0),
+        f"delivery resumed after the {server}'s return": time.monotonic() - back_at,
     }
+
+
+def _broker_outage(ledger, begin, end):
+    replies = _replies_between(ledger, begin, end, 202, ledger.outage_length)
+    assert {each.code for each in replies} <= {200, 202, 207, 424}
+    return _time_recovery(ledger, "broker", replies)
 
 
 def kill_broker(ledger, random):
@@ -154,17 +164,8 @@ def reconcile_needlessly(ledger, random):
 
 def _database_outage(ledger, begin, end):
     with _excusing_repeats(ledger):
-        begin()
-        seen = len(ledger.exchanges)
-        ledger.wait_for_replies(503)
-        during = ledger.exchanges[seen:]
-        end()
-    back_at = time.monotonic()
-    ledger.wait_for_progress(count=1)
-    return {
-        "slowest reply without the database": max((each.seconds for each in during), default=0),
-        "delivery resumed after the database's return": time.monotonic() - back_at,
-    }
+        replies = _replies_between(ledger, begin, end, 503, 30)
+    return _time_recovery(ledger, "database", replies)
 
 
 def kill_database(ledger, random):

@@ -1,6 +1,5 @@
 import os
 import sys
-import time
 
 import psutil
 
@@ -23,14 +22,6 @@ def free_port():
     port = Port()
     port.release()
     return port.number
-
-
-def wait_for(condition, timeout=30):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.03)
-    return result
 
 
 def processes_in(directory):

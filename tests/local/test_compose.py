@@ -11,7 +11,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.local.support import clean_environment, free_port, wait_for
+from tests.local.support import clean_environment, free_port
+from tests.support.waiting import eventually
 from tidings.local.mailpit import Mailpit
 from tidings.local.postgres import Postgres
 from tidings.local.process import Process
@@ -88,7 +89,7 @@ def test_its_commands_and_health_checks_work(services, place):
         assert not is_healthy("worker")
         for name in ports:
             stack.callback(Process(local(name, services[name]["command"]), **options).stop)
-        wait_for(lambda: all(map(is_healthy, ports)))
+        eventually(lambda: all(map(is_healthy, ports)))
 
         with httpx.Client(trust_env=False) as client:
             client.post(
@@ -96,5 +97,7 @@ def test_its_commands_and_health_checks_work(services, place):
                 headers={"Authorization": f"Bearer {settings['TIDINGS_API_KEY']}"},
                 json={"contacts": [{"type": "email", "value": "user@example.com"}], "message": "Hello"},
             ).raise_for_status()
-            (mail,) = wait_for(lambda: client.get(f"{mailpit.inbox_url}/api/v1/messages").json()["messages"])
+            (mail,) = eventually(
+                lambda: client.get(f"{mailpit.inbox_url}/api/v1/messages").json()["messages"]
+            )
         assert mail["Snippet"] == "Hello"

@@ -6,9 +6,7 @@ import re
 import signal
 import socket
 import subprocess
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
@@ -20,8 +18,8 @@ from tests.local.support import (
     free_port,
     listening_addresses,
     processes_in,
-    wait_for,
 )
+from tests.support.waiting import eventually
 from tidings.local.environment import environment
 from tidings.local.mailpit import Mailpit
 from tidings.local.ports import LOOPBACK
@@ -51,7 +49,7 @@ class Terminal:
                 **self._options,
             )
         try:
-            wait_for(lambda: until in self.screen or process.poll() is not None, timeout=90)
+            eventually(lambda: until in self.screen or process.poll() is not None, timeout=90)
             assert process.poll() is None, self.screen
             yield process
         finally:
@@ -72,37 +70,19 @@ def terminal(place):
     return Terminal(place)
 
 
-@contextmanager
-def receiver():
-    calls = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            calls.append((self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers)))
-            self.send_response(204)
-            self.end_headers()
-
-    with HTTPServer((LOOPBACK, 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        try:
-            yield f"http://{LOOPBACK}:{server.server_port}/hook", calls
-        finally:
-            server.shutdown()
-
-
 def inbox(terminal):
     address = re.search(r"Inbox +(\S+)", terminal.screen)[1]
     messages = httpx.get(f"{address}/api/v1/messages", trust_env=False).json()["messages"]
     return [message["Snippet"] for message in messages]
 
 
-def test_life_cycle(terminal):
+def test_life_cycle(terminal, receiver):
     port = free_port()
     (terminal.place / ".env").write_text("TIDINGS_DATABASE_URL=postgresql://127.0.0.1:1/foreign\n")
     with terminal.dev(port) as dev:
         post, get = re.findall(r"^ *(curl .*)$", terminal.screen, re.MULTILINE)
         assert terminal.paste(post)["status"] == "queued"
-        wait_for(lambda: terminal.paste(get)["status"] == "sent")
+        eventually(lambda: terminal.paste(get)["status"] == "sent")
         assert [attempt["outcome"] for attempt in terminal.paste(get)["attempts"]] == ["sent"]
         assert inbox(terminal) == ["Ваш заказ обработан"]
         link = re.search(r"Console +(\S+)", terminal.screen)[1]
@@ -111,11 +91,12 @@ def test_life_cycle(terminal):
             assert "<h1>Overview</h1>" in browser.get(link).text
         assert listening_addresses(processes_in(terminal.place)) <= {LOOPBACK, "::1"}
 
-        with receiver() as (url, calls):
-            sent = terminal.tidings("send", "--to", url, "--id", "order 7/ü?", "--immediate", "Привет")
+        url = f"{receiver.url}/hook"
+        sent = terminal.tidings("send", "--to", url, "--id", "order 7/ü?", "--immediate", "Привет")
         assert (sent.returncode, sent.stdout) == (0, "order 7/ü? sent\n")
         secret = terminal.tidings("webhook-secret", url).stdout.strip()
-        assert Webhook(secret).verify(*calls[0])["message"] == "Привет"
+        [call] = receiver.calls
+        assert Webhook(secret).verify(call.body, call.headers)["message"] == "Привет"
         assert re.search(r"webhook:\S+ +sent +\d+ ms", terminal.tidings("status", "order 7/ü?").stdout)
         assert terminal.tidings("status", "unknown").returncode == 4
         assert terminal.tidings("send", "--to", "email:nobody", "Hello").returncode == 2
@@ -145,7 +126,9 @@ def test_life_cycle(terminal):
 @pytest.mark.parametrize(("number", "once"), [(signal.SIGTERM, "epmd"), (signal.SIGHUP, "beam.smp")])
 def test_a_signal_during_start_up_leaves_no_process(terminal, number, once):
     with terminal.dev(free_port(), until="Starting") as dev:
-        wait_for(lambda: once in [process.info["name"] for process in processes_in(terminal.place)])
+        eventually(
+            lambda: once in [process.info["name"] for process in processes_in(terminal.place)], interval=0.003
+        )
         dev.send_signal(number)
         assert dev.wait() == 0
         assert processes_in(terminal.place) == []

@@ -1,9 +1,7 @@
 import json
-import os
 
 import pytest
 
-from tests.local.support import clean_environment
 from tidings.local.environment import environment
 from tidings.local.output import readable
 
@@ -13,8 +11,6 @@ SERVERS = {"database_url": "postgresql://ours", "amqp_url": "amqp://ours", "smtp
 @pytest.fixture(autouse=True)
 def _alone(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    for name in os.environ.keys() - clean_environment().keys():
-        monkeypatch.delenv(name)
 
 
 def test_keys_are_generated_once_and_kept_private(tmp_path):

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from shared.model.errors import SetupError
-from tests.local.support import listening_addresses, processes_in, wait_for
+from tests.local.support import listening_addresses, processes_in
+from tests.support.waiting import eventually
 from tidings.local import postgres as postgres_module
 from tidings.local.mailpit import Mailpit
 from tidings.local.ports import LOOPBACK, Port
@@ -48,7 +49,7 @@ def test_a_signal_reaches_every_process_and_a_frozen_server_still_stops(place):
         postgres.send_signal(signal.SIGSTOP)
         processes = processes_in(place)
         assert len(processes) > 3
-        wait_for(lambda: all(process.status() == psutil.STATUS_STOPPED for process in processes))
+        eventually(lambda: all(process.status() == psutil.STATUS_STOPPED for process in processes))
     assert processes_in(place) == []
     assert "database system is shut down" in postgres.log.read_text()
 
@@ -78,7 +79,7 @@ async def test_rabbitmq_comes_back_from_a_kill_with_its_data(place):
         assert rabbitmq.ctl("eval", "application:get_env(rabbit, heartbeat).").strip() == "{ok,17}"
 
         rabbitmq.send_signal(signal.SIGKILL)
-        wait_for(lambda: not processes_in(place))
+        eventually(lambda: not processes_in(place))
         rabbitmq.start()
 
         async with await aio_pika.connect(url) as connection:
@@ -111,7 +112,7 @@ def test_servers_end_when_their_parent_is_killed(place):
         parent.stdout.readline()
         assert processes_in(place)
         parent.kill()
-    wait_for(lambda: not processes_in(place))
+    eventually(lambda: not processes_in(place))
 
 
 def test_a_reserved_port_is_not_given_out_again_until_it_is_released():

@@ -1,7 +1,6 @@
 """Suppressions, unsubscribing, receipts and callbacks."""
 
 import uuid
-from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -30,8 +29,8 @@ def system(servers, smtp, twilio):
         "public_url": PUBLIC_URL,
         "retry_delays": "50ms",
     }
-    with ExitStack() as stack:
-        yield stack.enter_context(System(servers, **settings, **twilio.settings)).start()
+    with System(servers, **settings, **twilio.settings) as shared:
+        yield shared.start()
 
 
 def email():
