@@ -12,6 +12,7 @@ import httpx
 import pytest
 
 from tests.local.support import clean_environment, free_port
+from tests.support.manual import ROOT, runs
 from tests.support.waiting import eventually
 from tidings.local.mailpit import Mailpit
 from tidings.local.postgres import Postgres
@@ -19,7 +20,6 @@ from tidings.local.process import Process
 from tidings.local.programs import install
 from tidings.local.rabbitmq import RabbitMQ
 
-ROOT = Path(__file__).parents[2]
 SECRETS = ["POSTGRES_PASSWORD", "RABBITMQ_PASSWORD", "TIDINGS_API_KEY", "TIDINGS_SECRET_KEY"]
 ENV_FILE = "".join(f"{name}=chosen{number}\n" for number, name in enumerate(SECRETS))
 
@@ -43,6 +43,15 @@ def test_no_secret_has_a_default(tmp_path, secret):
     result = compose_config(tmp_path, (ROOT / ".env.example").read_text() + ENV_FILE.replace(secret, "OTHER"))
     assert result.returncode != 0
     assert secret in result.stderr
+
+
+@runs(script="deployment#docker-compose sh")
+def test_the_manuals_env_file_is_enough(tmp_path, script):
+    """All but the `docker` command, which needs an engine."""
+    subprocess.run(["bash", "-ec", f"docker() {{ :; }}\n{script}"], cwd=tmp_path, check=True)
+    assert (tmp_path / ".env").stat().st_mode & 0o077 == 0
+    result = compose_config(tmp_path, (tmp_path / ".env").read_text())
+    assert len(json.loads(result.stdout)["services"]["gateway"]["environment"]["TIDINGS_API_KEY"]) == 64
 
 
 def test_only_the_gateway_and_the_inbox_are_published_and_only_on_loopback(services):

@@ -3,10 +3,13 @@
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import pytest
@@ -19,6 +22,7 @@ from tests.local.support import (
     listening_addresses,
     processes_in,
 )
+from tests.support.manual import runs
 from tests.support.waiting import eventually
 from tidings.local.environment import environment
 from tidings.local.mailpit import Mailpit
@@ -27,21 +31,31 @@ from tidings.local.postgres import Postgres
 from tidings.local.rabbitmq import RabbitMQ
 
 
+def words_of(line):
+    """The tests already run in the environment that `uv run` would enter."""
+    return ["env", *shlex.split(line.replace("uv run ", ""), comments=True)]
+
+
 class Terminal:
     def __init__(self, place):
         self.place = place
         self._log = place / "dev.log"
-        self._options = {"cwd": place, "env": clean_environment(TIDINGS_HOME=place / "home")}
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self._options = {"cwd": place, "env": clean_environment(TIDINGS_HOME=place / "home", PATH=path)}
 
     @property
     def screen(self):
         return self._log.read_text(encoding="utf-8")
 
+    @property
+    def curl_lines(self):
+        return re.findall(r"^ *(curl .*)$", self.screen, re.MULTILINE)
+
     @contextmanager
-    def dev(self, port, until="See what became of it"):
+    def dev(self, line, until="See what became of it"):
         with self._log.open("w") as log:
             process = subprocess.Popen(
-                [*TIDINGS, "dev", f"--port={port}"],
+                words_of(line),
                 stdout=log,
                 stderr=log,
                 process_group=0,
@@ -58,6 +72,9 @@ class Terminal:
 
     def paste(self, line):
         return json.loads(subprocess.run(line, shell=True, capture_output=True, **self._options).stdout)
+
+    def enter(self, line):
+        return subprocess.check_output(words_of(line), encoding="utf-8", **self._options)
 
     def tidings(self, *arguments):
         return subprocess.run([*TIDINGS, *arguments], capture_output=True, encoding="utf-8", **self._options)
@@ -76,11 +93,20 @@ def inbox(terminal):
     return [message["Snippet"] for message in messages]
 
 
-def test_life_cycle(terminal, receiver):
-    port = free_port()
+@runs(
+    readme="README sh",
+    example="README json",
+    first="getting-started#getting-started sh",
+    commands="getting-started#commands sh",
+    with_settings="getting-started#settings sh",
+)
+def test_life_cycle(terminal, receiver, readme, example, first, commands, with_settings):
+    start, test = readme.splitlines()
+    assert (words_of(start), words_of(test)) == (words_of(first), ["env", "pytest"])
     (terminal.place / ".env").write_text("TIDINGS_DATABASE_URL=postgresql://127.0.0.1:1/foreign\n")
-    with terminal.dev(port) as dev:
-        post, get = re.findall(r"^ *(curl .*)$", terminal.screen, re.MULTILINE)
+    with terminal.dev(start) as dev:
+        post, get = terminal.curl_lines
+        assert json.loads(shlex.split(post)[-2]) == json.loads(example) | {"isImmediate": False}
         assert terminal.paste(post)["status"] == "queued"
         eventually(lambda: terminal.paste(get)["status"] == "sent")
         assert [attempt["outcome"] for attempt in terminal.paste(get)["attempts"]] == ["sent"]
@@ -90,6 +116,9 @@ def test_life_cycle(terminal, receiver):
         with httpx.Client(follow_redirects=True, trust_env=False) as browser:
             assert "<h1>Overview</h1>" in browser.get(link).text
         assert listening_addresses(processes_in(terminal.place)) <= {LOOPBACK, "::1"}
+
+        assert [terminal.enter(line).split()[0] for line in commands.splitlines()] == ["hello", "hello"]
+        eventually(lambda: len(inbox(terminal)) == 2)
 
         url = f"{receiver.url}/hook"
         sent = terminal.tidings("send", "--to", url, "--id", "order 7/ü?", "--immediate", "Привет")
@@ -110,11 +139,13 @@ def test_life_cycle(terminal, receiver):
         assert processes_in(terminal.place) == []
     assert "no `tidings dev` is running" in terminal.tidings("status", "notif-123").stderr
 
-    (terminal.place / ".env").write_text("TIDINGS_RETRY_DELAYS=1s,1s,1s\n")
-    with terminal.dev(port) as dev:
-        assert "retry-3" in terminal.screen
-        assert terminal.paste(post)["status"] == "sent"
-        assert inbox(terminal) == ["Ваш заказ обработан"]
+    (terminal.place / ".env").write_text("TIDINGS_LANES=bulk\n")
+    port = free_port()
+    with terminal.dev(f"{with_settings} --port={port}") as dev:
+        assert "bulk.retry-3" in terminal.screen
+        assert terminal.curl_lines[0] == re.sub(r":\d+/", f":{port}/", post)
+        assert terminal.paste(terminal.curl_lines[0])["status"] == "sent"
+        assert inbox(terminal) == ["Ваш заказ обработан"] * 2
 
         (worker,) = [process for process in processes_in(terminal.place) if "worker" in process.cmdline()]
         worker.kill()
@@ -125,7 +156,7 @@ def test_life_cycle(terminal, receiver):
 
 @pytest.mark.parametrize(("number", "once"), [(signal.SIGTERM, "epmd"), (signal.SIGHUP, "beam.smp")])
 def test_a_signal_during_start_up_leaves_no_process(terminal, number, once):
-    with terminal.dev(free_port(), until="Starting") as dev:
+    with terminal.dev(f"tidings dev --port={free_port()}", until="Starting") as dev:
         eventually(
             lambda: once in [process.info["name"] for process in processes_in(terminal.place)], interval=0.003
         )

@@ -1,30 +1,70 @@
-"""The manual's examples run, its links lead somewhere, and it names every setting."""
+"""The manual's examples run, its links lead somewhere, and it names every setting and alert rule."""
 
 import json
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
+import standardwebhooks
+import yaml
 
-import shared.channels.registry  # noqa: F401 - these two define sections of settings
-import tidings.client.target  # noqa: F401
-from shared.settings import Section
+import tests.local.test_compose  # these two run examples as well
+import tests.local.test_dev  # noqa: F401
+import tidings.client.target  # noqa: F401 - it defines a section of settings
+from shared.channels.http import Pools
+from shared.channels.registry import Channels
+from shared.channels.signing import webhook_secret
+from shared.model.outcome import Result
+from shared.settings import NetworkSettings, Section
+from tests.channels.sending import envelopes, unanswered_port
+from tests.support.manual import BLOCKS, PAGES, ROOT, RUN, anchor, blocks, runs
+from tests.support.prometheus import alertmanager, promtool
+from tests.support.providers import TelegramStandIn, TwilioStandIn, WebhookStandIn
+from tests.support.system import API_KEY, SECRET_KEY, System
+from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOT_RUN = {
+    "architecture#architecture text": "a diagram",
+    "deployment#install sh": "installs every dependency afresh, outside the checkout",
+    "getting-started#without-a-checkout sh": "installs every dependency afresh, outside the checkout",
+    "guarantees#how-it-is-tested sh": "takes minutes; tests/faults/test_under_load.py is its short form",
+    "performance sh": "takes minutes, and needs the machine to itself",
+}
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+def test_every_block_is_run_or_has_a_reason_not_to_be():
+    excused = {block for place in NOT_RUN for block in blocks(place)}
+    assert [block for block in BLOCKS if block not in RUN | excused] == []
+    assert RUN & excused == set()
 
 
-@pytest.mark.parametrize("page", ["api", "cli", "operations"])
-def test_the_shell_examples_run(new_system, smtp, page):
-    system = new_system(smtp_url=smtp.url, email_from="a@example.com").start(workers=0)
-    script = "\n".join(blocks(f"docs/{page}.md", "sh"))
+@pytest.fixture(scope="module")
+def telegram():
+    with TelegramStandIn() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture(scope="module")
+def twilio():
+    with TwilioStandIn() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture(scope="module")
+def system(servers, smtp, telegram, twilio):
+    """Of its own, since the examples have fixed ids and act on all dead letters."""
+    email = {"smtp_url": smtp.url, "email_from": "a@example.com"}
+    with System(servers, **email, **telegram.settings, **twilio.settings) as shared:
+        yield shared.start()
+
+
+def shell(system, script):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     result = subprocess.run(
         ["bash", "-euxo", "pipefail", "-c", script],
@@ -33,23 +73,157 @@ def test_the_shell_examples_run(new_system, smtp, page):
         capture_output=True,
         text=True,
     )
-    assert script
     assert result.returncode == 0, result.stdout[-1000:] + result.stderr[-1000:]
 
 
-def test_the_readmes_example_is_accepted(system):
-    [example] = blocks("README.md", "json")
-    assert system.post(json.loads(example)).status_code in (200, 202)
+def shape(example):
+    """Anything matches a text that ends in `…`."""
+
+    def loosen(fields):
+        return {name: ANY if str(value).endswith("…") else value for name, value in fields.items()}
+
+    return json.loads(example, object_hook=loosen)
+
+
+@runs(script="api sh", callback="api#callbacks json")
+def test_the_api_and_its_callback(system, receiver, script, callback):
+    shell(system, script.replace('"subject":', f'"callbackUrl": "{receiver.url}", "subject":', 1))
+    assert eventually(lambda: receiver.calls)[0].json == shape(callback)
+    assert [system.get(each)["status"] for each in ("sale-1", "sale-2")] == ["cancelled"] * 2
+
+
+@runs(script="cli sh")
+def test_the_command_line(system, smtp, script):
+    shell(system, script)
+    assert eventually(lambda: smtp.accepted_for("oncall@example.com"))[0].message["Subject"] == "Disks"
+
+
+@runs(script="operations sh")
+def test_the_operators_commands(system, script):
+    shell(system, script)
+
+
+@runs(script="templates sh")
+def test_the_template(system, smtp, script):
+    shell(system, script)
+    assert (
+        eventually(lambda: smtp.accepted_for("ana@example.com"))[-1].message["Subject"]
+        == "Pedido 1042 enviado"
+    )
+
+
+@runs(fields="channels#attachments json")
+def test_the_attachments(system, smtp, fields):
+    system.send({"type": "email", "value": "files@example.com"}, **json.loads(fields), isImmediate=True)
+    [mail] = smtp.accepted_for("files@example.com")
+    files = {part.get_filename(): part["Content-ID"] for part in mail.message.walk() if part.get_filename()}
+    assert files == {"Счёт 7.pdf": None, "logo.png": "<logo>"}
+
+
+@runs(event="channels#webhook json", verify="channels#webhook python")
+def test_the_webhook_and_its_verification(system, receiver, event, verify):
+    system.send(receiver.contact(), id="notif-123", isImmediate=True)
+    [call] = receiver.calls
+    secret = webhook_secret(SECRET_KEY, "default", receiver.url)
+    names = {
+        "standardwebhooks": standardwebhooks,
+        "secret": secret,
+        "body": call.body,
+        "headers": call.headers,
+    }
+    exec(verify, names)
+    assert names["event"] == json.loads(event) | {"timestamp": ANY}
+
+
+@runs(settings="channels sh")
+async def test_the_channels_settings_are_readable(tmp_path, monkeypatch, settings):
+    """Nothing is sent: the examples name hosts that are not ours."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text(settings)
+    channels = Channels()
+    assert channels["email"].parse("user@example.com") == "user@example.com"
+    assert [channels["apprise"].parse(name) for name in ("ops", "pager")] == ["ops", "pager"]
+    await channels.close()
+
+
+@runs(module="channels#add-a-channel python")
+async def test_the_new_channel_sends_in_parts(module):
+    exec(module, names := {})
+    pools = Pools.open(NetworkSettings(allowed_networks="127.0.0.1").allowed_networks)
+    pager = names["Pager"](pools)
+    with WebhookStandIn() as far_end:
+        results = [(await pager.send(each)).result for each in envelopes(pager, far_end.value, "x" * 501)]
+    await pools.close()
+    assert results == [Result.SENT] * 2
+    assert [call.json for call in far_end.calls] == [{"text": "x" * 500}, {"text": "x"}]
+
+
+@runs(config="alertmanager yaml", text="alertmanager text")
+def test_alertmanagers_receiver_and_the_default_text(system, telegram, twilio, tmp_path, config, text):
+    (key := tmp_path / "key").write_text(API_KEY)
+    config = config.replace("http://tidings:8000", system.gateway.url)
+    config = yaml.safe_load(config.replace("/etc/alertmanager/tidings-key", str(key)))
+    assert config["receivers"][0]["webhook_configs"][0]["url"].startswith(system.gateway.url)
+    alert = {
+        "labels": {"alertname": "DiskFull", "instance": "db-1", "severity": "page"},
+        "annotations": {"summary": "Disk is 97% full", "runbook_url": "https://wiki.example/disk"},
+        "startsAt": "2027-01-02T07:51:00Z",
+        "endsAt": "2099-01-01T00:00:00Z",
+        "generatorURL": "https://prometheus.example/graph?g0.expr=disk_full",
+    }
+    with alertmanager(
+        config | {"route": {"receiver": "on-call", "group_wait": "0s"}}, tmp_path
+    ) as post_alert:
+        post_alert(alert)
+        eventually(lambda: telegram.texts and twilio.texts)
+    assert telegram.texts == [text.strip()]
+
+
+@runs(config="monitoring yaml")
+def test_prometheus_accepts_the_scrape_config(tmp_path, config):
+    (key := tmp_path / "key").write_text(API_KEY)
+    (file := tmp_path / "prometheus.yml").write_text(
+        config.replace("/etc/prometheus/tidings-metrics-key", str(key))
+    )
+    shutil.copy(ROOT / "ops/prometheus/alerts.yml", tmp_path)
+    assert "rules found" in promtool("check", "config", file)
+
+
+@runs(health="monitoring json")
+def test_readiness_without_the_broker(system, health):
+    system.send({"type": "email", "value": "ready@example.com"}, isImmediate=True)
+    expected = json.loads(health)
+    with unanswered_port(listening=False) as port:
+        gateway = system.launch("gateway", amqp_url=f"amqp://127.0.0.1:{port}")
+        # It also lists whichever other channels have been used.
+        eventually(lambda: gateway.health().get("checks", {}).items() >= expected["checks"].items())
+        assert gateway.health() == expected | {"checks": ANY}
+        gateway.kill()
+
+
+@runs(own="deployment#run sh", foreign="operations#lanes text")
+def test_the_commands_that_start_the_services(new_system, own, foreign):
+    """Only the addresses are changed: `launch` adds a free port, which wins over the example's."""
+    system = new_system(migrated=False)
+    for line in (own + foreign).replace("0.0.0.0", "127.0.0.1").splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        assert program == "tidings"
+        if arguments[0] == "migrate":
+            result = system.cli(*arguments)
+            assert result.returncode == 0, result.stderr
+        else:
+            system.launch(*arguments)
+    checks = {name for service in system.services for name in service.ready().health()["checks"]}
+    assert checks >= {"notifications", "retry-router", "billing.retry-router"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, section in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+        if section:
+            assert section in map(anchor, re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE))
 
 
 def test_every_setting_is_documented():
@@ -58,3 +232,8 @@ def test_every_setting_is_documented():
     names = {name.upper() for section in sections for name in section.model_fields}
     assert len(names) > 30
     assert [name for name in sorted(names) if not re.search(rf"(\b|TIDINGS_){name}\b", manual)] == []
+
+
+def test_every_alert_rule_is_documented():
+    rules = re.findall(r"alert: (\w+)", (ROOT / "ops/prometheus/alerts.yml").read_text())
+    assert set(re.findall(r"`(Tidings\w+)`", (ROOT / "docs/monitoring.md").read_text())) == set(rules)
