@@ -3,12 +3,13 @@
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
-import threading
+import sys
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import httpx
 import pytest
@@ -20,8 +21,9 @@ from tests.local.support import (
     free_port,
     listening_addresses,
     processes_in,
-    wait_for,
 )
+from tests.support.manual import runs
+from tests.support.waiting import eventually
 from tidings.local.environment import environment
 from tidings.local.mailpit import Mailpit
 from tidings.local.ports import LOOPBACK
@@ -29,21 +31,31 @@ from tidings.local.postgres import Postgres
 from tidings.local.rabbitmq import RabbitMQ
 
 
+def words_of(line):
+    """The tests already run in the environment that `uv run` would enter."""
+    return ["env", *shlex.split(line.replace("uv run ", ""), comments=True)]
+
+
 class Terminal:
     def __init__(self, place):
         self.place = place
         self._log = place / "dev.log"
-        self._options = {"cwd": place, "env": clean_environment(TIDINGS_HOME=place / "home")}
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self._options = {"cwd": place, "env": clean_environment(TIDINGS_HOME=place / "home", PATH=path)}
 
     @property
     def screen(self):
         return self._log.read_text(encoding="utf-8")
 
+    @property
+    def curl_lines(self):
+        return re.findall(r"^ *(curl .*)$", self.screen, re.MULTILINE)
+
     @contextmanager
-    def dev(self, port, until="See what became of it"):
+    def dev(self, line, until="See what became of it"):
         with self._log.open("w") as log:
             process = subprocess.Popen(
-                [*TIDINGS, "dev", f"--port={port}"],
+                words_of(line),
                 stdout=log,
                 stderr=log,
                 process_group=0,
@@ -51,7 +63,7 @@ class Terminal:
                 **self._options,
             )
         try:
-            wait_for(lambda: until in self.screen or process.poll() is not None, timeout=90)
+            eventually(lambda: until in self.screen or process.poll() is not None, timeout=90)
             assert process.poll() is None, self.screen
             yield process
         finally:
@@ -60,6 +72,9 @@ class Terminal:
 
     def paste(self, line):
         return json.loads(subprocess.run(line, shell=True, capture_output=True, **self._options).stdout)
+
+    def enter(self, line):
+        return subprocess.check_output(words_of(line), encoding="utf-8", **self._options)
 
     def tidings(self, *arguments):
         return subprocess.run([*TIDINGS, *arguments], capture_output=True, encoding="utf-8", **self._options)
@@ -72,37 +87,28 @@ def terminal(place):
     return Terminal(place)
 
 
-@contextmanager
-def receiver():
-    calls = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            calls.append((self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers)))
-            self.send_response(204)
-            self.end_headers()
-
-    with HTTPServer((LOOPBACK, 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        try:
-            yield f"http://{LOOPBACK}:{server.server_port}/hook", calls
-        finally:
-            server.shutdown()
-
-
 def inbox(terminal):
     address = re.search(r"Inbox +(\S+)", terminal.screen)[1]
     messages = httpx.get(f"{address}/api/v1/messages", trust_env=False).json()["messages"]
     return [message["Snippet"] for message in messages]
 
 
-def test_life_cycle(terminal):
-    port = free_port()
+@runs(
+    readme="README sh",
+    example="README json",
+    first="getting-started#getting-started sh",
+    commands="getting-started#commands sh",
+    with_settings="getting-started#settings sh",
+)
+def test_life_cycle(terminal, receiver, readme, example, first, commands, with_settings):
+    start, test = readme.splitlines()
+    assert (words_of(start), words_of(test)) == (words_of(first), ["env", "pytest"])
     (terminal.place / ".env").write_text("TIDINGS_DATABASE_URL=postgresql://127.0.0.1:1/foreign\n")
-    with terminal.dev(port) as dev:
-        post, get = re.findall(r"^ *(curl .*)$", terminal.screen, re.MULTILINE)
+    with terminal.dev(start) as dev:
+        post, get = terminal.curl_lines
+        assert json.loads(shlex.split(post)[-2]) == json.loads(example) | {"isImmediate": False}
         assert terminal.paste(post)["status"] == "queued"
-        wait_for(lambda: terminal.paste(get)["status"] == "sent")
+        eventually(lambda: terminal.paste(get)["status"] == "sent")
         assert [attempt["outcome"] for attempt in terminal.paste(get)["attempts"]] == ["sent"]
         assert inbox(terminal) == ["Ваш заказ обработан"]
         link = re.search(r"Console +(\S+)", terminal.screen)[1]
@@ -111,11 +117,15 @@ def test_life_cycle(terminal):
             assert "<h1>Overview</h1>" in browser.get(link).text
         assert listening_addresses(processes_in(terminal.place)) <= {LOOPBACK, "::1"}
 
-        with receiver() as (url, calls):
-            sent = terminal.tidings("send", "--to", url, "--id", "order 7/ü?", "--immediate", "Привет")
+        assert [terminal.enter(line).split()[0] for line in commands.splitlines()] == ["hello", "hello"]
+        eventually(lambda: len(inbox(terminal)) == 2)
+
+        url = f"{receiver.url}/hook"
+        sent = terminal.tidings("send", "--to", url, "--id", "order 7/ü?", "--immediate", "Привет")
         assert (sent.returncode, sent.stdout) == (0, "order 7/ü? sent\n")
         secret = terminal.tidings("webhook-secret", url).stdout.strip()
-        assert Webhook(secret).verify(*calls[0])["message"] == "Привет"
+        [call] = receiver.calls
+        assert Webhook(secret).verify(call.body, call.headers)["message"] == "Привет"
         assert re.search(r"webhook:\S+ +sent +\d+ ms", terminal.tidings("status", "order 7/ü?").stdout)
         assert terminal.tidings("status", "unknown").returncode == 4
         assert terminal.tidings("send", "--to", "email:nobody", "Hello").returncode == 2
@@ -129,11 +139,13 @@ def test_life_cycle(terminal):
         assert processes_in(terminal.place) == []
     assert "no `tidings dev` is running" in terminal.tidings("status", "notif-123").stderr
 
-    (terminal.place / ".env").write_text("TIDINGS_RETRY_DELAYS=1s,1s,1s\n")
-    with terminal.dev(port) as dev:
-        assert "retry-3" in terminal.screen
-        assert terminal.paste(post)["status"] == "sent"
-        assert inbox(terminal) == ["Ваш заказ обработан"]
+    (terminal.place / ".env").write_text("TIDINGS_LANES=bulk\n")
+    port = free_port()
+    with terminal.dev(f"{with_settings} --port={port}") as dev:
+        assert "bulk.retry-3" in terminal.screen
+        assert terminal.curl_lines[0] == re.sub(r":\d+/", f":{port}/", post)
+        assert terminal.paste(terminal.curl_lines[0])["status"] == "sent"
+        assert inbox(terminal) == ["Ваш заказ обработан"] * 2
 
         (worker,) = [process for process in processes_in(terminal.place) if "worker" in process.cmdline()]
         worker.kill()
@@ -144,8 +156,10 @@ def test_life_cycle(terminal):
 
 @pytest.mark.parametrize(("number", "once"), [(signal.SIGTERM, "epmd"), (signal.SIGHUP, "beam.smp")])
 def test_a_signal_during_start_up_leaves_no_process(terminal, number, once):
-    with terminal.dev(free_port(), until="Starting") as dev:
-        wait_for(lambda: once in [process.info["name"] for process in processes_in(terminal.place)])
+    with terminal.dev(f"tidings dev --port={free_port()}", until="Starting") as dev:
+        eventually(
+            lambda: once in [process.info["name"] for process in processes_in(terminal.place)], interval=0.003
+        )
         dev.send_signal(number)
         assert dev.wait() == 0
         assert processes_in(terminal.place) == []
