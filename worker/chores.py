@@ -11,8 +11,8 @@ from shared.model.status import UNFINISHED, Status
 from shared.runtime import Loop, Runtime
 from shared.settings import RetentionSettings, load
 from shared.store.duties import Duty
-from shared.store.erasure import Erasure
 from shared.store.letters import LetterStore
+from shared.store.retention import Retention
 from shared.telemetry.logs import get_logger
 
 _COMPARE_INTERVAL = 5.0
@@ -57,26 +57,26 @@ async def _dlq_agrees(runtime: Runtime, letters: LetterStore) -> bool:
 
 async def _prune(runtime: Runtime, retention: float | None) -> None:
     interval = min(max(1.0, retention / 100), _MAX_PRUNE_INTERVAL) if retention else _MAX_PRUNE_INTERVAL
-    duty, erasure = Duty(runtime.database, "prune", 3 * interval), Erasure(runtime.database)
+    duty, store = Duty(runtime.database, "prune", 3 * interval), Retention(runtime.database)
     while True:
         with suppress(StoreUnavailableError):
             if await duty.hold():
                 await runtime.statistics.forget_the_past()
                 if retention and (
-                    deleted := await _prune_once(erasure, datetime.now(UTC) - timedelta(seconds=retention))
+                    deleted := await _prune_once(store, datetime.now(UTC) - timedelta(seconds=retention))
                 ):
                     log.info("Pruned finished notifications", count=deleted)
         await asyncio.sleep(interval)
 
 
-async def _prune_once(erasure: Erasure, before: datetime) -> int:
+async def _prune_once(store: Retention, before: datetime) -> int:
     total = 0
     for status in set(Status) - UNFINISHED:
         after: str | None = BEFORE_ALL_KEYS
         while after:
-            after, deleted = await erasure.prune(status, after, before, _PRUNE_STEP)
+            after, deleted = await store.prune(status, after, before, _PRUNE_STEP)
             total += deleted
             await asyncio.sleep(_PAUSE_BETWEEN_STEPS)
-    while await erasure.prune_rowless_events(before, _PRUNE_STEP):  # noqa: ASYNC110 - a pause, not a poll
+    while await store.prune_rowless_events(before, _PRUNE_STEP):  # noqa: ASYNC110 - a pause, not a poll
         await asyncio.sleep(_PAUSE_BETWEEN_STEPS)
     return total

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from shared.model.errors import StoreUnavailableError
 from shared.runtime import Loop, Runtime
+from shared.store.agenda import what_is_due
 from shared.store.batcher import MAX_BATCH_BYTES
 from shared.store.endings import Endings
 from worker.callbacks import CallbackRelay
 
 _POLL_INTERVAL = 0.25
-_SLOW_POLL_INTERVAL = 0.5
 _PAGE = 250
 #: After an outage every lease has run out at once. Their holders get this long to commit or renew.
 _CALM_AFTER_OUTAGE = 2.0
@@ -26,23 +26,32 @@ class Relay:
         self._endings = Endings(runtime.database)
         self._callbacks = CallbackRelay(runtime)
         self._recalls = recalls
+        self._marks, self._endings_due = asyncio.Event(), asyncio.Event()
 
     def loops(self) -> list[Loop]:
         """Apart, since the others must go on while a publish waits for the broker."""
-        recalling = [self._poll(self._recall, _POLL_INTERVAL)] if self._recalls else []
-        return [
-            self._poll(self._publish, _POLL_INTERVAL),
-            self._poll(self._tidy, _SLOW_POLL_INTERVAL),
-            *recalling,
-        ]
+        return [self._look(), self._on(self._marks, self._publish), self._on(self._endings_due, self._tidy)]
 
-    async def _poll(self, step: Callable[[], Awaitable[bool]], interval: float) -> None:
+    async def _look(self) -> None:
         while True:
-            more = False
-            if time.monotonic() - self._runtime.database.last_failure > _CALM_AFTER_OUTAGE:
-                with suppress(StoreUnavailableError):
-                    more = await step()
-            await asyncio.sleep(0 if more else interval)
+            with suppress(StoreUnavailableError):
+                due = await what_is_due(self._runtime.database)
+                if due.endings:
+                    self._endings_due.set()
+                if await self._recall(due.parked) or due.marks:
+                    self._marks.set()
+            await asyncio.sleep(_POLL_INTERVAL)
+
+    async def _on(self, due: asyncio.Event, step: Callable[[], Awaitable[bool]]) -> None:
+        """`step` says whether there may be more."""
+        while await due.wait():
+            due.clear()
+            with suppress(StoreUnavailableError):
+                if self._is_calm() and await step():
+                    due.set()
+
+    def _is_calm(self) -> bool:
+        return time.monotonic() - self._runtime.database.last_failure > _CALM_AFTER_OUTAGE
 
     async def _publish(self) -> bool:
         if not self._runtime.publisher.connected.is_set():
@@ -54,11 +63,11 @@ class Relay:
         was_full = len(copies) == _PAGE or sum(len(copy.body) for copy in copies) >= MAX_BATCH_BYTES
         return await self._runtime.dead_queue.publish_due() or was_full
 
-    async def _recall(self) -> bool:
+    async def _recall(self, any_parked: bool) -> bool:
         # What is released while the broker is away would all come back at once.
-        if self._runtime.publisher.trouble is None:
-            await self._runtime.pacer.recall()
-        return False
+        if not self._recalls or self._runtime.publisher.trouble or not self._is_calm():
+            return False
+        return await self._runtime.pacer.recall(any_parked)
 
     async def _tidy(self) -> bool:
         return _PAGE in (await self._endings.expire(_PAGE), await self._callbacks.relay(_PAGE))

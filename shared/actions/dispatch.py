@@ -16,7 +16,7 @@ _MAX_UNCONFIRMED = 5000
 _MAX_UNCONFIRMED_BYTES = 32 * 1024 * 1024
 _BACKPRESSURE_LIMIT = 0.5
 #: No notification waits for this. By then a worker has usually claimed the row, which leaves nothing to clear.
-_CLEAR_INTERVAL = 0.25
+_CLEAR_INTERVAL = 1.0
 
 
 class Dispatcher:
@@ -77,7 +77,6 @@ class Dispatcher:
 
     async def _clear(self) -> None:
         confirmed, self._confirmed = self._confirmed, []
-        if confirmed:
-            # A mark that stays costs only a spare copy.
-            with suppress(StoreUnavailableError):
-                await self._outbox.clear(confirmed)
+        # A mark that stays costs only a spare copy.
+        with suppress(StoreUnavailableError):
+            await self._outbox.clear(confirmed)

@@ -120,7 +120,7 @@ async def _queues() -> str:
 
 async def _workers() -> str:
     async with administer(settings := load(BrokerSettings), timeout=20) as admin:
-        queues = [queue for lane in lanes_of(settings) for queue in (lane.work_queue, lane.router_queue)]
+        queues = [queue for lane in lanes_of(settings) for queue in lane.consumed_queues]
         if idle := [
             queue for queue in queues if not ((depth := await admin.depth(queue)) and depth.consumers)
         ]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shared.channels.base import Channel
 from shared.model.client import Client
-from shared.model.keys import contact_digest, new_key
+from shared.model.keys import new_key
 from shared.model.notification import DEFAULT_LANE, Notification
 from shared.model.status import Status
 from shared.model.work import Copy, Phase, Priority
@@ -66,7 +66,7 @@ def digests_of(notification: Notification, channels: Mapping[str, Channel]) -> s
     for contact in notification.contacts:
         channel = channels[contact.type]
         for address in (contact.value, *channel.other_addresses(notification)):
-            digests.add(contact_digest(channel.name, channel.identity(address)))
+            digests.add(channel.digest(address))
     return digests
 
 

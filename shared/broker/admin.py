@@ -1,6 +1,7 @@
 """Declares and inspects the queues, on a connection of its own, since a refusal closes the channel."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
@@ -42,15 +43,23 @@ class Admin:
 
     async def depth(self, queue: str) -> Depth | None:
         """None if the queue does not exist."""
-        try:
-            async with self.connection.channel(publisher_confirms=False) as channel:
-                found = (await channel.declare_queue(queue, passive=True)).declaration_result
-        except ChannelNotFoundEntity:
-            return None
-        return Depth(found.message_count or 0, found.consumer_count or 0)
+        return (await self.depths([queue]))[queue]
+
+    async def depths(self, queues: Iterable[str]) -> dict[str, Depth | None]:
+        depths: dict[str, Depth | None] = dict.fromkeys(queues)
+        unasked = deque(depths)
+        while unasked:
+            # Asking for a queue that is missing closes the channel.
+            with suppress(ChannelNotFoundEntity):
+                async with self.connection.channel(publisher_confirms=False) as channel:
+                    while unasked:
+                        queue = unasked.popleft()
+                        found = (await channel.declare_queue(queue, passive=True)).declaration_result
+                        depths[queue] = Depth(found.message_count or 0, found.consumer_count or 0)
+        return depths
 
     async def require(self, queues: Iterable[str]) -> None:
-        if missing := [queue for queue in queues if await self.depth(queue) is None]:
+        if missing := [queue for queue, depth in (await self.depths(queues)).items() if depth is None]:
             raise SetupError(
                 f"RabbitMQ has no queue {', '.join(missing)}; run `tidings migrate{self.lane_options}`"
             )

@@ -40,7 +40,7 @@ class Consumer:
         self._wakeup: asyncio.Future[None] = self._loop.create_future()
         self._latest: Incoming | None = None
         self._live = False
-        self._stopping = False
+        self._stop: asyncio.Future[None] = self._loop.create_future()
 
     @property
     def trouble(self) -> str | None:
@@ -50,11 +50,10 @@ class Consumer:
         """Returns after `stop`, once every message in hand has been handled."""
         link = asyncio.create_task(self._link.run(self._session))
         try:
-            while not link.done():
+            await asyncio.wait([link, self._stop], return_when=asyncio.FIRST_COMPLETED)
+            while not (link.done() or self._link.trouble):
                 await asyncio.wait([link], timeout=0.5)
-                if self._stopping and self._link.trouble:
-                    break
-            else:
+            if link.done():
                 link.result()
             while self._handlers:
                 await asyncio.wait(self._handlers)
@@ -63,14 +62,14 @@ class Consumer:
                 task.cancel()
 
     def stop(self) -> None:
-        self._stopping = True
+        self._stop.set_result(None)
         self._wake()
 
     async def _session(self, channel: Channel) -> None:
         # Handlers outlive their connection; a flapping broker must not pile up more of them.
         while len(self._handlers) >= self._prefetch:
             await wait_while_open(channel, timeout=0.1)
-        if self._stopping:
+        if self._stop.done():
             return
         acks = Acks()
         channel.on_consumer_cancel_callbacks.add(lambda _: self._wake())
@@ -80,7 +79,7 @@ class Consumer:
         self._link.recovered()
         self._live = True
         try:
-            while not self._stopping:
+            while not self._stop.done():
                 await self._settle_next(channel, acks)
                 if tag not in channel.consumers:
                     raise BrokerUnavailableError(f"RabbitMQ cancelled the consumer of {self.queue}")

@@ -28,11 +28,7 @@ class Inspector:
 
     async def survey(self) -> dict[str, Depth | None]:
         """None for a queue that is missing."""
-
-        async def depths(admin: Admin) -> dict[str, Depth | None]:
-            return {queue: await admin.depth(queue) for queue in admin.queues}
-
-        return await self._ask(depths)
+        return await self._ask(lambda admin: admin.depths(admin.queues))
 
     async def try_lock(self, name: str) -> bool:
         """A lock for when PostgreSQL is down. It is held until `aclose`, or until the connection is lost."""

@@ -36,7 +36,7 @@ async def rebuild_changed(admin: Admin, after: Callable[[], Awaitable[object]]) 
     """`after` must bring back whatever the gateways published to a queue in the instant of its deletion."""
     changed = list(await admin.differences())
     for lane in admin.lanes if changed else ():
-        for queue in (lane.work_queue, lane.router_queue):
+        for queue in lane.consumed_queues:
             if (depth := await admin.depth(queue)) and depth.consumers:
                 raise SetupError(
                     f"{queue} has {depth.consumers} consumers; stop the workers before a rebuild"

@@ -29,6 +29,10 @@ class Lane:
     def router_queue(self) -> str:
         return self._prefixed("retry-router")
 
+    @property
+    def consumed_queues(self) -> tuple[str, str]:
+        return self.work_queue, self.router_queue
+
     def retry_queue(self, number: int) -> str:
         return self._prefixed(f"retry-{number}")
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hashlib import blake2s
 from typing import ClassVar
 
+from shared.model.keys import contact_digest
 from shared.model.notification import Notification
 from shared.model.outcome import Outcome
 from shared.model.receipt import BadSignatureError, Receipt
@@ -75,6 +76,10 @@ class Channel(ABC):
     def identity(self, address: str) -> str:
         """Equal for two clean addresses that reach the same inbox, so that it gets one message."""
         return address
+
+    def digest(self, address: str) -> str:
+        """What rows and opt-outs are found by."""
+        return contact_digest(self.name, self.identity(address))
 
     def check(self, notification: Notification) -> None:  # noqa: B027 - optional
         """Raises InvalidInputError if this channel can never carry the content.

@@ -13,7 +13,6 @@ from shared.delivery.settlement import conclude
 from shared.delivery.strategy import Decision, decide
 from shared.delivery.waits import HAND_OVER, Cause, Wait
 from shared.model.errors import StoreUnavailableError
-from shared.model.keys import contact_digest
 from shared.model.notification import Strategy
 from shared.model.outcome import Outcome, Result
 from shared.model.progress import Reach, progress_of
@@ -146,10 +145,10 @@ class Courier:
         if self._stopping:
             return None, HAND_OVER
         if claim.suppressed:
-            if _is_suppressed(claim, channel, envelope.address):
+            if channel.digest(envelope.address) in claim.suppressed:
                 return Call(Outcome(Result.SUPPRESSED, "the contact is on the suppression list"), 0.0), None
             copies = channel.other_addresses(envelope.notification)
-            envelope.suppressed = [address for address in copies if _is_suppressed(claim, channel, address)]
+            envelope.suppressed = [each for each in copies if channel.digest(each) in claim.suppressed]
         attached = envelope.notification.attachment_bytes if channel.carries_attachments else 0
         if 0 < attached <= _SMALL_ATTACHMENTS:
             envelope.attachments = await self._claims.attachments(Attached(claim.key, attached))
@@ -189,7 +188,3 @@ class Courier:
 
 def _decision(current: Try) -> Decision:
     return decide(current.claim.notification.strategy, [contact.reach for contact in current.progress])
-
-
-def _is_suppressed(claim: Claim, channel: Channel, address: str) -> bool:
-    return contact_digest(channel.name, channel.identity(address)) in claim.suppressed

@@ -9,7 +9,7 @@ from shared.channels.base import Channel, Envelope
 from shared.delivery.call import Call
 from shared.delivery.tally import Tallies
 from shared.delivery.waits import Wait
-from shared.model.keys import contact_digest, new_key
+from shared.model.keys import new_key
 from shared.model.outcome import Result
 from shared.model.progress import Progress
 from shared.model.work import Attempt, Claim, Phase, Settlement
@@ -82,7 +82,7 @@ class Journal:
         if outcome.bad_credentials:
             self._metrics.credentials_refused(channel.name).inc()
         if outcome.dead_contact:
-            digest = contact_digest(channel.name, channel.identity(envelope.address))
+            digest = channel.digest(envelope.address)
             shown = channel.display(envelope.address)
             current.dead_contacts += (
                 Suppression(

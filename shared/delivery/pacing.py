@@ -77,14 +77,19 @@ class Pacer:
             self._store.pause((destination, seconds)).add_done_callback(asyncio.Future.exception)
         return Wait(Cause.PAUSE, self._pause_left(destination), destination)
 
-    async def recall(self) -> None:
-        """Makes parked rows due as their destinations and rate limits gain room."""
-        places = await self._rates.release()
-        for destination, gate in self._gates.items():
-            if (room := gate.take_room()) and not self._pause_left(destination):
-                places[destination] = room
-        if places:
+    async def recall(self, any_parked: bool) -> bool:
+        """Makes parked rows due as their destinations and rate limits gain room. True if there was any room."""
+        # Taken even if nothing is parked, so that room does not pile up.
+        places = {
+            destination: room
+            for destination, gate in self._gates.items()
+            if (room := gate.take_room()) and not self._pause_left(destination)
+        }
+        if not any_parked:
+            return False
+        if places := places | await self._rates.release():
             await self._store.recall(places)
+        return bool(places)
 
     async def run(self) -> None:
         """Learns of other processes' pauses, and forgets destinations that are no longer in use."""

@@ -78,7 +78,7 @@ def channels(healths: Sequence[ChannelHealth], window: float) -> Iterator[Condit
 def consumers(
     depths: Mapping[str, Depth | None], lanes: Sequence[Lane], window: float
 ) -> Iterator[Condition]:
-    queues = [queue for lane in lanes for queue in (lane.work_queue, lane.router_queue)]
+    queues = [queue for lane in lanes for queue in lane.consumed_queues]
     if missing := [queue for queue, depth in depths.items() if depth is None]:
         summary = f"Missing queues: {', '.join(missing)}. Run `tidings migrate`, then `tidings reconcile`."
         yield Condition("no-consumer", summary, blip(window))

@@ -131,7 +131,10 @@ class Outbox:
 
     async def clear(self, confirmed: Sequence[tuple[str, int]]) -> None:
         """Clears each (key, version) only if that version is still the row's."""
-        await self._database.fetch(_CLEAR, *columns(confirmed, 2))
+        # In pieces, since a claim waits for the statement that has locked its row.
+        size = self._database.batch_size
+        for start in range(0, len(confirmed), size):
+            await self._database.fetch(_CLEAR, *columns(confirmed[start : start + size], 2))
 
     async def take_letters(self, limit: int) -> list[DueLetter]:
         due = []

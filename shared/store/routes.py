@@ -6,6 +6,7 @@ from typing import NamedTuple
 from shared.model.work import DeadLetter
 from shared.store.batcher import Batcher, columns
 from shared.store.database import Database
+from shared.store.outbox import PUBLISH_GRACE
 
 #: The gaps between the retries of a notification that is short of time. The last one repeats.
 QUICK_RETRY_DELAYS = (5.0, 15.0, 60.0)
@@ -14,7 +15,7 @@ QUICK_RETRY_DELAYS = (5.0, 15.0, 60.0)
 # The mark is for a retry that does not come back on time: one message that finds its work queue missing or
 # full makes RabbitMQ hold up the retry queue for three minutes.
 # A row that would expire before its retry waits in the outbox instead, for less long, and so from then on.
-_STEP = """
+_STEP = f"""
 WITH step AS (
     SELECT * FROM unnest($1::uuid[], $2::int[], $3::int[], $4::text[], $5::float8[], $6::text[])
     AS s (key, epoch, retry_count, queue, delay, message_id)
@@ -33,7 +34,7 @@ WITH step AS (
         retry_count = first.retry_count, retry_at = now() + delay * interval '1 second',
         due_at = CASE
             WHEN phase <> 'ready' OR try_number < first.retry_count THEN due_at
-            ELSE now() + (delay + 5) * interval '1 second'
+            ELSE now() + (delay + {PUBLISH_GRACE}) * interval '1 second'
         END
     FROM first WHERE s.key = first.key AND quick_delay IS NULL AND queue IS NOT NULL
 ), hastened AS (

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from shared.model.work import Priority
 from shared.store.batcher import columns
 from shared.store.database import Database
 
@@ -51,9 +52,9 @@ FROM tallies WHERE minute >= date_trunc('minute', now() - $1::interval) AND coal
 GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
 """
 
-_OUTBOX = """
+_OUTBOX = f"""
 SELECT count(*), coalesce(date_part('epoch', now() - min(due_at)), 0) FROM (
-    SELECT due_at FROM generate_series(0, 2) AS rank, LATERAL (
+    SELECT due_at FROM generate_series({min(Priority)}, {max(Priority)}) AS rank, LATERAL (
         SELECT due_at FROM states WHERE priority = rank AND due_at <= now() ORDER BY due_at LIMIT $1
     ) due
 ) overdue

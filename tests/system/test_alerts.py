@@ -257,7 +257,7 @@ def test_when_a_channel_is_in_trouble(failures, failing_for, refused_ago, sent_s
 )
 def test_every_lane_needs_its_consumers(changed, advice):
     lanes = [Lane(), Lane("bulk")]
-    depths = {queue: Depth(0, 1) for lane in lanes for queue in (lane.work_queue, lane.router_queue)}
+    depths = {queue: Depth(0, 1) for lane in lanes for queue in lane.consumed_queues}
     found = conditions.consumers({"dlq": Depth(5, 0)} | depths | changed, lanes, WINDOW)
     assert [each.summary for each in found] == advice
 
