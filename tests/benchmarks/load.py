@@ -13,14 +13,13 @@ from tidings.local.ports import LOOPBACK
 
 API_KEY = "benchmark-api-key-0123456789abcdef"
 HEAD = (
-    f"POST /notifications HTTP/1.1\r\nHost: {LOOPBACK}\r\nAuthorization: Bearer {API_KEY}\r\n"
+    f"%s %s HTTP/1.1\r\nHost: {LOOPBACK}\r\nAuthorization: Bearer {API_KEY}\r\n"
     "Content-Type: application/json\r\nContent-Length: %d\r\n\r\n"
-).encode()
+)
 # Stands for the notification's number, and is as wide as one.
 SLOT = "@NUMBER@"
 NAME = f"bench-{SLOT}"
 TEMPLATE_NAME = "order"
-TEMPLATE = {"subject": "Order {{ order }}", "text": "{{ text }} Your order is {{ order }}."}
 
 
 class RunError(Exception):
@@ -33,27 +32,20 @@ def message_of(size):
     return f"{NAME} {''.join(letters)}."
 
 
-class Requests:
-    """Makes the POST for a run of numbers. The addresses take turns."""
+def http_request(method, path, body=b""):
+    return (HEAD % (method, path, len(body))).encode() + body
 
-    def __init__(
-        self, channel, addresses, size, immediate=False, *, templated=False, spare_contacts=0, fields=()
-    ):
-        note = {"id": NAME, "message": message_of(size), "isImmediate": immediate, **dict(fields)}
-        if templated:
-            note |= {"template": TEMPLATE_NAME, "data": {"text": note.pop("message"), "order": 1042}}
-        spare = [{"type": "email", "value": f"spare-{n}-{SLOT}@example.com"} for n in range(spare_contacts)]
-        self.templates = [
-            json.dumps(note | {"contacts": [{"type": channel, "value": address}, *spare]})
-            .encode()
-            .split(SLOT.encode())
-            for address in addresses
-        ]
+
+class Requests:
+    """Makes the POST for a run of numbers, each of which fills the slots of a body. The bodies take turns."""
+
+    def __init__(self, path, bodies):
+        self.path = path
+        self.pieces = [json.dumps(body).encode().split(SLOT.encode()) for body in bodies]
 
     def __call__(self, numbers):
-        notes = [(b"%08d" % n).join(self.templates[n % len(self.templates)]) for n in numbers]
-        body = notes[0] if len(notes) == 1 else b"[%s]" % b",".join(notes)
-        return HEAD % len(body) + body
+        items = [(b"%08d" % n).join(self.pieces[n % len(self.pieces)]) for n in numbers]
+        return http_request("POST", self.path, items[0] if len(items) == 1 else b"[%s]" % b",".join(items))
 
 
 class Client(asyncio.Protocol):
@@ -99,16 +91,15 @@ async def status_of(port, path):
     """The status code of a GET, or None while nothing serves the port."""
     try:
         async with connected(port) as client:
-            return await client.ask(f"GET {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\n\r\n".encode())
+            return await client.ask(http_request("GET", path))
     except ConnectionError:
         return None
 
 
-async def put_template(port):
-    body = json.dumps(TEMPLATE).encode()
-    head = HEAD.replace(b"POST /notifications", f"PUT /templates/{TEMPLATE_NAME}".encode())
+async def put_template(port, template):
+    request = http_request("PUT", f"/templates/{TEMPLATE_NAME}", json.dumps(template).encode())
     async with connected(port) as client:
-        if (status := await client.ask(head % len(body) + body)) >= 300:
+        if (status := await client.ask(request)) >= 300:
             raise RunError(f"the gateway answered {status} to the template: {client.body[:300]!r}")
 
 

@@ -1,5 +1,6 @@
 """Times the operator's work on large backlogs: `uv run python -m tests.benchmarks.operations`."""
 
+import json
 import subprocess
 import sys
 import time
@@ -33,11 +34,11 @@ def timed(what, action):
     return result
 
 
-def command(system, what, *arguments):
+def command(system, what, *arguments, **settings):
     started, peak = time.perf_counter(), 0
     with (system.directory / "output").open("w+") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", "tidings", *arguments], env=system.environment(), stdout=output
+            [sys.executable, "-m", "tidings", *arguments], env=system.environment(**settings), stdout=output
         )
         while process.poll() is None:
             peak = max(peak, psutil.Process(process.pid).memory_info().rss)
@@ -76,6 +77,15 @@ def campaign(servers, receiver, count):
         command(system, "`tidings dlq replay --all`, until `dlq` agrees", "dlq", "replay", "--all", "--yes")
         assert (system.queues.depth("dlq"), system.queues.depth("notifications")) == (0, count // 100)
         assert system.count("states WHERE status = 'queued'") == count
+
+
+def from_a_file(servers, receiver, count):
+    with System(servers) as system:
+        path = system.start(workers=0).directory / "campaign.jsonl"
+        path.write_text("".join(json.dumps(notification(receiver.contact())) + "\n" for _ in range(count)))
+        for what in (f"`tidings send --file` of {count:,}", "The same again, which sends nothing"):
+            command(system, what, "send", "--file", str(path), url=system.gateway.url)
+        assert system.count("notifications") == count
 
 
 def rate_limited(servers, receiver):
@@ -134,5 +144,6 @@ if __name__ == "__main__":
     with Servers() as running, Receiver() as stand_in:
         for size in (1000, LARGE):
             campaign(running, stand_in, size)
+            from_a_file(running, stand_in, size)
         rate_limited(running, stand_in)
         scheduled(running, stand_in)

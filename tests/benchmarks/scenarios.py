@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tests.benchmarks import extremes, trials
+from tests.benchmarks import extremes, features, trials
 from tests.benchmarks.load import NAME, SLOT
 from tests.benchmarks.trials import (
     ARRAY_CLIENTS,
@@ -17,6 +17,10 @@ from tests.benchmarks.trials import (
 
 SINGLY = f"one per POST from {CLIENTS} clients"
 SILENT = f"{{count:,}} webhooks for {SILENT_RECEIVERS} receivers that accept and never answer"
+RECEIPT = (
+    '<h1>Order {{ order }}</h1><p>{{ text }}</p><table style="width: 100%">{% for line in range(10) %}'
+    '<tr><td style="padding: 4px">Item {{ line }}</td><td>{{ order + line }}</td></tr>{% endfor %}</table>'
+)
 NO_TELEGRAM_LIMITS = "telegram=off,telegram.chat=off"
 
 
@@ -30,7 +34,7 @@ class Scenario:
     delay: float = 0.0
     immediate: bool = False
     arrays: bool = False
-    templated: bool = False
+    template: dict | None = None
     spare_contacts: int = 0
     fields: dict = field(default_factory=dict)
     called_back: bool = False
@@ -89,9 +93,18 @@ SCENARIOS = {
     ),
     "template": Scenario(
         f"{{count:,}} deferred webhooks, {SINGLY}, each rendered from a template.",
-        templated=True,
+        template={"subject": "Order {{ order }}", "text": "{{ text }} Your order is {{ order }}."},
         with_peers=False,
         baseline="webhook",
+    ),
+    "html-template": Scenario(
+        f"{{count:,}} deferred emails, {SINGLY}, each rendered from an HTML table of ten rows, with a text part"
+        " made from it.",
+        channel="email",
+        address=f"{NAME}@example.com",
+        template={"subject": "Order {{ order }}", "html": RECEIPT},
+        with_peers=False,
+        baseline="email",
     ),
     "contacts": Scenario(
         f"{{count:,}} deferred webhooks, {SINGLY}, each with four email addresses to fall back on.",
@@ -123,6 +136,25 @@ SCENARIOS = {
         settings={"PUBLIC_URL": "https://tidings.example"},
         with_peers=False,
         baseline="email",
+    ),
+    "scheduled": Scenario(
+        "{count:,} webhooks with the same `sendAt`, timed from then.",
+        features.scheduled,
+        with_peers=False,
+        baseline="webhook",
+    ),
+    "opt-outs": Scenario(
+        f"{{count:,}} contacts are suppressed and as many unsubscribe, {SINGLY}. Then as many deferred webhooks"
+        " each skip a suppressed first contact.",
+        features.opt_outs,
+        with_peers=False,
+        baseline="webhook",
+    ),
+    "alertmanager": Scenario(
+        f"{{count:,}} alerts through the hook to a webhook, {SINGLY}.",
+        features.alerts,
+        with_peers=False,
+        baseline="webhook",
     ),
     "storm": Scenario(
         f"{{count:,}} deferred webhooks, {SINGLY}, to a receiver that always answers 500. The lag runs from the"

@@ -8,7 +8,7 @@ from time import perf_counter
 import aio_pika
 
 from tests.benchmarks.contestants import TIDINGS
-from tests.benchmarks.load import Requests, RunError, put_template
+from tests.benchmarks.load import NAME, SLOT, TEMPLATE_NAME, Requests, RunError, message_of, put_template
 from tests.benchmarks.receivers import SilentReceiver, listening
 from tests.benchmarks.run import Result
 from tests.benchmarks.tally import Tally
@@ -24,16 +24,23 @@ TRICKLE_GAP = 0.05
 IDLE_GAP = 0.02
 
 
+def bodies_for(run, scenario):
+    body = {"id": NAME, "message": message_of(run.options.size), "isImmediate": scenario.immediate}
+    if scenario.template:
+        body |= {"template": TEMPLATE_NAME, "data": {"text": body.pop("message"), "order": 1042}}
+    if scenario.called_back:
+        body["callbackUrl"] = run.addresses[0]
+    spare = [
+        {"type": "email", "value": f"spare-{n}-{SLOT}@example.com"} for n in range(scenario.spare_contacts)
+    ]
+    return [
+        body | scenario.fields | {"contacts": [{"type": scenario.channel, "value": address}, *spare]}
+        for address in run.addresses
+    ]
+
+
 def requests_for(run, scenario):
-    return Requests(
-        scenario.channel,
-        run.addresses,
-        run.options.size,
-        scenario.immediate,
-        templated=scenario.templated,
-        spare_contacts=scenario.spare_contacts,
-        fields=scenario.fields | ({"callbackUrl": run.addresses[0]} if scenario.called_back else {}),
-    )
+    return Requests("/notifications", bodies_for(run, scenario))
 
 
 def in_arrays(run):
@@ -44,8 +51,8 @@ def in_arrays(run):
 async def warm_up(run, scenario, **pace):
     await run.stack.start("gateway")
     await run.stack.start("worker")
-    if scenario.templated:
-        await put_template(run.stack.ports["gateway"].number)
+    if scenario.template:
+        await put_template(run.stack.ports["gateway"].number, scenario.template)
     # A peer's worker has no health check, and must not still be starting while it is timed.
     await run.submit(requests_for(run, replace(scenario, immediate=False)), run.take(1))
     await run.arrivals()
@@ -59,7 +66,10 @@ async def throughput(run, scenario):
     requests = requests_for(run, scenario)
     pace = in_arrays(run) if scenario.arrays and run.stack.contestant is TIDINGS else {"clients": CLIENTS}
     await warm_up(run, scenario, **pace)
-    numbers = run.take(run.options.count)
+    return await timed(run, requests, run.take(run.options.count), **pace)
+
+
+async def timed(run, requests, numbers, **pace):
     async with run.measured() as usage:
         await run.submit(requests, numbers, **pace)
         await run.arrivals()
@@ -83,7 +93,9 @@ async def latency(run, scenario):
 async def clogged(run):
     """Posts `--count` notifications for receivers that never answer. They stay out of the run's tally."""
     async with listening(SilentReceiver, SILENT_RECEIVERS) as silent:
-        requests = Requests("webhook", [f"http://{receiver}/hook" for receiver in silent], run.options.size)
+        contacts = [{"type": "webhook", "value": f"http://{receiver}/hook"} for receiver in silent]
+        body = {"id": NAME, "message": message_of(run.options.size)}
+        requests = Requests("/notifications", [body | {"contacts": [contact]} for contact in contacts])
         await run.submit(requests, run.take(run.options.count), Tally(), **in_arrays(run))
         yield
 
