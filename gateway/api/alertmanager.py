@@ -13,6 +13,7 @@ from gateway.problems import RETRY_SOON, RefusedError, documented
 from shared.actions.alertmanager import Composer
 from shared.actions.inline import Accepted
 from shared.actions.rows import Origin
+from shared.actions.suppress import SuppressionView
 from shared.model.errors import OverRateError
 from shared.model.fields import FieldNames, build
 from shared.model.notification import MAX_CONTACTS
@@ -47,7 +48,12 @@ _OPENAPI = {
     operation_id="alertmanager",
     status_code=202,
     response_model_exclude_none=True,
-    responses=documented(_400="The body is not JSON.", _413="The body is too large.", _422="It is invalid."),
+    responses=documented(
+        _400="The body is not JSON.",
+        _413="The body is too large.",
+        _422="It is invalid.",
+        _424="Every `to` is suppressed.",
+    ),
     openapi_extra=_OPENAPI,
 )
 async def receive_alerts(request: Request, caller: Caller, runtime: Services, raw: JsonBody) -> Reply:
@@ -55,13 +61,22 @@ async def receive_alerts(request: Request, caller: Caller, runtime: Services, ra
     client = client_of(caller)
     composer = Composer(runtime.channels, runtime.templates, runtime.validate)
     notification = await composer.compose(client.name, raw, **dict(_read_parameters(request)))
+    suppressed = await runtime.suppressions.of_contacts(client.name, notification.contacts)
     [answer] = await runtime.acceptor.accept([notification], Origin(client))
     if isinstance(answer, OverRateError):
         # Alertmanager retries only after a 5xx.
         raise RefusedError(503, str(answer), RETRY_SOON)
     if not isinstance(answer, Accepted):
         raise answer
+    if len(suppressed) == len(notification.contacts):
+        causes = "; ".join(map(_cause_and_cure, suppressed))
+        raise RefusedError(424, f"Every `to` is suppressed, so {notification.id} will not be sent: {causes}")
     return Reply(id=notification.id, status=answer.status)
+
+
+def _cause_and_cure(entry: SuppressionView) -> str:
+    cause = ": ".join(filter(None, (entry.reason, entry.detail)))
+    return f"{entry.type}:{entry.value} ({cause}), which `DELETE /suppressions?id={entry.id}` lifts"
 
 
 def _read_parameters(request: Request) -> Parameters:

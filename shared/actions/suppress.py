@@ -1,6 +1,6 @@
 """Lists, adds and lifts opt-outs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from pydantic import Field
@@ -33,10 +33,7 @@ class Suppressions:
     ) -> SuppressionView:
         """The contact must be clean. If it is suppressed already, that entry stays and is returned."""
         channel = self._channels[contact.type]
-        digest, shown = (
-            contact_digest(channel.name, channel.identity(contact.value)),
-            channel.display(contact.value),
-        )
+        digest, shown = self._digest(contact), channel.display(contact.value)
         added = Suppression(new_key(), client, digest, category or "", channel.name, shown, reason, detail)
         await self._store.add(added)
         stored = await self._store.page(SuppressionFilter(client, None, [digest], added.category), None, 1)
@@ -45,8 +42,16 @@ class Suppressions:
     async def page(self, wanted: SuppressionFilter, cursor: str | None, limit: int) -> Page[SuppressionView]:
         return paged(await self._store.page(wanted, cursor, limit + 1), limit, lambda entry: entry.id, _view)
 
+    async def of_contacts(self, client: str, contacts: Sequence[Contact]) -> list[SuppressionView]:
+        """The entries that hold for everything, so at most one for each of these clean contacts."""
+        wanted = SuppressionFilter(client, digests=list(map(self._digest, contacts)), category="")
+        return list(map(_view, await self._store.page(wanted, None, len(contacts))))
+
     async def lift(self, wanted: SuppressionFilter) -> int:
         return await self._store.lift(wanted)
+
+    def _digest(self, contact: Contact) -> str:
+        return contact_digest(contact.type, self._channels[contact.type].identity(contact.value))
 
 
 def _view(entry: Suppression) -> SuppressionView:

@@ -1,12 +1,13 @@
 """The hook, with the real Alertmanager and with Grafana's body."""
 
+import re
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
 import pytest
 
 from tests.support.prometheus import alertmanager
-from tests.support.providers import DiscordStandIn, FcmStandIn, TelegramStandIn, TwilioStandIn
+from tests.support.providers import Answer, DiscordStandIn, FcmStandIn, TelegramStandIn, TwilioStandIn
 from tests.support.system import API_KEY, System
 from tests.support.waiting import eventually
 
@@ -121,6 +122,23 @@ def test_a_storm_is_one_message_on_every_channel(system, stand_ins, template):
 def test_what_a_retry_cannot_mend_is_a_422(system, query, body, cause):
     reply = hook(system, query, body)
     assert (reply.status_code, cause in reply.json()["detail"]) == (422, True), reply.text
+
+
+def test_an_alert_that_can_reach_nobody_is_a_424_that_says_how_to_mend_it(system, stand_ins, receiver):
+    to, body = "to=telegram:-100777", {"alerts": [alert()]}
+    stand_ins[0].script.append(Answer(400, {"ok": False, "error_code": 400, "description": "chat not found"}))
+    system.wait_for(hook(system, to, body).json()["id"], "failed")
+
+    refused = hook(system, to, body)
+    assert refused.status_code == 424
+    stored, lift = re.search(
+        r"so (\S+) will .*chat not found.*`DELETE (\S+)`", refused.json()["detail"]
+    ).groups()
+    system.wait_for(stored, "suppressed")
+    system.wait_for(hook(system, f"{to}&to=webhook:{receiver.url}", body).json()["id"], "sent")
+
+    assert system.api.delete(lift).json() == {"lifted": 1}
+    system.wait_for(hook(system, to, body).json()["id"], "sent")
 
 
 def test_a_client_over_its_rate_is_told_to_retry(system, receiver):
