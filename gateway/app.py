@@ -11,6 +11,7 @@ from gateway.api.submit_docs import describe_submit
 from gateway.console.app import create_console
 from gateway.console.tokens import ROOT as CONSOLE
 from gateway.limits import Load
+from gateway.plus_signs import keep_plus_signs
 from gateway.problems import answer_with_problems
 from gateway.public import receipts, unsubscribe
 from shared.runtime import Runtime
@@ -46,9 +47,10 @@ def create_app(runtime: Runtime) -> ASGIApp:
     submit, console = Submit(runtime, load), create_console(api.state)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        is_submit = scope.get("method") == "POST" and scope["path"] in _SUBMIT_PATHS
-        await (submit if is_submit else console if scope["path"].startswith(CONSOLE) else api)(
-            scope, receive, send
-        )
+        if scope.get("method") == "POST" and scope["path"] in _SUBMIT_PATHS:
+            return await submit(scope, receive, send)
+        is_console = scope["path"].startswith(CONSOLE)
+        scope["query_string"] = keep_plus_signs(scope["query_string"], from_forms=is_console)
+        return await (console if is_console else api)(scope, receive, send)
 
     return app
