@@ -8,6 +8,7 @@ from fastapi.security import HTTPBearer
 from gateway.problems import RefusedError
 from shared.actions.access import Identity, Keys
 from shared.model.client import Client as ClientRecord
+from shared.model.errors import InvalidInputError
 from shared.model.fields import read_name
 
 #: Puts the scheme in the OpenAPI document; `identify` does the checking.
@@ -34,10 +35,16 @@ async def _identity(request: Request, _: Annotated[object, _BEARER]) -> Identity
 Caller = Annotated[Identity, Depends(_identity)]
 
 
+def clients_named(request: Request) -> set[str]:
+    given = request.query_params.multi_items()
+    return {read_name(value, "client") for name, value in given if name.strip(" _-").lower() == "client"}
+
+
 def client_in_scope(request: Request, own: str, *, is_operator: bool) -> str | None:
     """The caller's own client. For the operator, the one in `?client=`, if any."""
-    given = (value for name, value in request.query_params.items() if name.strip().lower() == "client")
-    named = read_name(next(given, ""), "client")
+    named, *others = clients_named(request) or {""}
+    if others:
+        raise InvalidInputError.of("client", "is given twice, with different values")
     if is_operator:
         return named or None
     if named not in ("", own):
@@ -55,9 +62,18 @@ async def _client(request: Request, identity: Caller) -> str:
     return client_in_scope(request, own, is_operator=identity.is_operator) or own
 
 
+Client = Annotated[str, Depends(_client)]
+
+
+async def _known_client(request: Request, client: Client) -> str:
+    await request.app.state.runtime.keys.require_client(client)
+    return client
+
+
 async def _operator(identity: Caller) -> None:
     require_operator(is_operator=identity.is_operator)
 
 
-Client = Annotated[str, Depends(_client)]
+#: For a call that adds data, which under a misspelt name would never take effect.
+KnownClient = Annotated[str, Depends(_known_client)]
 OPERATOR_ONLY = Depends(_operator)

@@ -124,3 +124,4 @@ def documented(**meanings: str) -> dict[int | str, dict[str, Any]]:
 
 
 BODY_PROBLEMS = documented(_413="The body is too large.")
+NO_SUCH_CLIENT = documented(_404="There is no such client.")

@@ -37,19 +37,25 @@ async def _json_body(_: Caller, read: ReadBody) -> Any:
     return decode_json(await read(MAX_OTHER_BODY_BYTES))
 
 
+async def _optional_json_body(_: Caller, read: ReadBody) -> Any:
+    body = await read(MAX_OTHER_BODY_BYTES)
+    return decode_json(body) if body.strip() else {}
+
+
 async def _no_body(_: Caller, read: ReadBody) -> None:
     if (await read(MAX_OTHER_BODY_BYTES)).strip() not in (b"", b"{}"):
         raise InvalidInputError.of("", "This call takes no body; filters go in the query")
 
 
-def body_schema(model: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
+def body_schema(model: type[BaseModel], example: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
     """The `openapi_extra` of a route that reads `model` from its JsonBody."""
     schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
     schema.pop("$defs", None)
     content = {"application/json": {"schema": {**schema, "additionalProperties": False}, "example": example}}
-    return {"requestBody": {"required": True, "content": content}}
+    return {"requestBody": {"required": required, "content": content}}
 
 
 #: A filter that was put in the wrong place must not be ignored by a call that changes data.
 NO_BODY = Depends(_no_body)
 JsonBody = Annotated[Any, Depends(_json_body)]
+OptionalJsonBody = Annotated[Any, Depends(_optional_json_body)]

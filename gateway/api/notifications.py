@@ -6,9 +6,9 @@ from fastapi import APIRouter, Path, Query
 from pydantic import Field
 
 from gateway.api.bodies import NO_BODY
-from gateway.api.queries import AnyCase, ClientFilters, Cursor, Limit, Moment, Services, Text
+from gateway.api.queries import ONLY_CLIENT, AnyCase, ClientFilters, Cursor, Limit, Moment, Services, Text
 from gateway.auth import Client
-from gateway.problems import documented
+from gateway.problems import NO_SUCH_CLIENT, documented
 from shared.actions.cancel import Stopped
 from shared.actions.report import Detail, Summary
 from shared.actions.views import Page, View
@@ -77,17 +77,26 @@ async def list_notifications(
     return await runtime.reporter.page(filters.search(client, runtime))
 
 
-@router.delete("", summary="Cancel every unfinished notification of a campaign", dependencies=[NO_BODY])
+@router.delete(
+    "",
+    summary="Cancel every unfinished notification of a campaign",
+    dependencies=[NO_BODY],
+    responses=NO_SUCH_CLIENT,
+)
 async def cancel_campaign(
     client: Client, runtime: Services, campaign: Annotated[Campaign, Query()]
 ) -> Stopped:
-    return await runtime.canceller.cancel_campaign(client, campaign.correlation_id)
+    stopped = await runtime.canceller.cancel_campaign(client, campaign.correlation_id)
+    if stopped == Stopped():
+        await runtime.keys.require_client(client)
+    return stopped
 
 
 @router.get("/counts", summary="Count notifications by status")
 async def count_notifications(
     client: Client, runtime: Services, filters: Annotated[CountFilters, Query()]
 ) -> Counts:
+    """Without `correlationId`, the client's callbacks are counted too."""
     counts = await runtime.lookup.counts(client, filters.correlation_id)
     return Counts(total=sum(counts.values()), counts=counts)
 
@@ -104,6 +113,7 @@ async def show_notification(client: Client, runtime: Services, notification_id: 
 @router.delete(
     "/{id:path}",
     summary="Cancel a notification",
+    dependencies=[ONLY_CLIENT],
     responses=documented(_404=_NOT_FOUND, _409="It is on its way, or has already ended."),
 )
 async def cancel_notification(

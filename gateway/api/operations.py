@@ -7,7 +7,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from gateway.api.bodies import NO_BODY, JsonBody, body_schema
-from gateway.api.queries import AnyCase, ClientFilters, Filters, Moment, Name, Services, Text
+from gateway.api.queries import ONLY_CLIENT, AnyCase, ClientFilters, Filters, Moment, Name, Services, Text
 from gateway.auth import OPERATOR_ONLY, Caller, Client, client_in_scope
 from gateway.problems import BODY_PROBLEMS, documented
 from gateway.sweeps import sweep_soon
@@ -37,10 +37,6 @@ class Person(Filters):
     contact: Text = Field(description="As in `email:user@example.com`.")
 
 
-class Scope(ClientFilters):
-    changes_data = True
-
-
 class AuditFilters(ClientFilters):
     format: Annotated[Format, AnyCase] = Format.JSONL
     correlation_id: Text | None = None
@@ -60,16 +56,12 @@ async def retry_now(runtime: Services, filters: Annotated[RetryFilters, Query()]
     "/erase",
     summary="Cancel and scrub everything for one person",
     openapi_extra=body_schema(Person, {"contact": "email:former-customer@example.com"}),
+    dependencies=[ONLY_CLIENT],
     responses=BODY_PROBLEMS
     | documented(_404="There is no such client.", _409="A send to them has not ended yet; try again."),
 )
 async def erase(
-    request: Request,
-    caller: Caller,
-    client: Client,
-    runtime: Services,
-    body: JsonBody,
-    _: Annotated[Scope, Query()],
+    request: Request, caller: Caller, client: Client, runtime: Services, body: JsonBody
 ) -> Erased:
     """The operator's key erases them for every client, unless `?client=` names one."""
     erased = await runtime.eraser.erase(build(Person, body).contact, _scope(request, caller, client))

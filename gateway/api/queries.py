@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, ClassVar
 
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
@@ -63,7 +63,7 @@ class Filters(BaseModel):
         for name, value in given.items() if cls.changes_data else ():
             if value in (None, [], [""]) or (isinstance(value, str) and not value.strip()):
                 raise InvalidInputError.of(
-                    name, "is empty; leaving it out would take in more, so that must be meant"
+                    name, "is empty; give it a value, or leave it out if that is meant"
                 )
         return {name: value for name, value in fields.items() if value != ""}
 
@@ -72,3 +72,15 @@ class ClientFilters(Filters):
     """For a route that takes `Client`, which acts on this parameter."""
 
     client: str | None = Field(default=None, description="For the operator: act on this client's data.")
+
+
+class _OnlyClient(ClientFilters):
+    changes_data = True
+
+
+async def _only_client(_: Annotated[_OnlyClient, Query()]) -> None:
+    pass
+
+
+#: For a call that changes data, and has no parameter but `client`.
+ONLY_CLIENT = Depends(_only_client)

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query
 from pydantic import AfterValidator, Field
 
 from gateway.api.bodies import NO_BODY, JsonBody, body_schema
-from gateway.api.queries import ClientFilters, Cursor, Filters, Limit, Name, Services, Text
-from gateway.auth import Client
-from gateway.problems import BODY_PROBLEMS, documented
+from gateway.api.queries import ONLY_CLIENT, ClientFilters, Cursor, Filters, Limit, Name, Services, Text
+from gateway.auth import Client, KnownClient
+from gateway.problems import BODY_PROBLEMS, NO_SUCH_CLIENT, documented
 from shared.actions.suppress import SuppressionView
 from shared.actions.views import Page, View
 from shared.channels.contacts import clean_contact, stored_forms
@@ -74,17 +74,20 @@ async def list_suppressions(
     openapi_extra=body_schema(
         NewEntry, {"type": "email", "value": "quiet@example.com", "category": "offers"}
     ),
-    responses=BODY_PROBLEMS,
+    dependencies=[ONLY_CLIENT],
+    responses=BODY_PROBLEMS | NO_SUCH_CLIENT,
 )
-async def add_suppression(client: Client, runtime: Services, body: JsonBody) -> SuppressionView:
+async def add_suppression(client: KnownClient, runtime: Services, body: JsonBody) -> SuppressionView:
     return await build(NewEntry, body).add(client, runtime)
 
 
-@router.delete("", summary="Lift a contact's suppressions", dependencies=[NO_BODY])
+@router.delete("", summary="Lift a contact's suppressions", dependencies=[NO_BODY], responses=NO_SUCH_CLIENT)
 async def lift_suppressions(
     client: Client, runtime: Services, filters: Annotated[EntriesToLift, Query()]
 ) -> Lifted:
     """Without `category`, all of that contact's."""
     if not (filters.id or filters.contact):
         raise InvalidInputError.of("contact", "is required, unless there is an `id`")
-    return Lifted(lifted=await runtime.suppressions.lift(filters.wanted(client, runtime)))
+    if not (lifted := await runtime.suppressions.lift(filters.wanted(client, runtime))):
+        await runtime.keys.require_client(client)
+    return Lifted(lifted=lifted)

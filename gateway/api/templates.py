@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
-from gateway.api.bodies import JsonBody, body_schema
-from gateway.api.queries import ClientFilters, Limit, Services, Text
-from gateway.auth import Client
-from gateway.problems import RefusedError, documented
+from gateway.api.bodies import JsonBody, OptionalJsonBody, body_schema
+from gateway.api.queries import ONLY_CLIENT, ClientFilters, Limit, Services, Text
+from gateway.auth import Client, KnownClient
+from gateway.problems import NO_SUCH_CLIENT, RefusedError, documented
 from shared.actions.views import Page
 from shared.model.notification import Wording
 from shared.model.template import Draft, Sample, StoredTemplate, Template, TemplateVersion
@@ -61,7 +61,7 @@ async def list_templates(
     responses=_UNREADABLE,
     openapi_extra=_draft_schema(),
 )
-async def preview_draft(client: Client, runtime: Services, raw: JsonBody) -> Wording:
+async def preview_draft(client: Client, runtime: Services, raw: OptionalJsonBody) -> Wording:
     return await runtime.templates.preview_draft(client, raw)
 
 
@@ -69,11 +69,14 @@ async def preview_draft(client: Client, runtime: Services, raw: JsonBody) -> Wor
     "/{name}",
     summary="Save a template as its next version",
     operation_id="saveTemplate",
-    responses={201: {"model": TemplateVersion, "description": "The name is new."}, **_UNREADABLE},
+    dependencies=[ONLY_CLIENT],
+    responses={201: {"model": TemplateVersion, "description": "The name is new."}}
+    | _UNREADABLE
+    | NO_SUCH_CLIENT,
     openapi_extra=_TEMPLATE_SCHEMA,
 )
 async def save_template(
-    client: Client, runtime: Services, name: Name, raw: JsonBody, response: Response
+    client: KnownClient, runtime: Services, name: Name, raw: JsonBody, response: Response
 ) -> TemplateVersion:
     """The same content again makes no new version."""
     saved, is_new = await runtime.templates.save(client, name, raw)
@@ -97,7 +100,12 @@ async def show_template(
 
 
 @router.delete(
-    "/{name}", summary="Delete a template", operation_id="deleteTemplate", status_code=204, responses=_MISSING
+    "/{name}",
+    summary="Delete a template",
+    operation_id="deleteTemplate",
+    status_code=204,
+    dependencies=[ONLY_CLIENT],
+    responses=_MISSING,
 )
 async def delete_template(client: Client, runtime: Services, name: Name) -> None:
     """Notifications that were accepted with it are still sent."""
@@ -110,10 +118,10 @@ async def delete_template(client: Client, runtime: Services, name: Name) -> None
     summary="Render a saved template without sending it",
     operation_id="previewTemplate",
     responses=_MISSING | _UNREADABLE,
-    openapi_extra=body_schema(Sample, {"data": _DATA}),
+    openapi_extra=body_schema(Sample, {"data": _DATA}, required=False),
 )
 async def preview_template(
-    client: Client, runtime: Services, name: Name, which: Annotated[Which, Query()], raw: JsonBody
+    client: Client, runtime: Services, name: Name, which: Annotated[Which, Query()], raw: OptionalJsonBody
 ) -> Wording:
     if wording := await runtime.templates.preview(client, name, raw, which.version):
         return wording

@@ -5,6 +5,7 @@ import time
 from typing import NamedTuple
 
 from shared.model.client import Client
+from shared.model.errors import NotFoundError
 from shared.settings import AccessSettings, CallbackSettings, load
 from shared.store.clients import ClientStore
 
@@ -63,6 +64,11 @@ class Keys:
             return None
         self._recent[digest] = (identity := Identity(client), now + _TRUSTED_FOR)
         return identity
+
+    async def require_client(self, name: str) -> None:
+        """One whose keys have been revoked still exists."""
+        if name != self.default_client.name and not await self._store.exists(name):
+            raise NotFoundError(f"There is no client `{name}`")
 
 
 def _bearer(authorization: str) -> str:

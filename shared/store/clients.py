@@ -59,6 +59,9 @@ class ClientStore:
         """The present keys stop working after `overlap` seconds."""
         await self._database.fetch(_REPLACE_KEYS, name, new_digest, overlap)
 
+    async def exists(self, name: str) -> bool:
+        return bool(await self._database.fetch("SELECT 1 FROM clients WHERE name = $1", name))
+
     async def all(self) -> list[ClientRecord]:
         return [ClientRecord(_client(*row[:3]), *row[3:]) for row in await self._database.fetch(_LIST)]
 

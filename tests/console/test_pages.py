@@ -77,6 +77,19 @@ def test_searching(system, operator, receiver):
     assert sum(id_ in operator.read(*addresses_in(first, "/console/notifications?")) for id_ in ids) == 1
 
 
+def test_a_plus_is_found_from_the_form_and_from_a_typed_url(system, operator):
+    address = f"{uuid.uuid4().hex}+tag@example.com"
+    id_ = system.send({"type": "email", "value": address}, sendAt=LATER)
+    assert id_ in operator.read("/console/notifications", contact=f" Ada L <{address}> ")
+    assert id_ in operator.read(f"/console/notifications?contact={address}")
+
+
+def test_nothing_is_added_for_a_client_that_does_not_exist(operator):
+    suppression = operator.post("/console/suppressions?client=shpo", type="email", value="a@example.com")
+    template = operator.post("/console/template?client=shpo", name="a", text="Hi")
+    assert (suppression.status_code, template.status_code) == (404, 404)
+
+
 def test_a_confirmation_covers_only_the_letters_that_it_counted(system, operator, new_receiver):
     # In letters, since a cause leaves numbers out.
     cause = "".join(chr(ord("a") + byte % 26) for byte in uuid.uuid4().bytes)

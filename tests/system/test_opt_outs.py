@@ -88,8 +88,30 @@ def test_an_opt_out_counts_at_send_time_and_for_its_own_client_only(system, new_
     ]
 
     others = email()
-    system.api.post("/suppressions", params={"client": "other"}, json=others)
+    system.sql("INSERT INTO clients (name) VALUES ('other')")
+    system.api.post("/suppressions", params={"client": "other"}, json=others).raise_for_status()
     system.wait_for(system.send(others), "sent")
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "spellings"),
+    [
+        (
+            "email",
+            "u+tag@example.com",
+            ["u+tag@example.com", "u+tag%40example.com", "+u%2Btag%40example.com+"],
+        ),
+        ("sms", "+14155552679", ["+14155552679", "sms:+14155552679", "%2B1+415+555+2679"]),
+    ],
+)
+def test_a_plus_in_a_contact_filter_is_a_plus_unless_a_form_wrote_it(system, kind, value, spellings):
+    contact = {"type": kind, "value": value}
+    system.send(contact, sendAt="2100-01-01T00:00:00Z")
+    for spelling in spellings:
+        system.api.post("/suppressions", json=contact)
+        for path in ("/notifications", "/suppressions"):
+            assert len(system.api.get(f"{path}?limit=5&contact={spelling}").json()["items"]) == 1
+        assert system.api.delete(f"/suppressions?contact={spelling}").json() == {"lifted": 1}
 
 
 def test_only_a_post_unsubscribes_and_only_from_that_category(system, smtp):

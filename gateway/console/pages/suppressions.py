@@ -19,6 +19,7 @@ async def list_suppressions(visit: Visit) -> Response:
 
 @router.post("/suppressions")
 async def add(visit: Visit, form: Form) -> Response:
+    await visit.runtime.keys.require_client(visit.owner)
     try:
         await build(NewEntry, form).add(visit.owner, visit.runtime)
     except InvalidInputError as error:

@@ -42,6 +42,7 @@ async def edit(visit: Visit) -> Response:
 
 @router.post("/template")
 async def save(visit: Visit, form: Form) -> Response:
+    await visit.runtime.keys.require_client(visit.owner)
     templates, name = visit.runtime.templates, visit.filters(Which).name
     try:
         if not name and await templates.get(visit.owner, form.get("name", "")):
