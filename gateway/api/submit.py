@@ -1,12 +1,13 @@
 """POST /notifications."""
 
+from contextlib import suppress
 from typing import Any
 
 from fastapi import Request, Response
 from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
-from gateway.auth import client_of, identify
+from gateway.auth import client_of, clients_named, identify
 from gateway.limits import Load, Share
 from gateway.problems import EXPECTED, RefusedError, problem_of, problem_response
 from shared.actions.inline import Accepted
@@ -45,6 +46,8 @@ class Submit:
         client = client_of(
             await identify(self._runtime.keys, headers.get(b"authorization", b"").decode(errors="replace"))
         )
+        if scope["query_string"] and clients_named(Request(scope)):
+            raise InvalidInputError.of("client", "does not apply to sending; use that client's own key")
 
         async def is_listening() -> bool:
             return not await Request(scope, receive).is_disconnected()
@@ -100,6 +103,8 @@ class Submit:
                 results[position] = {"code": code_of(answer.status), **_reply(notification, answer)}
             else:
                 results[position] = _refusal(notification.id, answer)
+        if conflicts := [result for result in results.values() if result["code"] == 409]:
+            await self._add_existing(conflicts, origin.client.name)
         accepted = sum(result["code"] < 300 for result in results.values())
         for_later = [
             answer for answer in answers if isinstance(answer, StoreUnavailableError | OverRateError)
@@ -108,6 +113,14 @@ class Submit:
             raise for_later[0]
         code = 202 if accepted == len(items) else 207 if accepted else 422
         return code, {"results": [results[position] for position in range(len(items))]}
+
+    async def _add_existing(self, conflicts: list[dict[str, Any]], client: str) -> None:
+        # The other items are stored by now, and their results must not be lost.
+        with suppress(StoreUnavailableError):
+            statuses = await self._runtime.lookup.statuses(client, [result["id"] for result in conflicts])
+            for result in conflicts:
+                if status := statuses.get(result["id"]):
+                    result["existing"] = {"code": code_of(status), "status": status}
 
 
 def _reply(notification: Notification, answer: Accepted) -> dict[str, Any]:

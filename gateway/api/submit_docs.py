@@ -18,6 +18,11 @@ class Reply(BaseModel):
     repeated: bool = Field(default=False, description="The id was known, and nothing new was stored.")
 
 
+class Existing(BaseModel):
+    code: int
+    status: Status
+
+
 class ItemResult(BaseModel):
     id: str | None
     code: int = Field(description="The code that this item would have had on its own.")
@@ -25,6 +30,7 @@ class ItemResult(BaseModel):
     detail: str | None = None
     repeated: bool = False
     error: Problem | None = None
+    existing: Existing | None = Field(default=None, description="For a 409, the one that holds the id.")
 
 
 class Results(BaseModel):

@@ -15,6 +15,12 @@ from shared.store.schema import attempts, events, notifications, states
 from shared.store.search import Search as Search
 from shared.store.search import search_statement
 
+_STATUSES = """
+SELECT wanted, status FROM unnest($2::text[]) wanted, LATERAL (
+    SELECT status FROM notifications JOIN states USING (key) WHERE id = wanted AND client = $1 LIMIT 1
+) found
+"""
+
 
 class Stored(NamedTuple):
     key: str
@@ -47,6 +53,9 @@ class Lookup:
             Stored(key, client, Notification.model_validate_json(body), Status(status), *rest)
             for key, client, body, status, *rest in rows
         ]
+
+    async def statuses(self, client: str, ids: Sequence[str]) -> dict[str, Status]:
+        return {id_: Status(status) for id_, status in await self._database.fetch(_STATUSES, client, ids)}
 
     async def attempts(self, keys: Sequence[str]) -> list[Attempt]:
         fields = [sa.cast(attempts.c.key, sa.Text), *(attempts.c[name] for name in Attempt._fields[1:])]

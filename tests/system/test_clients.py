@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections import Counter
+from itertools import product
 
 import httpx
 import pytest
@@ -80,6 +81,45 @@ def test_a_client_sees_only_its_own_and_may_reuse_anothers_id(system, shop, rece
 )
 def test_the_rest_needs_the_operators_key(shop, call):
     assert shop[2].request(*call.split(), json={}).status_code == 403
+
+
+def test_the_operator_cannot_send_as_another_client(system, shop, receiver):
+    body = notification(receiver.contact())
+    refused = system.post(body, params={"Client": shop[0]})
+    assert (refused.status_code, "own key" in refused.json()["detail"]) == (422, True)
+    assert system.get(body["id"])["status"] == 404
+
+
+def test_a_call_that_changes_data_refuses_a_query_that_it_would_misread(system, shop, receiver):
+    name, contact = uuid.uuid4().hex, receiver.contact(f"/{uuid.uuid4().hex}")
+    system.api.put(f"/templates/{name}", json={"text": "Kept"}).raise_for_status()
+    system.send(contact, id=name, correlationId=name, sendAt="2100-01-01T00:00:00Z")
+    calls = [
+        ("PUT", f"/templates/{name}?", {"text": "Changed"}),
+        ("DELETE", f"/templates/{name}?", None),
+        ("POST", "/suppressions?", contact),
+        ("DELETE", "/suppressions?contact=a@example.com&", None),
+        ("DELETE", f"/notifications/{name}?", None),
+        ("DELETE", f"/notifications?correlationId={name}&", None),
+    ]
+    queries = {"version=1": 422, "client=": 422, "client=&client=default": 422, "client=shpo": 404}
+    for (method, url, body), (query, code) in product(calls, queries.items()):
+        assert system.api.request(method, url + query, json=body).status_code == code, (method, url, query)
+    assert system.api.post("/suppressions?category=offers", json=contact).status_code == 422
+    assert system.api.post(f"/templates/{name}/preview").json()["message"] == "Kept"
+    assert system.get(name)["status"] == "scheduled"
+    assert not system.api.get("/suppressions", params={"contact": contact["value"]}).json()["items"]
+    assert system.api.put(f"/templates/{name}?client={shop[0]}", json={"text": "Theirs"}).status_code == 201
+
+
+def test_what_a_removed_client_left_can_be_cancelled(system, receiver):
+    name, key = add(system)
+    with calling(system, key) as api:
+        later = notification(receiver.contact(), correlationId="left", sendAt="2100-01-01T00:00:00Z")
+        api.post("/notifications", json=later).raise_for_status()
+    system.sql("DELETE FROM client_keys WHERE client = $1", name)
+    system.sql("DELETE FROM clients WHERE name = $1", name)
+    assert system.api.delete(f"/notifications?correlationId=left&client={name}").json()["cancelled"] == 1
 
 
 def test_a_key_is_rotated_with_no_gap_and_revoked(system):
