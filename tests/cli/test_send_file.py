@@ -15,7 +15,8 @@ from tidings.client import items, upload
 from tidings.client.entries import prepare
 from tidings.client.items import UnreadableError, read_items
 
-VALUES = [{"message": "Привет }\u2028😀", "data": {"n": [1, 2.5]}}, {"message": "b"}]
+TO = {"contacts": [{"type": "email", "value": "a@example.com"}]}
+VALUES = [{"message": "Привет }\u2028😀", "data": {"n": [1, 2.5]}, **TO}, {"message": "b", **TO}]
 LINES = "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in VALUES)
 
 
@@ -51,10 +52,10 @@ def test_every_layout_gives_the_same_ids(text, encoding):
 @given(st.lists(st.sampled_from("abc")), st.sampled_from("abcd"), st.integers(0, 10))
 def test_a_mended_line_is_the_only_new_one(messages, mended, position):
     def file(line):
-        lines = [json.dumps({"message": message}) for message in messages]
+        lines = [json.dumps({"message": message, **TO}) for message in messages]
         return "\n".join([*lines[:position], line, *lines[position:]])
 
-    before, after = ids(file('{"message": ')), ids(file(json.dumps({"message": mended})))
+    before, after = ids(file('{"message": ')), ids(file(json.dumps({"message": mended, **TO})))
     assert len(set(before)) == len(messages)
     assert set(before) < set(after)
 
@@ -63,6 +64,22 @@ def test_what_is_sent_goes_into_an_id_but_not_when():
     assert ids(LINES, sendAt="2030-01-01T00:00Z", lane="bulk") == ids(LINES)
     assert len({*ids(LINES), *ids(LINES, correlationId="x"), *ids(LINES, subject="x")}) == 6
     assert ids('{"ID": "mine"}', correlationId="x") == ["mine"]
+
+
+def test_an_option_changes_only_the_ids_of_items_that_it_fills_in():
+    text = "\n".join(map(json.dumps, [{**TO, "data": {"n": "Ada"}}, TO]))
+    before, after = ids(text, template="w"), ids(text, template="W", data={"n": "there"})
+    assert (before[0] == after[0], before[1] == after[1]) == (True, False)
+
+
+def test_an_id_ignores_spelling_but_not_an_items_own_time_or_the_campaign():
+    item = {**TO, "html": "<p>Hi", "sendAt": "2030-01-01T09:00+01:00", "correlationId": "own"}
+    respelt = {"contacts": {"type": " Email", "value": "A@Example.com "}, "sendAt": "2030-01-01T09:00+0100"}
+    [first] = ids(json.dumps(item))
+    assert ids(json.dumps(item | respelt)) == [first]
+    [later] = ids(json.dumps(item | {"sendAt": "2030-01-02T09:00Z"}))
+    [renamed] = ids(json.dumps(item), correlationId="x")
+    assert len({first, later, renamed}) == 3
 
 
 def test_a_bad_line_spoils_no_other(monkeypatch):
@@ -145,7 +162,7 @@ def gateway(serve_as_gateway):
 @pytest.fixture
 def send(tmp_path):
     def run(messages, *options):
-        (tmp_path / "f").write_text("".join(json.dumps({"message": text}) + "\n" for text in messages))
+        (tmp_path / "f").write_text("".join(json.dumps({"message": text, **TO}) + "\n" for text in messages))
         return CliRunner().invoke(app, ["send", "--file", "f", *options], catch_exceptions=False)
 
     return run
@@ -180,7 +197,7 @@ def test_arrays_are_bounded_and_share_connections(gateway, send):
         ([401], 1, "HTTP 401"),
         ([429, 503], 1, "HTTP 503"),
         ([[424]], 3, "line 1: n failed"),
-        ([[409]], 0, "1 already known"),
+        ([[409]], 2, "1 refused"),
     ],
 )
 def test_the_exit_code(gateway, send, monkeypatch, script, exit_code, says):

@@ -57,3 +57,21 @@ def test_mending_a_line_sends_only_that_line(system, receiver):
     eventually(lambda: len(receiver.calls) >= 3)
     assert sorted(call.json["message"] for call in receiver.calls) == ["a", "a", "b"]
     assert stored(system, campaign) == 3
+
+
+def test_a_repeat_reports_what_really_became_of_each_line(system, receiver):
+    campaign, past, future = uuid.uuid4().hex, "2020-01-01T00:00Z", "2100-01-01T00:00Z"
+    for _ in range(2):
+        stale = send(system, lines(receiver, "a"), campaign, "--expires-at", past)
+        assert (stale.returncode, "0 already known, 0 refused, 1 ended unsent" in stale.stdout) == (3, True)
+    assert send(system, lines(receiver, "b"), campaign, "--send-at", future).returncode == 0
+
+    mended = send(system, lines(receiver, "ab"), campaign, "--expires-at", future, "--json")
+
+    *results, last = map(json.loads, mended.stdout.splitlines())
+    assert [(each["code"], each["status"], each["repeated"], "error" in each) for each in results] == [
+        (424, "expired", True, False),
+        (202, "scheduled", True, False),
+    ]
+    assert (mended.returncode, last["summary"]["unsent"], last["summary"]["known"]) == (3, 1, 1)
+    assert "put only them in a file" in mended.stderr

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from datetime import datetime
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -13,10 +14,14 @@ from shared.model.intake import read_notification
 from shared.model.notification import Notification
 from tidings.client.items import Item, Place
 
-#: Left out of an id: a second run with a `--send-at` worked out anew must not send everything again.
+#: Options left out of an id: a second run with a `--send-at` worked out anew must not send everything again.
 _HOW_AND_WHEN = {"lane", "sendAt", "expiresAt", "isImmediate", "strategy"}
 _FIELDS = FieldNames(Notification)
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=float).encode
+_canonical = json.JSONEncoder(
+    sort_keys=True,
+    separators=(",", ":"),
+    default=lambda value: value.isoformat() if isinstance(value, datetime) else float(value),
+).encode
 _as_given = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=float).encode
 
 
@@ -36,13 +41,10 @@ def check_defaults(defaults: Mapping[str, Any]) -> None:
 def prepare(items: Iterable[Item], defaults: Mapping[str, Any]) -> Iterator[Entry]:
     """`defaults` fill in the fields that an item lacks.
 
-    An id comes from the item's content and from how many like it came before, never from its place or the
+    An id comes from the filled-in item and from how many like it came before, never from its place or the
     file's name, so that editing one line changes no other line's id.
     """
-    campaign = blake2b(
-        _canonical({name: defaults[name] for name in defaults.keys() - _HOW_AND_WHEN}).encode(),
-        digest_size=16,
-    )
+    content = {name: defaults[name] for name in defaults.keys() - _HOW_AND_WHEN}
     # A nameless database is a temporary file, which keeps these counts out of memory.
     with closing(sqlite3.connect("")) as seen:
         seen.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY, times INTEGER) WITHOUT ROWID")
@@ -54,9 +56,8 @@ def prepare(items: Iterable[Item], defaults: Mapping[str, Any]) -> Iterator[Entr
                 fields = {name: given for name, given in _FIELDS.read(value).items() if given != ""}
                 if derived := not str(fields.get("id", "")).strip():
                     fields.pop("id", None)
-                    content = campaign.copy()
-                    content.update(_canonical(fields).encode())
-                    fields["id"] = f"file-{content.hexdigest()}-{_count(seen, content.digest())}"
+                    digest = _digest(content | fields, defaults.get("correlationId"))
+                    fields["id"] = f"file-{digest.hex()}-{_count(seen, digest)}"
                 # Half of a surrogate pair goes as its escape, for the gateway to refuse by name.
                 body = _as_given({**defaults, **fields}).encode(errors="backslashreplace")
             except InvalidInputError as error:
@@ -65,6 +66,18 @@ def prepare(items: Iterable[Item], defaults: Mapping[str, Any]) -> Iterator[Entr
                 yield Entry(place, fault="nests too deeply")
             else:
                 yield Entry(place, body, derived)
+
+
+def _digest(item: dict[str, Any], campaign: str | None) -> bytes:
+    """Of the clean form, so that another spelling of the same item is not a new one."""
+    if "html" in item and "template" not in item:
+        # Making the text from the HTML is slow, and its result may change with the library.
+        item = {"message": "html"} | item
+    clean = read_notification(item).model_dump(exclude_defaults=True)
+    for contact in clean["contacts"]:
+        if contact["type"] == "email":
+            contact["value"] = contact["value"].lower()
+    return blake2b(_canonical([campaign, clean]).encode(), digest_size=16).digest()
 
 
 def _count(seen: sqlite3.Connection, digest: bytes) -> int:

@@ -26,6 +26,14 @@ _KNOWN = (
     "Those already known were accepted earlier, and were neither changed nor sent again. To send them again "
     "on purpose, give a new --correlation-id, and a new id to any item that has its own."
 )
+_UNSENT = (
+    "Those that ended unsent stay so in every later run. To try them anew, put only them in a file, and give "
+    "a new --correlation-id, and a new id to any item that has its own."
+)
+_SAFE = (
+    "It is safe to mend the cause and run the same command again: nothing is sent twice. "
+    "But an option that changes what an item says makes it a new notification."
+)
 
 
 @dataclass
@@ -97,10 +105,10 @@ class FileSend:
 
     def _record(self, settled: Settled) -> None:
         (entry, result), summary = settled, self._summary
-        # A derived id covers all but how and when to send, so only those options can have changed.
-        if result.get("repeated") or (result["code"] == 409 and entry.id_is_derived):
-            summary.known += 1
-        elif "error" in result:
+        # A derived id covers what is sent, so only a spelling, or how and when to send, can have changed.
+        if entry.id_is_derived and "existing" in result:
+            result = {"id": result["id"], **result["existing"], "repeated": True}
+        if "error" in result:
             summary.refused += 1
             self._warn(f"{entry.place}: {result['error']['detail']}")
         elif result["code"] == 424:
@@ -108,6 +116,8 @@ class FileSend:
             self._warn(
                 f"{entry.place}: {result['id']} {result['status']} {result.get('detail', '')}".rstrip()
             )
+        elif result.get("repeated"):
+            summary.known += 1
         else:
             summary.accepted += 1
         if self._as_json:
@@ -121,8 +131,10 @@ class FileSend:
             print(f"{summary}\n{_KNOWN}" if summary.known else summary)
         for cause in filter(None, (summary.unreadable, summary.unavailable)):
             self._warn(f"tidings: {cause}")
+        if summary.unsent:
+            self._warn(_UNSENT)
         if summary.unavailable or summary.refused or (summary.unreadable and summary.total):
-            self._warn("It is safe to mend the cause and run the same command again: nothing is sent twice.")
+            self._warn(_SAFE)
 
     def _note_wait(self, cause: str) -> None:
         if time.monotonic() >= self._next_notice:

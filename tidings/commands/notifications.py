@@ -62,7 +62,10 @@ def send(
     ] = None,
     correlation_id: Annotated[
         str | None,
-        typer.Option(help="Names a campaign, for `tidings cancel`. With a new one, --file sends again."),
+        typer.Option(
+            help="Names a campaign, for `tidings cancel`. With a new one, --file sends again. "
+            "An item with a correlationId of its own stays outside the campaign."
+        ),
     ] = None,
     lane: Annotated[str | None, typer.Option(help="One of TIDINGS_LANES.")] = None,
     send_at: Annotated[str | None, typer.Option(metavar="TIME", help="As in 2027-01-02T15:04:05Z.")] = None,
