@@ -106,7 +106,7 @@ def test_an_opt_out_counts_at_send_time_and_for_its_own_client_only(system, new_
 )
 def test_a_plus_in_a_contact_filter_is_a_plus_unless_a_form_wrote_it(system, kind, value, spellings):
     contact = {"type": kind, "value": value}
-    system.send(contact, sendAt="2100-01-01T00:00:00Z")
+    system.post(notification(contact, expiresAt="2020-01-01T00:00:00Z"))
     for spelling in spellings:
         system.api.post("/suppressions", json=contact)
         for path in ("/notifications", "/suppressions"):
