@@ -4,7 +4,6 @@ import asyncio
 import random
 from functools import partial
 
-from shared.actions.inline import Accepted
 from shared.actions.rows import Origin
 from shared.broker.acks import Verdict
 from shared.broker.messages import Incoming
@@ -13,7 +12,7 @@ from shared.delivery.settlement import unsendable
 from shared.model.errors import ConflictError, InvalidInputError, MalformedBodyError
 from shared.model.fields import printable
 from shared.model.intake import MAX_BODY_BYTES, decode_json
-from shared.model.notification import DEFAULT_LANE, MAX_ID_LENGTH, Notification
+from shared.model.notification import DEFAULT_LANE, MAX_ID_LENGTH
 from shared.model.status import DeadReason
 from shared.model.work import Phase
 from shared.runtime import Runtime
@@ -77,12 +76,6 @@ class BatchConsumer:
     async def _adopt(self, message: Incoming, retry_count: int) -> None:
         """Stores another program's message, which from then on travels like any other notification."""
         origin = Origin(self._runtime.keys.default_client, message.traceparent, None, retry_count)
-
-        async def store(notification: Notification) -> None:
-            [answer] = await self._runtime.acceptor.accept([notification], origin)
-            if not isinstance(answer, Accepted):
-                raise answer
-
         try:
             if len(message.body) > MAX_BODY_BYTES:
                 raise MalformedBodyError(f"The body is larger than {MAX_BODY_BYTES:,} bytes")
@@ -91,7 +84,7 @@ class BatchConsumer:
             notification.id = notification.id or (message.message_id or "")[:MAX_ID_LENGTH]
             if self._lane.name != DEFAULT_LANE:
                 notification.lane = notification.lane or self._lane.name
-            await persistently(partial(store, notification))
+            await persistently(partial(self._runtime.acceptor.accept_one, notification, origin))
         except (MalformedBodyError, InvalidInputError, ConflictError) as error:
             letter = message.dead_letter(self._lane, DeadReason.INVALID, printable(str(error), 500))
             await bury(self._runtime, letter, message.traceparent)

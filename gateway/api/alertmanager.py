@@ -11,7 +11,6 @@ from gateway.api.submit_docs import Reply
 from gateway.auth import Caller, client_of
 from gateway.problems import RETRY_SOON, RefusedError, documented
 from shared.actions.alertmanager import Composer
-from shared.actions.inline import Accepted
 from shared.actions.rows import Origin
 from shared.actions.suppress import SuppressionView
 from shared.model.errors import OverRateError
@@ -62,12 +61,11 @@ async def receive_alerts(request: Request, caller: Caller, runtime: Services, ra
     composer = Composer(runtime.channels, runtime.templates, runtime.validate)
     notification = await composer.compose(client.name, raw, **dict(_read_parameters(request)))
     suppressed = await runtime.suppressions.of_contacts(client.name, notification.contacts)
-    [answer] = await runtime.acceptor.accept([notification], Origin(client))
-    if isinstance(answer, OverRateError):
+    try:
+        answer = await runtime.acceptor.accept_one(notification, Origin(client))
+    except OverRateError as error:
         # Alertmanager retries only after a 5xx.
-        raise RefusedError(503, str(answer), RETRY_SOON)
-    if not isinstance(answer, Accepted):
-        raise answer
+        raise RefusedError(503, str(error), RETRY_SOON) from None
     if len(suppressed) == len(notification.contacts):
         causes = "; ".join(map(_cause_and_cure, suppressed))
         raise RefusedError(424, f"Every `to` is suppressed, so {notification.id} will not be sent: {causes}")

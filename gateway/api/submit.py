@@ -84,9 +84,7 @@ class Submit:
             if notification.id not in ("", key):
                 raise InvalidInputError.of("Idempotency-Key", "differs from `id`; send one of them")
             notification.id = key
-        [answer] = await self._runtime.acceptor.accept([notification], origin)
-        if not isinstance(answer, Accepted):
-            raise answer
+        answer = await self._runtime.acceptor.accept_one(notification, origin)
         return code_of(answer.status), _reply(notification, answer)
 
     async def _submit_array(self, items: list[Any], origin: Origin) -> tuple[int, dict[str, Any]]:

@@ -51,6 +51,13 @@ class Acceptor:
             await self._store(notifications, origin, answers)
             return [answers[position] for position in range(len(notifications))]
 
+    async def accept_one(self, notification: Notification, origin: Origin) -> Accepted:
+        """Raises its refusal."""
+        [answer] = await self.accept([notification], origin)
+        if not isinstance(answer, Accepted):
+            raise answer
+        return answer
+
     async def _refuse_over_rate(
         self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
     ) -> None:

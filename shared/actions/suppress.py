@@ -7,7 +7,7 @@ from pydantic import Field
 
 from shared.actions.views import Page, View, paged
 from shared.channels.base import Channel
-from shared.model.keys import contact_digest, created_at, new_key
+from shared.model.keys import created_at, new_key
 from shared.model.notification import Contact
 from shared.store.suppressions import Suppression, SuppressionFilter, SuppressionStore, Why
 
@@ -35,7 +35,8 @@ class Suppressions:
         channel = self._channels[contact.type]
         digest, shown = self._digest(contact), channel.display(contact.value)
         added = Suppression(new_key(), client, digest, category or "", channel.name, shown, reason, detail)
-        await self._store.add(added)
+        if await self._store.add(added):
+            return _view(added)
         stored = await self._store.page(SuppressionFilter(client, None, [digest], added.category), None, 1)
         return _view(stored[0] if stored else added)
 
@@ -51,7 +52,7 @@ class Suppressions:
         return await self._store.lift(wanted)
 
     def _digest(self, contact: Contact) -> str:
-        return contact_digest(contact.type, self._channels[contact.type].identity(contact.value))
+        return self._channels[contact.type].digest(contact.value)
 
 
 def _view(entry: Suppression) -> SuppressionView:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from shared.channels.base import Channel
 from shared.model.errors import InvalidInputError
 from shared.model.fields import printable, suggest
-from shared.model.keys import contact_digest
 from shared.model.notification import ERASED, Contact
 
 
@@ -60,7 +59,7 @@ def stored_forms(text: str, channels: Mapping[str, Channel], *, strictly: bool =
             if strictly:
                 continue
         contact = Contact.model_construct(type=channel.name, value=address)
-        forms[contact_digest(channel.name, channel.identity(address))] = contact
+        forms[channel.digest(address)] = contact
     if not forms:
         likeliest = "webhook" if "://" in text else "email" if "@" in text else "sms"
         raise InvalidInputError.of("contact", causes[named.name if named else likeliest])

@@ -27,6 +27,9 @@ def add_statement(first_parameter: int) -> str:
     """
 
 
+_ADD = f"{add_statement(1)} RETURNING id::text"
+
+
 class Why(StrEnum):
     DEAD_CONTACT = "dead-contact"
     UNSUBSCRIBED = "unsubscribed"
@@ -54,6 +57,7 @@ class SuppressionFilter(NamedTuple):
 class SuppressionStore:
     def __init__(self, database: Database) -> None:
         self._database = database
+        #: False if that contact already had such an entry.
         self.add = Batcher(self._add, database.batch_size).submit
 
     async def page(self, wanted: SuppressionFilter, before: str | None, limit: int) -> list[Suppression]:
@@ -67,9 +71,10 @@ class SuppressionStore:
         statement = sa.delete(suppressions).where(*_conditions(wanted)).returning(suppressions.c.id)
         return len(await self._database.run(statement))
 
-    async def _add(self, added: list[Suppression]) -> list[None]:
-        await self._database.fetch(add_statement(1), *columns(added, len(Suppression._fields)))
-        return [None] * len(added)
+    async def _add(self, added: list[Suppression]) -> list[bool]:
+        rows = await self._database.fetch(_ADD, *columns(added, len(Suppression._fields)))
+        new = {row[0] for row in rows}
+        return [each.id in new for each in added]
 
 
 def _conditions(wanted: SuppressionFilter) -> list[sa.ColumnElement[bool]]:

@@ -6,7 +6,6 @@ from gateway.console.formats import link
 from gateway.console.render import page, redirect
 from gateway.console.visit import Form, Visit, json_field
 from gateway.problems import problem_of
-from shared.actions.inline import Accepted
 from shared.actions.rows import Origin
 from shared.broker.topology import lanes_of
 from shared.model.errors import ConflictError, InvalidInputError, NotFoundError, OverRateError
@@ -33,9 +32,7 @@ async def send(visit: Visit, form: Form) -> Response:
         notification = visit.runtime.validate(
             {**fields, "contacts": contact, "data": json_field(form, "data")}
         )
-        [answer] = await visit.runtime.acceptor.accept([notification], Origin(client))
-        if not isinstance(answer, Accepted):
-            raise answer
+        await visit.runtime.acceptor.accept_one(notification, Origin(client))
     except (InvalidInputError, ConflictError, OverRateError) as error:
         return await _page(visit, form, error)
     return redirect(visit.request, link("/notification", client=client.name, id=notification.id))
