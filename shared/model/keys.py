@@ -19,6 +19,12 @@ def new_key() -> str:
     return f"{stamp[:8]}-{stamp[8:]}-7{nanoseconds >> 8:03x}-8{noise[:3]}-{noise[4:]}"
 
 
+def derived_key(moment: datetime, name: str) -> str:
+    """The same for the same arguments in any process, and `created_at` gives `moment`."""
+    noise = hashlib.blake2b(name.encode(), digest_size=9).hexdigest()
+    return f"{first_key_at(moment)[:13]}-7{noise[:3]}-8{noise[3:6]}-{noise[6:]}"
+
+
 def is_key(text: object) -> bool:
     return isinstance(text, str) and _KEY.fullmatch(text) is not None
 

@@ -8,18 +8,18 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Set
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from shared.broker.inspector import Inspector
 from shared.model.errors import BrokerUnavailableError
-from shared.model.keys import new_key
 from shared.monitoring.conditions import DATABASE_DOWN
 from shared.store.duties import Duty
 
 _LOCK = "tidings.database-down"
 
-#: Takes a contact's digest, FIRING or RESOLVED, the incident's name, a text, and what tells this incident
-#: from earlier ones. True if it was sent, or never can be.
-Send = Callable[[str, str, str, str, str], Awaitable[bool]]
+#: Takes a contact's digest, FIRING or RESOLVED, the incident's name, a text, and its time.
+#: True if it was sent, or never can be.
+Send = Callable[[str, str, str, str, datetime], Awaitable[bool]]
 
 
 class DatabaseOutage:
@@ -29,7 +29,7 @@ class DatabaseOutage:
         self._digests = digests
         self._send = send
         self._blip = blip
-        self._occasion = new_key()
+        self._began = datetime.now(UTC)
         self._down_since: float | None = None
         self._last_seen: float | None = None
         self._broker_missed_at = -math.inf
@@ -39,6 +39,8 @@ class DatabaseOutage:
 
     async def goes_on(self, cause: str) -> None:
         now = time.monotonic()
+        if self._down_since is None and self._last_seen is None:
+            self._began = datetime.now(UTC)
         self._down_since = self._down_since or now
         if now - self._down_since < self._blip and self._last_seen is None:
             await self._read_flags()
@@ -47,7 +49,7 @@ class DatabaseOutage:
         if await self._is_ours_to_tell():
             for digest in self._digests - self._unflagged - self._flagged:
                 if await self._send(
-                    digest, "FIRING", DATABASE_DOWN, f"{cause}. New notifications get a 503.", self._occasion
+                    digest, "FIRING", DATABASE_DOWN, f"{cause}. New notifications get a 503.", self._began
                 ):
                     self._unflagged.add(digest)
         with suppress(BrokerUnavailableError):
@@ -63,7 +65,7 @@ class DatabaseOutage:
         if await self._is_ours_to_tell():
             for digest in self._unflagged | self._flagged:
                 if await self._send(
-                    digest, "RESOLVED", DATABASE_DOWN, "PostgreSQL answers again.", self._occasion
+                    digest, "RESOLVED", DATABASE_DOWN, "PostgreSQL answers again.", self._began
                 ):
                     self._unflagged.discard(digest)
                     self._flagged.discard(digest)
@@ -73,7 +75,6 @@ class DatabaseOutage:
                 return
             await self._inspector.aclose()
         self._last_seen, self._unflagged, self._flagged = None, set(), set()
-        self._occasion = new_key()
 
     async def _is_ours_to_tell(self) -> bool:
         ours_without_broker = self._duty.held_last_time or bool(self._unflagged)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from uuid import NAMESPACE_OID, uuid5
+from datetime import datetime
 
 from shared.broker.inspector import Inspector
 from shared.channels.base import Channel, Envelope
@@ -12,7 +12,7 @@ from shared.channels.contacts import read_typed_contact
 from shared.delivery.call import call_provider
 from shared.delivery.gate import Gate
 from shared.model.errors import InvalidInputError, SetupError, StoreUnavailableError
-from shared.model.keys import contact_digest
+from shared.model.keys import contact_digest, derived_key
 from shared.model.notification import DEFAULT_CLIENT, Contact, Notification, Wording
 from shared.model.outcome import Outcome, Result
 from shared.monitoring.conditions import blip, tick
@@ -78,28 +78,26 @@ class Teller:
                         await self._tell_of(incident)
 
     async def _tell_of(self, incident: Incident) -> None:
-        notices = {"opened": ("FIRING", incident.summary)}
+        notices = {"opened": ("FIRING", incident.summary, incident.opened_at)}
         if incident.ended_at:
             notices["ended"] = (
                 "RESOLVED",
                 f"It began at {incident.opened_at:%Y-%m-%d %H:%M} UTC, and is over.",
+                incident.ended_at,
             )
-        occasion = f"{incident.id} {incident.opened_at.timestamp()}"
         for digest in self._contacts:
-            for notice, (word, text) in notices.items():
+            for notice, (word, text, at) in notices.items():
                 if f"{notice} {digest}" in incident.told:
                     continue
-                if not (
-                    await self._duty.hold() and await self._send(digest, word, incident.name, text, occasion)
-                ):
+                if not (await self._duty.hold() and await self._send(digest, word, incident.name, text, at)):
                     break
                 await self._incidents.note_told(incident.id, f"{notice} {digest}")
 
-    async def _send(self, digest: str, word: str, name: str, text: str, occasion: str) -> bool:
+    async def _send(self, digest: str, word: str, name: str, text: str, at: datetime) -> bool:
         if time.monotonic() < self._resting_until.get(digest, 0):
             return False
         # The same on every try, so that a receiver can drop repeats.
-        key = str(uuid5(NAMESPACE_OID, f"{occasion} {word} {digest}"))
+        key = derived_key(at, f"{name} {word} {digest}")
         contact = self._contacts[digest]
         channel = self._channels[contact.type]
         wording = alert_wording(channel.name, Wording(subject=f"Tidings {word}: {name}", message=text))

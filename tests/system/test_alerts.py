@@ -6,7 +6,7 @@ import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiormq.exceptions import ChannelNotFoundEntity
@@ -192,6 +192,10 @@ def test_a_slow_or_refusing_contact_is_called_once_and_an_open_incident_is_rewor
     eventually(lambda: system.sql("SELECT FROM duties WHERE name = 'tell' AND until > $1", lease))
     assert system.count("incidents WHERE name = 'dead-letters:invalid' AND cardinality(told) = 1")
     assert len(slow.calls) == len(refusing.calls) == 1
+    [[opened_at]] = system.sql("SELECT opened_at FROM incidents WHERE name = 'dead-letters:invalid'")
+    assert abs(datetime.fromisoformat(slow.calls[0].json["timestamp"]) - opened_at) <= timedelta(
+        milliseconds=1
+    )
 
     system.sql(
         "INSERT INTO channel_health (channel, failed_at, refused_at, failures) VALUES ('sms', now(), now(), 9)"
