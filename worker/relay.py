@@ -26,11 +26,17 @@ class Relay:
         self._endings = Endings(runtime.database)
         self._callbacks = CallbackRelay(runtime)
         self._recalls = recalls
-        self._marks, self._endings_due = asyncio.Event(), asyncio.Event()
+        self._marks_due, self._endings_due, self._looked = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._any_parked = False
 
     def loops(self) -> list[Loop]:
         """Apart, since the others must go on while a publish waits for the broker."""
-        return [self._look(), self._on(self._marks, self._publish), self._on(self._endings_due, self._tidy)]
+        return [
+            self._look(),
+            self._on(self._marks_due, self._publish),
+            self._on(self._endings_due, self._tidy),
+            *([self._on(self._looked, self._recall)] if self._recalls else []),
+        ]
 
     async def _look(self) -> None:
         while True:
@@ -38,8 +44,10 @@ class Relay:
                 due = await what_is_due(self._runtime.database)
                 if due.endings:
                     self._endings_due.set()
-                if await self._recall(due.parked) or due.marks:
-                    self._marks.set()
+                if due.marks:
+                    self._marks_due.set()
+                self._any_parked = due.parked
+                self._looked.set()
             await asyncio.sleep(_POLL_INTERVAL)
 
     async def _on(self, due: asyncio.Event, step: Callable[[], Awaitable[bool]]) -> None:
@@ -63,11 +71,11 @@ class Relay:
         was_full = len(copies) == _PAGE or sum(len(copy.body) for copy in copies) >= MAX_BATCH_BYTES
         return await self._runtime.dead_queue.publish_due() or was_full
 
-    async def _recall(self, any_parked: bool) -> bool:
+    async def _recall(self) -> bool:
         # What is released while the broker is away would all come back at once.
-        if not self._recalls or self._runtime.publisher.trouble or not self._is_calm():
-            return False
-        return await self._runtime.pacer.recall(any_parked)
+        if self._runtime.publisher.trouble is None and await self._runtime.pacer.recall(self._any_parked):
+            self._marks_due.set()
+        return False
 
     async def _tidy(self) -> bool:
         return _PAGE in (await self._endings.expire(_PAGE), await self._callbacks.relay(_PAGE))

@@ -122,7 +122,7 @@ async def _workers() -> str:
     async with administer(settings := load(BrokerSettings), timeout=20) as admin:
         queues = [queue for lane in lanes_of(settings) for queue in lane.consumed_queues]
         if idle := [
-            queue for queue in queues if not ((depth := await admin.depth(queue)) and depth.consumers)
+            name for name, depth in (await admin.depths(queues)).items() if not (depth and depth.consumers)
         ]:
             raise _Concern(f"nothing consumes {', '.join(idle)}; start `tidings worker`")
         return "every queue has a consumer"

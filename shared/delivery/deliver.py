@@ -19,7 +19,7 @@ from shared.model.progress import Reach, progress_of
 from shared.model.units import format_duration
 from shared.model.work import Attempt, Claim, Settlement
 from shared.settings import DeliverySettings
-from shared.store.claims import Attached, Claims
+from shared.store.claims import SMALL_ATTACHMENTS, Claims
 from shared.store.database import persistently
 from shared.telemetry.traces import Tracer
 
@@ -35,9 +35,6 @@ class Caller:
 
 
 _NOBODY = Caller()
-#: Attachments up to this size are fetched before the wait in a destination's line, many in one statement.
-#: Larger ones are fetched after it, so that no more of them are in memory than there are calls.
-_SMALL_ATTACHMENTS = 32 * 1024
 
 
 class Courier:
@@ -149,16 +146,18 @@ class Courier:
                 return Call(Outcome(Result.SUPPRESSED, "the contact is on the suppression list"), 0.0), None
             copies = channel.other_addresses(envelope.notification)
             envelope.suppressed = [each for each in copies if channel.digest(each) in claim.suppressed]
-        attached = envelope.notification.attachment_bytes if channel.carries_attachments else 0
-        if 0 < attached <= _SMALL_ATTACHMENTS:
-            envelope.attachments = await self._claims.attachments(Attached(claim.key, attached))
+        lacks_attachments = bool(envelope.notification.attachments) and channel.carries_attachments
+        if lacks_attachments and envelope.notification.attachment_bytes <= SMALL_ATTACHMENTS:
+            # Before the wait in line, so that no connection to the destination idles meanwhile.
+            envelope.attachments, lacks_attachments = await self._claims.small_attachments(claim.key), False
         destination = destination_of(channel, envelope.address)
         gate = await self._pacer.admit(claim, channel, envelope.address, destination, envelope.part)
         if isinstance(gate, Wait):
             return None, gate
         try:
-            if channel.carries_attachments and envelope.notification.attachments and not envelope.attachments:
-                envelope.attachments = await self._claims.attachments(Attached(claim.key, attached))
+            if lacks_attachments:
+                # Only now, so that no more large ones are in memory than there are calls.
+                envelope.attachments = await self._claims.attachments(claim.key)
             if self._must_not_call(claim):
                 return None, HAND_OVER
             with self._tracer.span(channel.name, "client", claim.traceparent) as span:

@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Iterator
+from itertools import count
 
 from shared.delivery.strain import Strain
 from shared.model.work import Priority
@@ -15,18 +17,20 @@ _STRAINED_PATIENCE = 3.0
 
 
 class Gate:
-    def __init__(self, ceiling: int) -> None:
+    def __init__(self, ceiling: int, serial_numbers: Iterator[int] | None = None) -> None:
+        """The gates of one process share their `serial_numbers`."""
         self.limit = min(INITIAL_LIMIT, ceiling)
         self.in_flight = 0
         self.last_progress = time.monotonic()
         self._ceiling = ceiling
         self._lines: list[deque[asyncio.Future[bool]]] = [deque() for _ in Priority]
-        self._strain = Strain()
+        self._strain = Strain(serial_numbers or count())
         self._answers = 0.0
         self._latency = 0.0
         #: Someone has waited in vain, and the line has not cleared since.
         self.is_congested = False
         self.is_timing_out = False
+        #: It has answered between the last two calls of `take_room`.
         self.is_answering = False
 
     def is_hopeless(self, patience: float, priority: int) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from contextlib import suppress
+from itertools import count
 
 from shared.channels.base import Channel
 from shared.delivery.gate import Gate
@@ -13,8 +14,7 @@ from shared.model.errors import StoreUnavailableError
 from shared.model.work import INLINE_TRY, Claim
 from shared.store.pacing import PacingStore
 
-#: How long a call stands in a destination's line. A queued one occupies prefetch all the while, so healthy
-#: traffic is held up by no more than this.
+#: How long a call stands in a destination's line. A queued one occupies prefetch, which holds up other traffic.
 _QUEUED_PATIENCE = 0.25
 _INLINE_PATIENCE = 5.0
 #: Only about half a second's worth are called back at a time, and they must outlast the time to the next recall.
@@ -34,12 +34,23 @@ def destination_of(channel: Channel, address: str) -> str:
     return f"{channel.name}:{channel.destination(address)}"
 
 
+def _patience(claim: Claim, destination: str, gate: Gate | None) -> float | None:
+    """How long the call may stand in line, or None if it should not join it."""
+    recalled = claim.waited_for == destination and gate is not None and gate.is_answering
+    usual = _INLINE_PATIENCE if claim.try_number == INLINE_TRY else _QUEUED_PATIENCE
+    patience = _RECALLED_PATIENCE if recalled else usual
+    if gate and (recalled or gate.is_congested) and gate.is_hopeless(patience, claim.priority):
+        return None
+    return patience
+
+
 class Pacer:
     def __init__(self, store: PacingStore, rates: RateLimits, ceiling: int) -> None:
         self._store = store
         self._rates = rates
         self._ceiling = ceiling
         self._gates: dict[str, Gate] = {}
+        self._serial_numbers = count()
         self._paused_until: dict[str, float] = {}
 
     async def admit(
@@ -47,12 +58,8 @@ class Pacer:
     ) -> Gate | Wait:
         """A gate that has been entered and must be left, or else how to wait."""
         gate = self._gates.get(destination)
-        recalled = claim.waited_for == destination and gate is not None and gate.is_answering
-        patience = _INLINE_PATIENCE if claim.try_number == INLINE_TRY else _QUEUED_PATIENCE
-        patience = _RECALLED_PATIENCE if recalled else patience
-        if self._pause_left(destination) or (
-            gate and (recalled or gate.is_congested) and gate.is_hopeless(patience, claim.priority)
-        ):
+        patience = _patience(claim, destination, gate)
+        if patience is None or self._pause_left(destination):
             return self._held(claim, destination, gate)
         if clocks := self._rates.clocks(channel, address):
             full = await self._rates.take_turns(clocks, claim.priority, claim.waited_for, resuming=part > 0)
@@ -60,7 +67,9 @@ class Pacer:
                 return Wait(Cause.RATE_LIMIT, None, full.name)
         # Made only now: a backlog for a hundred thousand chats must not have a gate for each.
         if (gate := self._gates.get(destination)) is None:
-            gate = self._gates[destination] = Gate(min(self._ceiling, channel.max_concurrency))
+            gate = self._gates[destination] = Gate(
+                min(self._ceiling, channel.max_concurrency), self._serial_numbers
+            )
         if not (gate.try_enter() or await gate.wait(patience, claim.priority)):
             return self._held(claim, destination, gate)
         if self._pause_left(destination):

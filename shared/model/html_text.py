@@ -30,14 +30,15 @@ def _without_layout() -> Any:
     from inscriptis.model.html_element import HtmlElement
     from inscriptis.model.tag import CustomHtmlTagHandlerMapping
 
-    row, cell = HtmlElement(display=Display.block), HtmlElement(suffix=" ")
+    row, cell = HtmlElement(display=Display.block), HtmlElement()
     tables = {"table": row, "tr": row, "td": cell, "th": cell}
     unhandled: dict[str, Any] = dict.fromkeys(tables)
+    cell_ends = dict.fromkeys(("td", "th"), lambda state: state.tags[-1].write(" "))
     config = ParserConfig(
         css=STRICT_CSS_PROFILE | tables,
         display_links=True,
         display_images=True,
-        custom_html_tag_handler_mapping=CustomHtmlTagHandlerMapping(unhandled, unhandled),
+        custom_html_tag_handler_mapping=CustomHtmlTagHandlerMapping(unhandled, unhandled | cell_ends),
     )
     config.attribute_handler.attribute_mapping = {
         "style": lambda style, element: CssParse.attr_style(

@@ -12,7 +12,7 @@ from shared.channels.contacts import read_typed_contact
 from shared.delivery.call import call_provider
 from shared.delivery.gate import Gate
 from shared.model.errors import InvalidInputError, SetupError, StoreUnavailableError
-from shared.model.keys import contact_digest, derived_key
+from shared.model.keys import derived_key
 from shared.model.notification import DEFAULT_CLIENT, Contact, Notification, Wording
 from shared.model.outcome import Outcome, Result
 from shared.monitoring.conditions import blip, tick
@@ -50,7 +50,7 @@ class Teller:
         settings: AlertSettings,
     ) -> None:
         self._contacts = {
-            contact_digest(each.type, each.value): each for each in alert_contacts(settings, channels)
+            channels[each.type].digest(each.value): each for each in alert_contacts(settings, channels)
         }
         self._channels = channels
         self._tick = tick(settings.alert_window)

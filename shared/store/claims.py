@@ -15,9 +15,12 @@ from pydantic import ValidationError
 from shared.model.notification import Notification
 from shared.model.status import Status
 from shared.model.work import Attempt, Claim, Settlement
-from shared.store.batcher import Batcher, columns
+from shared.store.batcher import MAX_BATCH_BYTES, Batcher, columns
 from shared.store.database import Database
 from shared.store.suppressions import SUPPRESSED_DIGESTS, Suppression, add_statement
+
+#: In bytes, for one notification.
+SMALL_ATTACHMENTS = 32 * 1024
 
 _CLAIM = f"""
 WITH locked AS (
@@ -148,11 +151,6 @@ class Postponement(NamedTuple):
     delay: float
 
 
-class Attached(NamedTuple):
-    key: str
-    size: int
-
-
 class Commit(NamedTuple):
     key: str
     attempts: Sequence[Attempt]
@@ -169,7 +167,7 @@ class Claims:
         #: Attempts are always recorded. True if the settlement was applied too, False if it came too late.
         self.commit = Batcher(self._commit, size, attrgetter("key")).submit
         self.history = Batcher(self._history, size).submit
-        self.attachments = Batcher(self._attachments, size, weight=attrgetter("size")).submit
+        self.small_attachments = Batcher(self._attachments, MAX_BATCH_BYTES // SMALL_ATTACHMENTS).submit
         #: Hands an unclaimed row to the outbox, so that its copy can be acked.
         self.postpone = Batcher(self._postpone, size, attrgetter("key")).submit
 
@@ -178,6 +176,10 @@ class Claims:
         held = {(claim.key, claim.version): claim for claim in claims}
         for key, version in await self._database.fetch(_RENEW, *columns(held, 2), self.lease):
             held[key, version].deadline = deadline
+
+    async def attachments(self, key: str) -> list[bytes]:
+        [contents] = await self._attachments([key])
+        return contents
 
     async def _claim(self, bids: list[Bid]) -> list[Claim | Refusal]:
         # Taken before the statement, so that the local deadline never outlasts the stored one.
@@ -227,11 +229,11 @@ class Claims:
             found[row[0]].append(Attempt(*row))
         return [found[key] for key in keys]
 
-    async def _attachments(self, wanted: list[Attached]) -> list[list[bytes]]:
+    async def _attachments(self, keys: list[str]) -> list[list[bytes]]:
         found = defaultdict(list)
-        for key, content in await self._database.fetch(_ATTACHMENTS, [key for key, _ in wanted]):
+        for key, content in await self._database.fetch(_ATTACHMENTS, keys):
             found[key].append(content)
-        return [found[key] for key, _ in wanted]
+        return [found[key] for key in keys]
 
     async def _postpone(self, postponements: list[Postponement]) -> list[None]:
         await self._database.fetch(_POSTPONE, *columns(postponements, 3))

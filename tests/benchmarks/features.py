@@ -7,7 +7,7 @@ from time import perf_counter
 
 from shared.channels.unsubscribe import OptOut, unsubscribe_token
 from tests.benchmarks import trials
-from tests.benchmarks.load import NAME, SLOT, Requests, http_request
+from tests.benchmarks.load import NAME, SLOT, Requests, RunError, http_request
 from tests.benchmarks.run import SETTINGS, Result
 from tests.benchmarks.tally import Tally
 
@@ -61,10 +61,12 @@ async def scheduled(run, scenario):
     due, send_at = perf_counter() + lead, datetime.now(UTC) + timedelta(seconds=lead)
     requests = trials.requests_for(run, replace(scenario, fields={"sendAt": send_at.isoformat()}))
     await run.submit(requests, numbers, **trials.in_arrays(run))
+    if perf_counter() > due:
+        raise RunError("they were not all stored before their time")
     await asyncio.sleep(due - perf_counter())
     async with run.measured() as usage:
         await run.arrivals()
-    delays = run.tally.delays(numbers, due)
+    delays = [run.tally.received_at[number] - due for number in numbers if number in run.tally.received_at]
     return Result(
         len(numbers), usage, len(numbers) / max(delays), extra={"first, ms late": 1000 * min(delays)}
     )

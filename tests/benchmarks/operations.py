@@ -82,7 +82,10 @@ def campaign(servers, receiver, count):
 def from_a_file(servers, receiver, count):
     with System(servers) as system:
         path = system.start(workers=0).directory / "campaign.jsonl"
-        path.write_text("".join(json.dumps(notification(receiver.contact())) + "\n" for _ in range(count)))
+        lines = (
+            json.dumps({"contacts": [receiver.contact()], "message": f"Offer {n}"}) for n in range(count)
+        )
+        path.write_text("\n".join(lines))
         for what in (f"`tidings send --file` of {count:,}", "The same again, which sends nothing"):
             command(system, what, "send", "--file", str(path), url=system.gateway.url)
         assert system.count("notifications") == count

@@ -63,7 +63,8 @@ SCENARIOS = {
     ),
     "slow-email": Scenario(
         f"{{count:,}} deferred emails, {SINGLY}, to a relay that takes 20 ms for each. Ten connections carry at"
-        " most 500 a second.",
+        " most 500 a second. One webhook is posted right behind them.",
+        trials.with_one_behind,
         channel="email",
         address=f"{NAME}@example.com",
         delay=0.02,
@@ -141,7 +142,6 @@ SCENARIOS = {
         "{count:,} webhooks with the same `sendAt`, timed from then.",
         features.scheduled,
         with_peers=False,
-        baseline="webhook",
     ),
     "opt-outs": Scenario(
         f"{{count:,}} contacts are suppressed and as many unsubscribe, {SINGLY}. Then as many deferred webhooks"

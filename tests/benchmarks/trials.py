@@ -3,13 +3,14 @@
 import asyncio
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from math import inf
 from time import perf_counter
 
 import aio_pika
 
 from tests.benchmarks.contestants import TIDINGS
 from tests.benchmarks.load import NAME, SLOT, TEMPLATE_NAME, Requests, RunError, message_of, put_template
-from tests.benchmarks.receivers import SilentReceiver, listening
+from tests.benchmarks.receivers import HttpReceiver, SilentReceiver, listening
 from tests.benchmarks.run import Result
 from tests.benchmarks.tally import Tally
 
@@ -74,6 +75,21 @@ async def timed(run, requests, numbers, **pace):
         await run.submit(requests, numbers, **pace)
         await run.arrivals()
     return Result(len(numbers), usage, rate=run.tally.rate(numbers))
+
+
+async def with_one_behind(run, scenario):
+    await warm_up(run, scenario, clients=CLIENTS)
+    numbers, last = run.take(run.options.count), run.take(1)
+    async with (
+        listening(lambda: HttpReceiver(run.tally)) as (receiver,),
+        run.measured() as usage,
+    ):
+        await run.submit(requests_for(run, scenario), numbers, clients=CLIENTS)
+        webhook = {"contacts": [{"type": "webhook", "value": f"http://{receiver}"}], "message": NAME}
+        await run.submit(Requests("/notifications", [webhook]), last)
+        await run.arrivals()
+    extra = {"the webhook, ms": 1000 * max(run.tally.delays(last), default=inf)}
+    return Result(len(numbers), usage, rate=run.tally.rate(numbers), extra=extra)
 
 
 async def latency(run, scenario):

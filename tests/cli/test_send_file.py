@@ -223,3 +223,7 @@ def test_a_wrong_command_posts_nothing(gateway, send, messages, options, says):
     result = send(messages, *options)
     assert (result.exit_code, gateway.arrays) == (2, [])
     assert says in result.stderr
+
+
+def test_ids_stay_the_same_in_later_versions_so_that_a_half_sent_file_can_be_finished():
+    assert ids(json.dumps({"message": "Hi", **TO})) == ["file-163e0147258ce2e9d2710449e8eacbbc-1"]

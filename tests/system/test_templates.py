@@ -127,6 +127,7 @@ def test_data_stays_text_and_optional_variables_may_be_absent(system):
         ("a{{ absent|join }}", "undefined"),
         ("a{{ [user.first, 'b']|join(' ') }}", "undefined"),
         ("{{ [user]|map(attribute='price')|sum }}", "undefined"),
+        ("{{ [user]|sum(attribute='price') }}", "undefined"),
         ("a{{ absent|indent(2) }}", "undefined"),
         ("{{ none|title }}", "null"),
         ("{{ namespace }}", "`namespace` is undefined"),
@@ -248,9 +249,11 @@ def test_another_gateway_sees_each_version_and_its_renderer_is_replaced_and_ends
 def test_filters_keep_their_arguments_and_their_escaping(system):
     template = {
         "text": "{{ '-a-'|trim('-')|upper }} {{ [1, 2.5]|sum }}"
-        " {{ [1, true]|join('+') }} {{ 'a'|indent(1, first=true) }}",
+        " {{ [1, true, '<'|safe]|join('&') }} {{ 'a'|indent(1, first=true) }}",
         "html": "{{ words|join('&') }} {{ words|join('<br>'|safe) }} {{ words[0]|upper }} {{ '<hr>'|safe|trim }}",
     }
-    wording = preview(system, template, data={"words": ["<a>", "b"]}).json()
-    assert wording["message"] == "A 3.5 1+True  a"
+    template["subject"] = "{{ lines|sum(attribute='n') }} {{ lines|join(d=0, attribute='n') }}"
+    wording = preview(system, template, data={"words": ["<a>", "b"], "lines": [{"n": 1}, {"n": 2}]}).json()
+    assert wording["subject"] == "3 102"
+    assert wording["message"] == "A 3.5 1&True&<  a"
     assert wording["html"] == "&lt;a&gt;&amp;b &lt;a&gt;<br>b &lt;A&gt; <hr>"

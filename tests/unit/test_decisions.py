@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 from types import SimpleNamespace
 
 import pytest
@@ -108,18 +109,21 @@ async def test_a_gate_hands_on_its_places_and_turns_callers_away_once_one_has_wa
 
 
 @pytest.mark.parametrize(
-    ("cpu_share", "answers_a_second", "stays"), [(0.9, 2000, True), (0.1, 2000, False), (0.9, 20, False)]
+    ("cpu_share", "answers_a_second", "others_for_each", "stays"),
+    [(0.9, 2000, 0, True), (0.1, 2000, 0, False), (0.9, 20, 0, False), (0.9, 500, 3, False)],
 )
 async def test_a_call_stays_in_a_line_only_if_it_moves_briskly_and_the_process_is_what_holds_it_up(
-    monkeypatch, cpu_share, answers_a_second, stays
+    monkeypatch, cpu_share, answers_a_second, others_for_each, stays
 ):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, process_time=lambda: clock.now * cpu_share)
     monkeypatch.setattr("shared.delivery.strain.time", clock)
-    gate = Gate(ceiling=1)
+    serial_numbers = itertools.count()
+    gate, other = Gate(1, serial_numbers), Gate(1, serial_numbers)
     gate.try_enter()
     for _ in range(answers_a_second):
         clock.now += 1 / answers_a_second
-        gate.answered(0.001, success=True)
+        for each in (gate, *[other] * others_for_each):
+            each.answered(0.001, success=True)
     # Timers fire in order, so the place comes after the patience has run out.
     waiting = asyncio.create_task(gate.wait(0.01, 1))
     await asyncio.sleep(0)

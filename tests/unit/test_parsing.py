@@ -144,13 +144,13 @@ def test_every_wrong_setting_is_named_and_no_password_is_shown(monkeypatch):
 
 
 def test_text_made_from_html_keeps_every_row_and_does_not_grow_with_its_layout():
-    rows = "".join(f"<tr><td>item</td><td>{n}</td></tr>" for n in range(200))
+    rows = "".join(f"<tr><td><b>item</b></td><td>#<i>{n}</i></td></tr>" for n in range(200))
     html = (
         '<p style="display: none !important">Hidden</p>'
         f'<table style="margin-top: 9999em; padding-left: 9999em"><tr><td>{"wide" * 500}</td></tr>{rows}</table>'
     )
     lines = read_notification({"contacts": [{"type": "a", "value": "b"}], "html": html}).message.splitlines()
-    assert [line.strip() for line in lines] == ["wide" * 500, *(f"item {n}" for n in range(200))]
+    assert [line.strip() for line in lines] == ["wide" * 500, *(f"item #{n}" for n in range(200))]
     assert sum(map(len, lines)) < len(html)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from minijinja import Environment, escape, safe
+from minijinja import Environment, escape, pass_state, safe
 
 _METHODS = frozenset(name for name in dir(dict) if not name.startswith("_"))
 _METHOD = re.compile(rf"\b({'|'.join(_METHODS)})\b")
@@ -29,13 +29,24 @@ def _strictly(name: str, value: Any, *arguments: Any, **options: Any) -> Any:
     )
 
 
-def _items(name: str, items: Any) -> list[Any]:
+def _items(name: str, items: Any, attribute: Any) -> list[Any]:
+    if attribute is not None:
+        items = _strictly("map", _given(name, items), attribute=attribute)
     return [_given(name, item) for item in _given(name, items)]
 
 
-def _join(items: Any, separator: str = "") -> Any:
-    texts = [item if isinstance(item, str) else _strictly("string", item) for item in _items("join", items)]
-    if any(hasattr(text, "__html__") for text in (separator, *texts)):
+def _sum(items: Any, attribute: Any = None, **options: Any) -> Any:
+    return _strictly("sum", _items("sum", items, attribute), **options)
+
+
+@pass_state
+def _join(state: Any, items: Any, d: Any = None, attribute: Any = None) -> Any:
+    """`d`, the separator, has the name that Jinja gives it."""
+    separator, *texts = (
+        each if isinstance(each, str) else _strictly("string", each)
+        for each in ("" if d is None else d, *_items("join", items, attribute))
+    )
+    if state.name.endswith("html") and any(hasattr(text, "__html__") for text in (separator, *texts)):
         return safe(str(escape(separator)).join(map(escape, texts)))
     return separator.join(texts)
 
@@ -46,7 +57,7 @@ STRICT_FILTERS: dict[str, Callable[..., Any]] = {
     **{
         name: partial(_strictly, name) for name in ("title", "capitalize", "upper", "lower", "trim", "indent")
     },
-    "sum": lambda items: _strictly("sum", _items("sum", items)),
+    "sum": _sum,
     "join": _join,
 }
 
