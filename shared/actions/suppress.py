@@ -45,8 +45,7 @@ class Suppressions:
 
     async def of_contacts(self, client: str, contacts: Sequence[Contact]) -> list[SuppressionView]:
         """The entries that hold for everything, so at most one for each of these clean contacts."""
-        wanted = SuppressionFilter(client, digests=list(map(self._digest, contacts)), category="")
-        return list(map(_view, await self._store.page(wanted, None, len(contacts))))
+        return list(map(_view, await self._store.for_everything(client, list(map(self._digest, contacts)))))
 
     async def lift(self, wanted: SuppressionFilter) -> int:
         return await self._store.lift(wanted)

@@ -29,6 +29,11 @@ def add_statement(first_parameter: int) -> str:
 
 _ADD = f"{add_statement(1)} RETURNING id::text"
 
+_FOR_EVERYTHING = """
+SELECT id::text, client, digest::text, category, channel, address, reason, detail FROM suppressions
+WHERE digest = ANY($1::uuid[]) AND client || '' = $2 AND category = ''
+"""
+
 
 class Why(StrEnum):
     DEAD_CONTACT = "dead-contact"
@@ -66,6 +71,10 @@ class SuppressionStore:
         query = query.where(*_conditions(wanted)).order_by(suppressions.c.id.desc()).limit(limit)
         rows = await self._database.run(query.where(suppressions.c.id < before) if before else query)
         return [Suppression(*row) for row in rows]
+
+    async def for_everything(self, client: str, digests: Sequence[str]) -> list[Suppression]:
+        """Plain SQL, since every alert asks, and building a query would triple its cost."""
+        return [Suppression(*row) for row in await self._database.fetch(_FOR_EVERYTHING, digests, client)]
 
     async def lift(self, wanted: SuppressionFilter) -> int:
         statement = sa.delete(suppressions).where(*_conditions(wanted)).returning(suppressions.c.id)
