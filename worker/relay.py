@@ -59,7 +59,7 @@ class Relay:
                     due.set()
 
     def _is_calm(self) -> bool:
-        return time.monotonic() - self._runtime.database.last_failure > _CALM_AFTER_OUTAGE
+        return time.monotonic() - self._runtime.database.last_trouble > _CALM_AFTER_OUTAGE
 
     async def _publish(self) -> bool:
         if not self._runtime.publisher.connected.is_set():

@@ -73,7 +73,8 @@ async def persistently(
 class Database:
     def __init__(self, settings: DatabaseSettings) -> None:
         self.batch_size = settings.batch_size
-        self.last_failure = float("-inf")
+        #: When a statement last failed, or when the first one after that succeeded.
+        self.last_trouble = float("-inf")
         self._settings = settings
         self._pool: asyncpg.Pool | None = None
         self._opening = asyncio.Lock()
@@ -95,13 +96,14 @@ class Database:
         except BAD_DATA:
             raise
         except CONNECTION_ERRORS as error:
-            self.last_failure = time.monotonic()
+            self.last_trouble = time.monotonic()
             if self._healthy:
                 log.error("Lost the database", cause=describe(error))
             self._healthy = False
             raise StoreUnavailableError(describe(error)) from error
         if not self._healthy:
             log.info("The database is back")
+            self.last_trouble = time.monotonic()
             self._healthy = True
         return rows
 

@@ -15,7 +15,12 @@ def migrated(servers):
 
 
 @pytest.fixture
-async def rows(migrated):
+async def database(migrated):
     async with aclosing(Database(DatabaseSettings(database_url=migrated.database_url))) as database:
         await database.fetch("TRUNCATE notifications, states, attempts, events, dead_letters")
-        yield Rows(database)
+        yield database
+
+
+@pytest.fixture
+async def rows(database):
+    return Rows(database)

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shared.model.errors import StoreUnavailableError
 from shared.model.status import DeadReason
 from shared.model.work import Claim
 from shared.settings import DatabaseSettings
@@ -227,3 +228,13 @@ async def play(url, steps):
             )
             assert tries_failed == list(range(len(tries_failed)))[:3]
             assert await rows.count(f"dead_letters WHERE key = '{key}'") == (state["status"] == "failed")
+
+
+async def test_an_outage_lasts_until_the_first_answer_so_that_no_lease_is_revoked_at_once(database):
+    with pytest.raises(StoreUnavailableError):
+        await database.fetch("SELECT pg_sleep(1)", timeout=0.01)
+    failed_at = database.last_trouble
+    await database.fetch("SELECT 1")
+    back_at = database.last_trouble
+    await database.fetch("SELECT 1")
+    assert failed_at < back_at == database.last_trouble
