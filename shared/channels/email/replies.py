@@ -33,12 +33,15 @@ _RECIPIENTS_OWN = re.compile(r"mailbox|inbox|storage|disk|over ?quota|is receivi
 _OUR_SET_UP = re.compile(r"relay(?:ing)? (?:access )?(?:denied|not)|to relay|authenticat|sender address")
 
 
-def classify(stage: Stage, code: int, text: str) -> Outcome:
+def classify(stage: Stage, code: int, text: str, *, sender: str = "", recipient: str = "") -> Outcome:
+    """`sender` and `recipient` are the envelope's addresses, by which a reply may show whom it refuses."""
     detail = f"{code} {text} (at {stage})"
     enhanced = match[1] if (match := _ENHANCED.match(text)) else ""
     words = " ".join(_ECHOES.sub("", text[:1000].lower()).split())
     final = 500 <= code < 600
 
+    if final and sender and sender.lower() != recipient.lower() and f"<{sender.lower()}>:" in text.lower():
+        return Outcome.misconfigured(detail)
     if final and stage is Stage.RCPT and _is_dead(code, enhanced, words):
         return Outcome.permanent(detail, dead_contact=True)
     if _asks_for_pause(stage, code, enhanced, words):
