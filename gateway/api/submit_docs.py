@@ -7,7 +7,8 @@ from pydantic.json_schema import models_json_schema
 
 from gateway.problems import Problem, documented
 from shared.model.intake import MAX_ARRAY_LENGTH
-from shared.model.notification import MAX_ID_LENGTH, Notification
+from shared.model.notification import MAX_ID_LENGTH
+from shared.model.request import Notification
 from shared.model.status import Status
 
 
@@ -85,7 +86,6 @@ def describe_submit(document: dict[str, Any]) -> None:
     _, schemas = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
-    schemas["$defs"]["Attachment"]["required"].append("content")
     document["components"]["schemas"].update(schemas["$defs"])
     responses: dict[Any, Any] = documented(
         _409="The id exists with other content.",

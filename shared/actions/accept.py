@@ -13,7 +13,8 @@ from shared.actions.validate import check_content
 from shared.channels.base import Channel
 from shared.delivery.rates import RateLimits
 from shared.model.errors import ConflictError, InvalidInputError, OverRateError, StoreUnavailableError
-from shared.model.notification import Notification, same_request
+from shared.model.notification import Notification
+from shared.model.repeats import same_request
 from shared.model.work import Phase
 from shared.store.intake import Intake, NewRow
 from shared.telemetry.metrics import Metrics
@@ -125,6 +126,6 @@ class Acceptor:
             return error
         if existing is None:
             return otherwise
-        if not same_request(existing.body, row.body):
+        if not same_request(existing.body, existing.format, row.body):
             return ConflictError("This id has been used for a notification with other content")
         return Accepted(existing.status, existing.error, repeated=True)

@@ -11,10 +11,11 @@ from shared.actions.views import Page, View, paged
 from shared.channels.base import Channel
 from shared.channels.contacts import display
 from shared.model.keys import created_at
-from shared.model.notification import DEFAULT_LANE, Contact, Notification, Strategy, Wording
+from shared.model.notification import DEFAULT_LANE, Notification, Strategy, Wording
 from shared.model.outcome import Result
 from shared.model.progress import Progress, Reach
 from shared.model.receipt import Receipt, final_state
+from shared.model.request import Contact
 from shared.model.status import UNFINISHED, DeadReason, Status
 from shared.model.work import INLINE_TRY, Attempt
 from shared.store.lookup import Event, Lookup, Search, Stored

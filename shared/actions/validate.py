@@ -15,7 +15,13 @@ def validate(raw: Any, channels: Mapping[str, Channel], lanes: Collection[str]) 
     notification = read_notification(raw)
     distinct: dict[tuple[str, str], Contact] = {}
     for index, contact in enumerate(notification.contacts):
+        written = contact.value
         channel = clean_contact(contact, channels, f"contacts[{index}].")
+        if written != contact.value:
+            try:
+                contact.name = channel.display_name(written)
+            except ValueError as error:
+                raise InvalidInputError.of(f"contacts[{index}].value", str(error)) from None
         distinct.setdefault((channel.name, channel.identity(contact.value)), contact)
     if len(distinct) < len(notification.contacts):
         notification.contacts = list(distinct.values())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hashlib import blake2s
 from typing import ClassVar
 
+from shared.channels.urls import parse_url
 from shared.model.keys import contact_digest
 from shared.model.notification import Notification
 from shared.model.outcome import Outcome
@@ -73,6 +74,10 @@ class Channel(ABC):
         the settings needed to reach it are absent.
         """
 
+    def display_name(self, value: str) -> str | None:
+        """The person's name in an address as it was written, if the channel can show one. May raise ValueError."""
+        return None
+
     def identity(self, address: str) -> str:
         """Equal for two clean addresses that reach the same inbox, so that it gets one message."""
         return address
@@ -97,6 +102,10 @@ class Channel(ABC):
     @abstractmethod
     def destination(self, address: str) -> str:
         """Names what is slow, or asks for a pause, as one. It is stored and logged, so it holds no secret."""
+
+    def receiver(self, address: str) -> str | None:
+        """The server that an address names, to group dead letters by. None if the operator's provider is called."""
+        return parse_url(address).origin if address.startswith(("http://", "https://")) else None
 
     def rate_units(self, address: str) -> Mapping[str, str]:
         """For each `name.unit` limit that covers this address, which unit it is in. Holds no secret."""

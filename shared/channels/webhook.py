@@ -3,7 +3,6 @@
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from pydantic_core import to_json
 from standardwebhooks import Webhook as Signer
 
 from shared.channels.base import Envelope, NotConfiguredError
@@ -11,6 +10,7 @@ from shared.channels.http import Pools
 from shared.channels.http_channel import UrlChannel
 from shared.channels.signing import webhook_secret
 from shared.channels.urls import parse_url
+from shared.model import exact_json
 from shared.model.keys import created_at
 from shared.model.outcome import Outcome
 from shared.settings import SigningSettings, load
@@ -41,7 +41,7 @@ class Webhook(UrlChannel):
             "message": envelope.text,
             "data": notification.data,
         }
-        body = to_json(event, inf_nan_mode="null")
+        body = exact_json.dumps(event)
         delivery_id, now = envelope.delivery_id, datetime.now(UTC)
         signers = self._signers(envelope.client, target.origin)
         headers = {

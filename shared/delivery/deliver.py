@@ -13,7 +13,7 @@ from shared.delivery.settlement import conclude
 from shared.delivery.strategy import Decision, decide
 from shared.delivery.waits import HAND_OVER, Cause, Wait
 from shared.model.errors import StoreUnavailableError
-from shared.model.notification import Strategy
+from shared.model.notification import Contact, Strategy
 from shared.model.outcome import Outcome, Result
 from shared.model.progress import Reach, progress_of
 from shared.model.units import format_duration
@@ -75,7 +75,7 @@ class Courier:
                 current = Try(claim, progress, caller.release)
                 decision = await self._reach_contacts(current)
                 current.caller_hears = decision is Decision.FAILED and await caller.will_hear()
-                settlement = conclude(claim, decision, progress, current.waits)
+                settlement = conclude(claim, decision, progress, current.waits, self._receiver_of)
                 span.note(key=claim.key, retry_count=claim.try_number, status=settlement.status)
                 return settlement if await self._journal.commit(current, settlement) else None
         finally:
@@ -168,6 +168,9 @@ class Courier:
             return call, None
         finally:
             gate.leave()
+
+    def _receiver_of(self, contact: Contact) -> str | None:
+        return self._channels[contact.type].receiver(contact.value)
 
     def _must_not_call(self, claim: Claim) -> bool:
         """After a freeze the claim may be someone else's by now, and the notification cancelled or stale."""

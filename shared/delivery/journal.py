@@ -71,7 +71,7 @@ class Journal:
         # It has got through a call without killing its process.
         claim.crashes = 0
         self._metrics.attempt_seconds(channel.name).observe(call.seconds)
-        self._tallies.called(claim.client, channel.name, outcome, attempt.duration_ms)
+        self._tallies.called(claim.key, claim.client, channel.name, outcome, attempt.duration_ms)
         if outcome.result is Result.SENT:
             return
         # The detail stays out of the log: providers quote addresses and text.

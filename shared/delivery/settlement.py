@@ -1,10 +1,12 @@
 """The state in which the end of a try leaves its row."""
 
-from collections.abc import Sequence
+import random
+from collections.abc import Callable, Sequence
 
 from shared.delivery.strategy import Decision
 from shared.delivery.waits import Wait
 from shared.model.keys import new_key
+from shared.model.notification import Contact
 from shared.model.outcome import Result
 from shared.model.progress import Progress
 from shared.model.status import DeadReason, Status
@@ -12,6 +14,8 @@ from shared.model.work import INLINE_TRY, Claim, Phase, Settlement
 from shared.store.outbox import PUBLISH_GRACE
 
 _ROUTING_GRACE = 2 * PUBLISH_GRACE
+#: In seconds. During a rolling upgrade, the next worker to get the row may be able to read it.
+_WAIT_FOR_NEWER_WORKER = (2.0, 6.0)
 
 
 def conclude(
@@ -19,6 +23,7 @@ def conclude(
     decision: Decision,
     progress: Sequence[Progress],
     waits: Sequence[Wait],
+    receiver_of: Callable[[Contact], str | None],
 ) -> Settlement:
     queued_try = max(claim.try_number, 0)
     base = Settlement(claim.key, claim.version, Status.SENT, Phase.DONE, queued_try)
@@ -26,7 +31,11 @@ def conclude(
         return base
     if failures := [contact.failure for contact in progress if contact.failure]:
         latest = max(failures, key=lambda attempt: (attempt.outcome != Result.SUPPRESSED, attempt.at))
-        base = base._replace(channel=latest.channel, error=latest.detail)
+        base = base._replace(
+            channel=latest.channel,
+            destination=receiver_of(claim.notification.contacts[latest.contact]),
+            error=latest.detail,
+        )
     if decision is Decision.SUPPRESSED:
         return base._replace(status=Status.SUPPRESSED)
     if decision is Decision.UNFINISHED:
@@ -53,8 +62,18 @@ def conclude(
 
 def unsendable(claim: Claim, delivery_limit: int) -> Settlement | None:
     """The end of a claim that must make no call."""
+    if claim.is_newer:
+        return Settlement(
+            claim.key,
+            claim.version,
+            claim.status,
+            Phase.PARKED,
+            claim.try_number,
+            due_in=random.uniform(*_WAIT_FOR_NEWER_WORKER),
+            waits_for="newer-version",
+        )
     if not claim.notification.contacts:
-        reason, error = DeadReason.INVALID, "this version of Tidings cannot read the stored notification"
+        reason, error = DeadReason.INVALID, "the stored notification is damaged"
     elif claim.crashes > delivery_limit:
         reason, error = (
             DeadReason.DELIVERY_LIMIT,

@@ -15,7 +15,7 @@ class _News:
     sent = False
     refused = False
     failures = 0
-    detail: str | None = None
+    key: str | None = None
 
 
 class Tallies:
@@ -26,7 +26,7 @@ class Tallies:
         self._counts: dict[tuple[str, str, str, int], list[int]] = defaultdict(lambda: [0, 0])
         self._news: dict[str, _News] = defaultdict(_News)
 
-    def called(self, client: str, channel: str, outcome: Outcome, milliseconds: int) -> None:
+    def called(self, key: str, client: str, channel: str, outcome: Outcome, milliseconds: int) -> None:
         count = self._counts[client, channel, outcome.result, 1 << milliseconds.bit_length()]
         count[0] += 1
         count[1] += milliseconds
@@ -36,7 +36,7 @@ class Tallies:
         elif outcome.result is Result.TRANSIENT:
             news.failures += 1
             news.refused |= outcome.bad_credentials
-            news.detail = outcome.detail
+            news.key = key
 
     def ended(self, client: str, status: str) -> None:
         self._counts[client, "", status, 0][0] += 1
@@ -48,7 +48,7 @@ class Tallies:
 
     async def flush(self) -> None:
         tallies = [(*labels, count, total_ms) for labels, (count, total_ms) in self._counts.items()]
-        news = [ChannelNews(name, n.sent, n.refused, n.failures, n.detail) for name, n in self._news.items()]
+        news = [ChannelNews(name, n.sent, n.refused, n.failures, n.key) for name, n in self._news.items()]
         self._counts.clear()
         self._news.clear()
         if tallies:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from shared.model.errors import Fault, InvalidInputError
-from shared.model.notification import INTERNAL, MAX_ID_LENGTH
+from shared.model.notification import MAX_ID_LENGTH
 
 MAX_FAULTS = 10
 
@@ -43,11 +43,7 @@ class FieldNames:
     """Maps any spelling of a model's field names to the right one, and drops nulls."""
 
     def __init__(self, model: type[BaseModel]) -> None:
-        self._names = [
-            field.alias or name
-            for name, field in model.model_fields.items()
-            if INTERNAL not in field.metadata
-        ]
+        self._names = [field.alias or name for name, field in model.model_fields.items()]
         self._by_spelling = {spelling: name for name in self._names for spelling in (name, _fold(name))}
 
     def read(self, raw: Any, path: str = "") -> dict[str, Any]:

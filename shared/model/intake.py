@@ -9,18 +9,13 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from shared.model import request
 from shared.model.errors import InvalidInputError, MalformedBodyError
+from shared.model.exact_json import Number, read_number
 from shared.model.fields import FieldNames, build, kind_of, read_id, read_line, read_name, read_text
 from shared.model.html_text import text_of_html
 from shared.model.moments import parse_moment
-from shared.model.notification import (
-    DEFAULT_LANE,
-    MAX_ATTACHMENT_BYTES,
-    MAX_CONTACTS,
-    Attachment,
-    Contact,
-    Notification,
-)
+from shared.model.notification import DEFAULT_LANE, MAX_ATTACHMENT_BYTES, MAX_CONTACTS, Notification
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_ARRAY_LENGTH = 1000
@@ -30,10 +25,12 @@ MAX_DATA_LENGTH = 250_000
 
 _LOCALE = re.compile(r"[a-z]{2,3}(-[a-z0-9]{1,8}){0,4}")
 _SHORTEST_BASE64_LINE = 32
+# `json.loads` would build a decoder for each call.
+_decode = json.JSONDecoder(parse_float=read_number).decode
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,")
-_NOTIFICATION_FIELDS = FieldNames(Notification)
-_CONTACT_FIELDS = FieldNames(Contact)
-_ATTACHMENT_FIELDS = FieldNames(Attachment)
+_NOTIFICATION_FIELDS = FieldNames(request.Notification)
+_CONTACT_FIELDS = FieldNames(request.Contact)
+_ATTACHMENT_FIELDS = FieldNames(request.Attachment)
 
 
 def decode_json(body: bytes) -> Any:
@@ -43,7 +40,7 @@ def decode_json(body: bytes) -> Any:
             f"The body holds more than {MAX_VALUES:,} commas and brackets; send it in parts"
         )
     try:
-        return json.loads(body)
+        return _decode(body.decode(json.detect_encoding(body), "surrogatepass"))
     except RecursionError:
         raise MalformedBodyError(
             f"The body nests too deeply; `data` may go {MAX_DATA_DEPTH} levels"
@@ -64,12 +61,16 @@ def read_notification(raw: Any) -> Notification:
         # An empty text, as a form or a spreadsheet gives it, means "not given".
         if given != "" and (value := _READERS[name](given, name)) != "":
             fields[name] = value
-    notification = build(Notification, fields)
+    build(request.Notification, fields)
+    notification = Notification.model_validate(fields)
+    for attachment in notification.attachments or ():
+        attachment.size = len(attachment.content)
+        attachment.sha256 = hashlib.sha256(attachment.content).hexdigest()
     if notification.template:
         for name in fields.keys() & {"message", "subject", "html"}:
             raise InvalidInputError.of(name, "cannot be given together with `template`")
     elif not notification.message and notification.html:
-        notification.message = text_of_html(notification.html)
+        notification.message, notification.message_from_html = text_of_html(notification.html), True
     elif not notification.message:
         raise InvalidInputError.of("message", "is required, unless there is `html` or a `template`")
     if notification.send_at:
@@ -144,8 +145,7 @@ def _attachments(raw: Any, field: str) -> list[dict[str, Any]] | None:
         given = _ATTACHMENT_FIELDS.read(item, path)
         content = _base64(given.pop("content", None), path + "content")
         names = {name: text for name, value in given.items() if (text := read_line(value, path + name))}
-        digest = hashlib.sha256(content).hexdigest()
-        attachments.append({**names, "content": content, "size": len(content), "sha256": digest})
+        attachments.append({**names, "content": content})
     if sum(len(attachment["content"]) for attachment in attachments) > MAX_ATTACHMENT_BYTES:
         raise InvalidInputError.of(field, f"hold more than {MAX_ATTACHMENT_BYTES:,} bytes in all")
     return attachments or None
@@ -174,7 +174,7 @@ def _measure(value: Any, depth: int) -> int:
     if not isinstance(value, dict | list):
         if isinstance(value, float) and not math.isfinite(value):
             raise InvalidInputError.of("data", "holds NaN or a number too large for JSON")
-        return len(str(value)) + 1
+        return len(value.text if isinstance(value, Number) else str(value)) + 1
     if depth > MAX_DATA_DEPTH:
         raise InvalidInputError.of("data", f"nests deeper than {MAX_DATA_DEPTH} levels")
     length = 2

@@ -1,13 +1,20 @@
-"""A notification in its clean form: what is stored, queued and sent. `intake` reads the forms people send."""
+"""A notification as it is stored, queued and sent. `request` has what people may send.
 
-import json
+Every later version must read these models, so they hold no limits, and a field is never removed or renamed. A new
+field defaults to None, which is not written: an older process then waits only with the rows that use it.
+"""
+
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
-from pydantic.json_schema import SkipJsonSchema
+
+from shared.model import exact_json
+
+#: Stored with each row. Raise it when a field changes its meaning; a new field or value needs no new number.
+FORMAT = 2
 
 MAX_ID_LENGTH = 128
 MAX_CONTACTS = 50
@@ -22,8 +29,6 @@ DEFAULT_CLIENT = "default"
 DEFAULT_LANE = "default"
 ERASED = "[erased]"
 
-#: Marks a field that Tidings fills in, and no request may.
-INTERNAL: Any = SkipJsonSchema()  # type: ignore[type-arg]
 _FIELDS = ConfigDict(extra="forbid", alias_generator=to_camel, serialize_by_alias=True)
 
 
@@ -33,29 +38,29 @@ class Strategy(StrEnum):
     ALL = "send_to_all_available"
 
 
-class Contact(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class NewerFormatError(Exception):
+    """A newer version of Tidings stored this, and only such a version may send or change it."""
 
-    type: str = Field(description="The channel, such as `email` or `webhook`.")
-    value: str = Field(
-        min_length=1, max_length=MAX_CONTACT_LENGTH, description="The address on that channel."
-    )
+
+class Contact(BaseModel):
+    model_config = _FIELDS
+
+    type: str
+    value: str
+    #: The display name that was given with an email address.
+    name: str | None = None
 
 
 class Attachment(BaseModel):
     model_config = _FIELDS
 
-    filename: str = Field(min_length=1, max_length=255)
+    filename: str
     #: Empty except on its way in and out: the bytes are stored beside the notification, never in it.
-    content: Annotated[bytes, WithJsonSchema({"type": "string", "contentEncoding": "base64"})] = Field(
-        default=b"", exclude=True, description="Required. Base64; 10 MB in all, once decoded."
-    )
-    content_type: str | None = Field(default=None, max_length=255, description="By default, from the name.")
-    content_id: str | None = Field(
-        default=None, max_length=255, description='Makes it an inline image, for `<img src="cid:…">`.'
-    )
-    size: Annotated[int, INTERNAL] = 0
-    sha256: Annotated[str, INTERNAL] = ""
+    content: bytes = Field(default=b"", exclude=True)
+    content_type: str | None = None
+    content_id: str | None = None
+    size: int = 0
+    sha256: str = ""
 
 
 class Wording(BaseModel):
@@ -69,68 +74,70 @@ class Wording(BaseModel):
 class Notification(BaseModel):
     model_config = _FIELDS
 
-    id: str = Field(
-        default="",
-        max_length=MAX_ID_LENGTH,
-        description="The idempotency key, unique per client. Generated if absent.",
-    )
-    contacts: list[Contact] = Field(
-        min_length=1,
-        max_length=MAX_CONTACTS,
-        description="One recipient's addresses. For many people, send an array of notifications.",
-    )
-    message: str = Field(
-        default="",
-        max_length=MAX_MESSAGE_LENGTH,
-        description="Plain text. It arrives as typed. Required, unless there is `html` or a `template`.",
-    )
-    is_immediate: bool = Field(default=False, description="Send before answering, instead of queueing.")
-    strategy: Strategy = Field(default=Strategy.FIRST, description="Which contacts must be reached.")
-    subject: str | None = Field(default=None, max_length=MAX_SUBJECT_LENGTH, description="One line.")
-    html: str | None = Field(default=None, max_length=MAX_HTML_LENGTH, description="An email's HTML part.")
-    data: dict[str, Any] | None = Field(default=None, description="For webhooks, push and templates.")
-    correlation_id: str | None = Field(
-        default=None, max_length=MAX_ID_LENGTH, description="Groups notifications, to find or cancel them."
-    )
-    lane: str | None = Field(default=None, description="One of `TIDINGS_LANES`.")
-    send_at: datetime | None = Field(default=None, description="With a UTC offset.")
-    expires_at: datetime | None = Field(default=None, description="Nothing is sent after this time.")
-    template: str | None = Field(default=None, description="In place of `message`, `subject` and `html`.")
-    locale: str | None = Field(default=None, description="Chooses the template's wording, as in `pt-BR`.")
-    category: str | None = Field(default=None, description="What an email's unsubscribe link opts out of.")
-    callback_url: str | None = Field(
-        default=None, max_length=MAX_CONTACT_LENGTH, description="Gets the final status and each receipt."
-    )
-    sender: str | None = Field(default=None, alias="from", description="One of `TIDINGS_EMAIL_SENDERS`.")
-    from_name: str | None = Field(default=None, max_length=200, description="An email's sender name.")
+    id: str = ""
+    contacts: list[Contact] = Field(min_length=1)
+    message: str = ""
+    is_immediate: bool = False
+    strategy: Strategy = Strategy.FIRST
+    subject: str | None = None
+    html: str | None = None
+    data: dict[str, Any] | None = None
+    correlation_id: str | None = None
+    lane: str | None = None
+    send_at: datetime | None = None
+    expires_at: datetime | None = None
+    template: str | None = None
+    locale: str | None = None
+    category: str | None = None
+    callback_url: str | None = None
+    sender: str | None = Field(default=None, alias="from")
+    from_name: str | None = None
     reply_to: str | None = None
-    cc: list[str] | None = Field(default=None, max_length=MAX_CONTACTS)
-    bcc: list[str] | None = Field(default=None, max_length=MAX_CONTACTS)
-    attachments: list[Attachment] | None = Field(default=None, max_length=MAX_ATTACHMENTS)
-    template_version: Annotated[int | None, INTERNAL] = None
-    wordings: Annotated[dict[str, Wording] | None, INTERNAL] = None
+    cc: list[str] | None = None
+    bcc: list[str] | None = None
+    attachments: list[Attachment] | None = None
+
+    # Tidings fills in the rest.
+    message_from_html: bool | None = None
+    template_version: int | None = None
+    wordings: dict[str, Wording] | None = None
+    #: The keys of `data` that a push carries. None for all of them.
+    push_data: list[str] | None = None
     #: Set on a callback, which is a webhook of this type and causes no callback itself.
-    event: Annotated[str | None, INTERNAL] = None
+    event: str | None = None
+
+    @classmethod
+    def from_json(cls, body: str | bytes, stored_format: int = FORMAT) -> "Notification":
+        """To send or change it. Raises NewerFormatError, or ValueError if no version could read it."""
+        if stored_format > FORMAT:
+            raise NewerFormatError
+        try:
+            return cls.model_validate(exact_json.loads(body), extra="forbid")
+        except ValidationError as error:
+            if all(fault["type"] in ("extra_forbidden", "enum") for fault in error.errors()):
+                raise NewerFormatError from None
+            raise
+
+    @classmethod
+    def known_part_of(cls, body: str) -> "Notification":
+        """To show it. What a newer version has added is left out."""
+        fields = exact_json.loads(body)
+        if fields.get("strategy") not in list(Strategy):
+            fields.pop("strategy", None)
+        return cls.model_validate(fields, extra="ignore")
 
     @property
     def attachment_bytes(self) -> int:
         return sum(attachment.size for attachment in self.attachments) if self.attachments else 0
 
     def to_json(self) -> bytes:
-        return self.__pydantic_serializer__.to_json(self, exclude_none=True)
+        serialize = self.__pydantic_serializer__.to_json
+        if self.data is None:
+            return serialize(self, exclude_none=True)
+        # pydantic would round the numbers in `data`.
+        rest = serialize(self, exclude_none=True, exclude={"data"})
+        return b'%s,"data":%s}' % (rest[:-1], exact_json.dumps(self.data))
 
     def worded_for(self, channel: str) -> "Notification":
         wording = self.wordings and self.wordings.get(channel)
         return self.model_copy(update=dict(wording)) if wording else self
-
-
-def same_request(first_json: str | bytes, second_json: str | bytes) -> bool:
-    return _comparable(first_json) == _comparable(second_json)
-
-
-def _comparable(stored: str | bytes) -> str:
-    """Text, since to Python `true` equals `1`. What a template produced is no part of the request."""
-    fields = json.loads(stored)
-    if "template" in fields:
-        fields |= dict.fromkeys(("subject", "message", "html", "wordings", "templateVersion"))
-    return json.dumps(fields, sort_keys=True)

@@ -1,5 +1,6 @@
 """The records that pass between the store, the broker and delivery while a notification is under way."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -64,6 +65,9 @@ class Claim:
     waited_for: str | None = None
     traceparent: str | None = None
     suppressed: Collection[str] = ()  # the digests of its addresses that have opted out
+    expires_by: float = math.inf  # on time.monotonic(), as the database's clock says
+    #: A newer version stored it. Then, and if no version could read it, `notification` has no contacts.
+    is_newer: bool = False
 
 
 class Attempt(NamedTuple):
@@ -80,6 +84,7 @@ class Attempt(NamedTuple):
     detail: str
     provider_id: str | None
     duration_ms: int
+    may_have_arrived: bool = False
 
 
 class Settlement(NamedTuple):
@@ -99,6 +104,7 @@ class Settlement(NamedTuple):
     error: str | None = None
     dead_reason: DeadReason | None = None
     letter_id: str | None = None
+    destination: str | None = None
 
 
 @dataclass(slots=True)
@@ -109,7 +115,7 @@ class DeadLetter:
     lane: str
     error: str | None = None
     retry_count: int | None = None
-    headers: Mapping[str, str | bool] = field(default_factory=dict)
+    headers: Mapping[str, str | int | float | bool] = field(default_factory=dict)
     key: str | None = None
     epoch: int = 0
     message_id: str | None = None

@@ -3,6 +3,7 @@
 Statements that change several rows lock them in key order first, so that no two can deadlock.
 """
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,9 +11,7 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
-from shared.model.notification import Notification
+from shared.model.notification import NewerFormatError, Notification
 from shared.model.status import Status
 from shared.model.work import Attempt, Claim, Settlement
 from shared.store.batcher import MAX_BATCH_BYTES, Batcher, columns
@@ -44,12 +43,12 @@ WITH locked AS (
     RETURNING s.*
 )
 SELECT key::text, NULL, version, claims, epoch, try_number, status, priority, crashes, held_seconds, waits_for,
-       n.*
+       date_part('epoch', expires_at - now()), n.*
 FROM won, LATERAL (
-    SELECT client, traceparent, body, {SUPPRESSED_DIGESTS} FROM notifications n WHERE key = won.key LIMIT 1
+    SELECT client, traceparent, body, format, {SUPPRESSED_DIGESTS} FROM notifications n WHERE key = won.key LIMIT 1
 ) n
 UNION ALL
-SELECT key::text, refusal, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+SELECT key::text, refusal, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
 FROM judged WHERE refusal IS NOT NULL
 """
 
@@ -67,24 +66,25 @@ RETURNING s.key::text, s.version
 _COMMIT = f"""
 WITH audited AS (
     INSERT INTO attempts (
-        key, claim, contact, part, parts, epoch, try_number, at, channel, outcome, detail, provider_id, duration_ms
+        key, claim, contact, part, parts, epoch, try_number, at, channel, outcome, detail, provider_id, duration_ms,
+        may_have_arrived
     )
     SELECT * FROM unnest(
-        $15::uuid[], $16::int[], $17::int[], $18::int[], $19::int[], $20::int[], $21::int[],
-        $22::timestamptz[], $23::text[], $24::text[], $25::text[], $26::text[], $27::int[]
+        $16::uuid[], $17::int[], $18::int[], $19::int[], $20::int[], $21::int[], $22::int[],
+        $23::timestamptz[], $24::text[], $25::text[], $26::text[], $27::text[], $28::int[], $29::bool[]
     )
     ON CONFLICT DO NOTHING
-), suppressed AS ({add_statement(28)}), locked AS (
+), suppressed AS ({add_statement(30)}), locked AS (
     SELECT key, version, status, waits_for FROM states
     WHERE key = ANY($1::uuid[]) ORDER BY key FOR NO KEY UPDATE
 ), allowed AS MATERIALIZED (
     SELECT c.*, l.status AS old_status, l.waits_for AS old_waits_for
     FROM locked l JOIN unnest(
         $1, $2::int[], $3::text[], $4::text[], $5::int[], $6::int[], $7::float8[], $8::text[], $9::float8[],
-        $10::bool[], $11::text[], $12::text[], $13::text[], $14::uuid[]
+        $10::bool[], $11::text[], $12::text[], $13::text[], $14::uuid[], $15::text[]
     ) AS c (
         key, version, status, phase, try_number, crashes, due_in, waits_for, held_seconds,
-        held_by_destination, channel, error, dead_reason, letter_id
+        held_by_destination, channel, error, dead_reason, letter_id, destination
     ) USING (key)
     WHERE l.version = c.version OR (c.status = 'sent' AND l.status <> 'sent')
 ), settled AS (
@@ -92,11 +92,11 @@ WITH audited AS (
         status = a.status, phase = a.phase, version = s.version + 1, try_number = a.try_number,
         crashes = a.crashes, due_at = now() + a.due_in * interval '1 second', waits_for = a.waits_for,
         held_seconds = a.held_seconds, held_since = CASE WHEN a.held_by_destination THEN now() END,
-        channel = a.channel, error = a.error, retry_at = NULL, updated_at = now()
+        channel = a.channel, destination = a.destination, error = a.error, retry_at = NULL, updated_at = now()
     FROM allowed a WHERE s.key = a.key
 ), buried AS (
-    INSERT INTO dead_letters (id, key, reason, channel, error, retry_count, lane, client, message_id)
-    SELECT letter_id, key, dead_reason, channel, error, try_number, n.*
+    INSERT INTO dead_letters (id, key, reason, channel, destination, error, retry_count, lane, client, message_id)
+    SELECT letter_id, key, dead_reason, channel, destination, error, try_number, n.*
     FROM allowed a, LATERAL (SELECT lane, client, id FROM notifications WHERE key = a.key LIMIT 1) n
     WHERE dead_reason IS NOT NULL
 ), revived AS (
@@ -183,14 +183,17 @@ class Claims:
 
     async def _claim(self, bids: list[Bid]) -> list[Claim | Refusal]:
         # Taken before the statement, so that the local deadline never outlasts the stored one.
-        deadline = time.monotonic() + self.lease
+        started = time.monotonic()
         results: dict[str, Claim | Refusal] = {}
         for row in await self._database.fetch(_CLAIM, *columns(bids, 5)[:-1], self.lease):
             key, refusal, version, number, epoch, try_number, status, priority, *rest = row
             if refusal:
                 results[key] = Refusal(refusal)
                 continue
-            crashes, held_seconds, waited_for, client, traceparent, body, suppressed = rest
+            crashes, held_seconds, waited_for, expires_in, client, traceparent, body, format_, suppressed = (
+                rest
+            )
+            notification, is_newer = _read(body, format_)
             results[key] = Claim(
                 key=key,
                 version=version,
@@ -200,13 +203,15 @@ class Claims:
                 status=Status(status),
                 priority=priority,
                 client=client,
-                notification=_read(body),
-                deadline=deadline,
+                notification=notification,
+                deadline=started + self.lease,
                 crashes=crashes,
                 held_seconds=held_seconds,
                 waited_for=waited_for,
                 traceparent=traceparent,
                 suppressed=suppressed,
+                expires_by=math.inf if expires_in is None else started + expires_in,
+                is_newer=is_newer,
             )
         return [results.get(bid.key, Refusal.SPARE) for bid in bids]
 
@@ -240,9 +245,9 @@ class Claims:
         return [None] * len(postponements)
 
 
-def _read(body: str) -> Notification:
-    """One that this version cannot read comes back with no contacts, so that it fails alone and not its batch."""
+def _read(body: str, stored_format: int) -> tuple[Notification, bool]:
+    """And whether it is newer. One that cannot be read has no contacts, so that it does not fail its batch."""
     try:
-        return Notification.model_validate_json(body)
-    except ValidationError:
-        return Notification.model_construct(contacts=[])
+        return Notification.from_json(body, stored_format), False
+    except (NewerFormatError, ValueError) as error:
+        return Notification.model_construct(contacts=[]), isinstance(error, NewerFormatError)

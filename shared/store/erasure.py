@@ -56,9 +56,6 @@ UPDATE suppressions SET address = '{ERASED}', detail = '' WHERE digest = $1::uui
 """
 
 _UNQUOTE = f"""
-WITH health AS (
-    UPDATE channel_health SET detail = regexp_replace(detail, $1, '{ERASED}', 'gi') WHERE detail ~* $1
-)
 UPDATE incidents SET summary = regexp_replace(summary, $1, '{ERASED}', 'gi') WHERE summary ~* $1
 """
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from operator import attrgetter
 from typing import NamedTuple
 
+from shared.model.notification import FORMAT
 from shared.model.status import Status
 from shared.model.work import Phase
 from shared.store.batcher import Batcher, columns
@@ -24,10 +25,10 @@ WITH offered AS (
     )
 ), stored AS (
     INSERT INTO notifications (
-        key, client, id, correlation_id, lane, traceparent, category, callback_url, digests, body
+        key, client, id, correlation_id, lane, traceparent, category, callback_url, digests, body, format
     )
     SELECT key, client, id, correlation_id, lane, traceparent, category, callback_url,
-           string_to_array(digests, ',')::uuid[], convert_from(body, 'UTF8')
+           string_to_array(digests, ',')::uuid[], convert_from(body, 'UTF8'), {FORMAT}
     FROM offered ORDER BY id COLLATE "C", client COLLATE "C"
     ON CONFLICT (id, client) DO NOTHING
     RETURNING key, client, category, digests
@@ -54,7 +55,7 @@ WHERE (key IN (SELECT key FROM offered WHERE phase = 'claimed')) IS TRUE
 _FIND = """
 SELECT wanted.id, wanted.client, found.*
 FROM unnest($1::text[], $2::text[]) AS wanted (id, client), LATERAL (
-    SELECT n.body, s.status, s.error FROM notifications n JOIN states s USING (key)
+    SELECT n.body, n.format, s.status, s.error FROM notifications n JOIN states s USING (key)
     WHERE n.id = wanted.id AND n.client = wanted.client LIMIT 1
 ) found
 """
@@ -83,6 +84,7 @@ class NewRow(NamedTuple):
 
 class Existing(NamedTuple):
     body: str
+    format: int
     status: Status
     error: str | None
 
@@ -105,8 +107,10 @@ class Intake:
     async def _find(self, rows: list[NewRow]) -> list[Existing | None]:
         wanted = [(row.id, row.client) for row in rows]
         found = {
-            (id_, client): Existing(body, Status(status), error)
-            for id_, client, body, status, error in await self._database.fetch(_FIND, *columns(wanted, 2))
+            (id_, client): Existing(body, format_, Status(status), error)
+            for id_, client, body, format_, status, error in await self._database.fetch(
+                _FIND, *columns(wanted, 2)
+            )
         }
         return [found.get(identity) for identity in wanted]
 

@@ -50,7 +50,7 @@ class Lookup:
         """Newest first."""
         rows = await self._database.fetch(*search_statement(search))
         return [
-            Stored(key, client, Notification.model_validate_json(body), Status(status), *rest)
+            Stored(key, client, Notification.known_part_of(body), Status(status), *rest)
             for key, client, body, status, *rest in rows
         ]
 

@@ -63,10 +63,10 @@ WITH letter AS (
         $9::text[], $10::bytea[], $11::bytea[]
     ) AS l (key, id, epoch, reason, lane, error, retry_count, headers, message_id, body, properties)
 ), locked AS (
-    SELECT key, epoch, phase, retry_count, channel, error FROM states
+    SELECT key, epoch, phase, retry_count, channel, destination, error FROM states
     WHERE key = ANY($1) ORDER BY key FOR NO KEY UPDATE
 ), dying AS MATERIALIZED (
-    SELECT letter.*, s.channel, coalesce(letter.error, s.error) AS cause
+    SELECT letter.*, s.channel, s.destination, coalesce(letter.error, s.error) AS cause
     FROM letter LEFT JOIN locked s USING (key, epoch)
     WHERE letter.key IS NULL
        OR s.phase = 'ready' AND (letter.reason = 'routing-error' OR s.retry_count <= letter.retry_count)
@@ -77,9 +77,9 @@ WITH letter AS (
     FROM dying WHERE s.key = dying.key
 ), buried AS (
     INSERT INTO dead_letters (
-        id, key, reason, lane, channel, error, retry_count, headers, body, properties, message_id, client
+        id, key, reason, lane, channel, destination, error, retry_count, headers, body, properties, message_id, client
     )
-    SELECT d.id, key, reason, lane, channel, cause, retry_count, headers, body, properties,
+    SELECT d.id, key, reason, lane, channel, destination, cause, retry_count, headers, body, properties,
            coalesce(n.id, message_id), n.client
     FROM dying d LEFT JOIN LATERAL (SELECT id, client FROM notifications WHERE key = d.key LIMIT 1) n ON true
     ON CONFLICT DO NOTHING

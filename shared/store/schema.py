@@ -7,7 +7,7 @@ rewrites a narrow row and few indexes. There are no foreign keys: one statement 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData()
 
@@ -30,6 +30,7 @@ notifications = sa.Table(
     sa.Column("digests", ARRAY(sa.Uuid), nullable=False),
     sa.Column("created_at", _Time, nullable=False, server_default=_NOW),
     sa.Column("body", sa.Text, nullable=False),
+    sa.Column("format", sa.SmallInteger, nullable=False, server_default="1"),  # of `body`
     sa.UniqueConstraint("id", "client", name="notifications_by_id"),
     sa.Index("notifications_by_client", "client", "key"),
     sa.Index(
@@ -77,6 +78,7 @@ states = sa.Table(
     sa.Column("phase", _Name, nullable=False),
     sa.Column("waits_for", _Name),
     sa.Column("channel", _Name),
+    sa.Column("destination", _Name),
     sa.Column("error", sa.Text),
     sa.Index("states_outbox", "priority", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
     sa.Index(
@@ -104,6 +106,7 @@ attempts = sa.Table(
     sa.Column("detail", sa.Text, nullable=False),
     sa.Column("provider_id", sa.Text),
     sa.Column("duration_ms", sa.Integer, nullable=False),
+    sa.Column("may_have_arrived", sa.Boolean, nullable=False, server_default="false"),
 )
 
 events = sa.Table(
@@ -130,6 +133,7 @@ dead_letters = sa.Table(
     sa.Column("reason", _Name, nullable=False),
     sa.Column("lane", _Name, nullable=False),
     sa.Column("channel", _Name),
+    sa.Column("destination", _Name),
     sa.Column("error", sa.Text),
     # The error without the addresses and ids that would make each letter a group of its own.
     sa.Column("cause", _Name, sa.Computed(_CAUSE, persisted=True)),
@@ -195,6 +199,26 @@ suppressions = sa.Table(
     sa.Index("suppressions_by_id", "id"),
 )
 
+refusals = sa.Table(
+    "refusals",
+    metadata,
+    sa.Column("key", sa.Uuid, primary_key=True),
+    sa.Column("claim", sa.Integer, primary_key=True),
+    sa.Column("contact", sa.SmallInteger, primary_key=True),
+    sa.Column("account", _Name, primary_key=True),
+    sa.Column("at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("digest", sa.Uuid, nullable=False),
+    sa.Column("domain_digest", sa.Uuid, nullable=False),
+    # False once the account has accepted a message since.
+    sa.Column("in_run", sa.Boolean, nullable=False, server_default="true"),
+    sa.Column("doubted", sa.Boolean, nullable=False, server_default="false"),
+    # When to take back its suppression and retry its notification.
+    sa.Column("due_at", _Time),
+    sa.Index("refusals_by_run", "account", "in_run", "at"),
+    sa.Index("refusals_by_digest", "digest"),
+    sa.Index("refusals_due", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
+)
+
 templates = sa.Table(
     "templates",
     metadata,
@@ -251,7 +275,8 @@ channel_health = sa.Table(
     sa.Column("failing_since", _Time),
     sa.Column("failed_at", _Time),
     sa.Column("failures", sa.BigInteger, nullable=False),
-    sa.Column("detail", sa.Text),
+    # Of the notification that failed last. The reply is read from its attempts, which erase and retention cover.
+    sa.Column("key", sa.Uuid),
 )
 
 tallies = sa.Table(

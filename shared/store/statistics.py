@@ -22,11 +22,11 @@ WITH tallied AS (
     ON CONFLICT (minute, client, channel, outcome, under_ms) DO UPDATE
     SET count = t.count + excluded.count, total_ms = t.total_ms + excluded.total_ms
 )
-INSERT INTO channel_health AS h (channel, sent_at, refused_at, failing_since, failed_at, failures, detail)
+INSERT INTO channel_health AS h (channel, sent_at, refused_at, failing_since, failed_at, failures, key)
 SELECT channel, CASE WHEN sent THEN now() END, CASE WHEN refused THEN now() END,
-       CASE WHEN failures > 0 THEN now() END, CASE WHEN failures > 0 THEN now() END, failures, detail
-FROM unnest($7::text[], $8::bool[], $9::bool[], $10::bigint[], $11::text[])
-     AS n (channel, sent, refused, failures, detail)
+       CASE WHEN failures > 0 THEN now() END, CASE WHEN failures > 0 THEN now() END, failures, key
+FROM unnest($7::text[], $8::bool[], $9::bool[], $10::bigint[], $11::uuid[])
+     AS n (channel, sent, refused, failures, key)
 ORDER BY channel
 ON CONFLICT (channel) DO UPDATE SET
     sent_at = coalesce(excluded.sent_at, h.sent_at),
@@ -34,15 +34,19 @@ ON CONFLICT (channel) DO UPDATE SET
     failing_since = coalesce(CASE WHEN {_RUN_GOES_ON} THEN h.failing_since END, excluded.failing_since),
     failed_at = coalesce(excluded.failed_at, h.failed_at),
     failures = excluded.failures + CASE WHEN {_RUN_GOES_ON} THEN h.failures ELSE 0 END,
-    detail = coalesce(excluded.detail, h.detail)
+    key = coalesce(excluded.key, h.key)
 """
 
 _HEALTH = f"""
 SELECT channel, CASE WHEN failed_at > {_RECENTLY} THEN failures ELSE 0 END,
        coalesce(date_part('epoch', now() - failing_since), 0),
        CASE WHEN refused_at > {_RECENTLY} THEN date_part('epoch', now() - refused_at) END,
-       coalesce(sent_at > refused_at, false), detail
-FROM channel_health ORDER BY channel
+       coalesce(sent_at > refused_at, false),
+       (
+           SELECT detail FROM attempts WHERE key = h.key AND channel = h.channel AND outcome = 'transient'
+           ORDER BY at DESC LIMIT 1
+       )
+FROM channel_health h ORDER BY channel
 """
 
 _TALLIES = """
@@ -79,7 +83,7 @@ class ChannelNews(NamedTuple):
     sent: bool
     refused: bool
     failures: int  # since its last success
-    detail: str | None
+    key: str | None  # of the notification that failed last
 
 
 class ChannelHealth(NamedTuple):

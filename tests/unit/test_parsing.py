@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shared.model import request
 from shared.model.errors import InvalidInputError, MalformedBodyError, SetupError
 from shared.model.fields import printable
 from shared.model.intake import decode_json, read_notification
@@ -23,7 +24,7 @@ JSON = st.recursive(
     max_leaves=6,
 )
 VALID = {"contacts": [{"type": "email", "value": "a@example.com"}], "message": "Hi"}
-FIELD = st.sampled_from([field.alias for field in Notification.model_fields.values()])
+FIELD = st.sampled_from([field.alias for field in request.Notification.model_fields.values()])
 
 
 @given(st.dictionaries(FIELD | ANY_TEXT, JSON, max_size=2))
@@ -35,9 +36,7 @@ def test_any_value_is_refused_in_printable_words_or_survives_storage_unchanged(c
     else:
         notification.attachments = None  # their bytes are stored apart
         stored = notification.to_json()
-        assert (
-            read_notification(json.loads(stored)) == Notification.model_validate_json(stored) == notification
-        )
+        assert read_notification(json.loads(stored)) == Notification.from_json(stored) == notification
 
 
 @given(st.binary(max_size=30))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from shared.model.errors import InvalidInputError
 from shared.model.fields import FieldNames
 from shared.model.intake import read_notification
-from shared.model.notification import Notification
+from shared.model.request import Notification
 from tidings.client.items import Item, Place
 
 #: Options left out of an id: a second run with a `--send-at` worked out anew must not send everything again.

@@ -11,7 +11,14 @@ from shared.channels.base import Channel, Envelope, NotConfiguredError
 from shared.channels.email.address import clean_address, split_name
 from shared.channels.email.attachments import check_attachments
 from shared.channels.email.mime import address_header, compose, mailbox
-from shared.channels.email.parties import Senders, allowed_sender, check_recipients, copies_due, copies_of
+from shared.channels.email.parties import (
+    Senders,
+    allowed_sender,
+    check_recipients,
+    copies_due,
+    copies_of,
+    read_party,
+)
 from shared.channels.email.relay import Mail, Relay, RelayFailedError
 from shared.channels.email.relay_url import parse_relays
 from shared.channels.http import Pools
@@ -66,6 +73,9 @@ class Email(Channel):
         if not self._relays:
             raise self._not_configured()
         return clean_address(value)
+
+    def display_name(self, value: str) -> str | None:
+        return read_party(value).name or None
 
     def identity(self, address: str) -> str:
         return address.lower()

@@ -81,12 +81,15 @@ def _unseen(texts: list[str], field: str, seen: set[str]) -> Iterable[Party]:
             yield party
 
 
+def read_party(text: str, *, any_host: bool = False) -> Party:
+    address, name = clean_address(text, any_host=any_host), split_name(text)[0]
+    if len(name) > MAX_NAME_LENGTH:
+        raise ValueError(f"has a name longer than {MAX_NAME_LENGTH} characters")
+    return Party(name, address)
+
+
 def _read(text: str, field: str, *, any_host: bool = False) -> Party:
     try:
-        address = clean_address(text, any_host=any_host)
+        return read_party(text, any_host=any_host)
     except ValueError as error:
         raise InvalidInputError.of(field, str(error)) from None
-    name = split_name(text)[0]
-    if len(name) > MAX_NAME_LENGTH:
-        raise InvalidInputError.of(field, f"has a name longer than {MAX_NAME_LENGTH} characters")
-    return Party(name, address)

@@ -1,0 +1,85 @@
+"""The fields and limits of a request, as the API describes them. `notification` has what is stored."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic.alias_generators import to_camel
+
+from shared.model.notification import (
+    MAX_ATTACHMENTS,
+    MAX_CONTACT_LENGTH,
+    MAX_CONTACTS,
+    MAX_HTML_LENGTH,
+    MAX_ID_LENGTH,
+    MAX_MESSAGE_LENGTH,
+    MAX_SUBJECT_LENGTH,
+    Strategy,
+)
+
+_FIELDS = ConfigDict(extra="forbid", alias_generator=to_camel)
+
+
+class Contact(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    type: str = Field(description="The channel, such as `email` or `webhook`.")
+    value: str = Field(
+        min_length=1, max_length=MAX_CONTACT_LENGTH, description="The address on that channel."
+    )
+
+
+class Attachment(BaseModel):
+    model_config = _FIELDS
+
+    filename: str = Field(min_length=1, max_length=255)
+    content: Annotated[bytes, WithJsonSchema({"type": "string", "contentEncoding": "base64"})] = Field(
+        description="Base64; 10 MB in all, once decoded."
+    )
+    content_type: str | None = Field(default=None, max_length=255, description="By default, from the name.")
+    content_id: str | None = Field(
+        default=None, max_length=255, description='Makes it an inline image, for `<img src="cid:…">`.'
+    )
+
+
+class Notification(BaseModel):
+    model_config = _FIELDS
+
+    id: str = Field(
+        default="",
+        max_length=MAX_ID_LENGTH,
+        description="The idempotency key, unique per client. Generated if absent.",
+    )
+    contacts: list[Contact] = Field(
+        min_length=1,
+        max_length=MAX_CONTACTS,
+        description="One recipient's addresses. For many people, send an array of notifications.",
+    )
+    message: str = Field(
+        default="",
+        max_length=MAX_MESSAGE_LENGTH,
+        description="Plain text. It arrives as typed. Required, unless there is `html` or a `template`.",
+    )
+    is_immediate: bool = Field(default=False, description="Send before answering, instead of queueing.")
+    strategy: Strategy = Field(default=Strategy.FIRST, description="Which contacts must be reached.")
+    subject: str | None = Field(default=None, max_length=MAX_SUBJECT_LENGTH, description="One line.")
+    html: str | None = Field(default=None, max_length=MAX_HTML_LENGTH, description="An email's HTML part.")
+    data: dict[str, Any] | None = Field(default=None, description="For webhooks, push and templates.")
+    correlation_id: str | None = Field(
+        default=None, max_length=MAX_ID_LENGTH, description="Groups notifications, to find or cancel them."
+    )
+    lane: str | None = Field(default=None, description="One of `TIDINGS_LANES`.")
+    send_at: datetime | None = Field(default=None, description="With a UTC offset.")
+    expires_at: datetime | None = Field(default=None, description="Nothing is sent after this time.")
+    template: str | None = Field(default=None, description="In place of `message`, `subject` and `html`.")
+    locale: str | None = Field(default=None, description="Chooses the template's wording, as in `pt-BR`.")
+    category: str | None = Field(default=None, description="What an email's unsubscribe link opts out of.")
+    callback_url: str | None = Field(
+        default=None, max_length=MAX_CONTACT_LENGTH, description="Gets the final status and each receipt."
+    )
+    sender: str | None = Field(default=None, alias="from", description="One of `TIDINGS_EMAIL_SENDERS`.")
+    from_name: str | None = Field(default=None, max_length=200, description="An email's sender name.")
+    reply_to: str | None = None
+    cc: list[str] | None = Field(default=None, max_length=MAX_CONTACTS)
+    bcc: list[str] | None = Field(default=None, max_length=MAX_CONTACTS)
+    attachments: list[Attachment] | None = Field(default=None, max_length=MAX_ATTACHMENTS)
