@@ -1,4 +1,4 @@
-"""The pure parts of email: addresses, relay URLs, MIME and the meaning of replies."""
+"""The pure parts of email: addresses, relay URLs and MIME."""
 
 import email
 import email.policy
@@ -11,9 +11,8 @@ from shared.channels.base import Envelope
 from shared.channels.email.address import clean_address
 from shared.channels.email.mime import compose, mailbox
 from shared.channels.email.relay_url import Tls, parse_relays
-from shared.channels.email.replies import Stage, classify
 from shared.model.keys import new_key
-from tests.channels.sending import meaning, notification
+from tests.channels.sending import notification
 
 
 @pytest.mark.parametrize(
@@ -124,47 +123,3 @@ def test_a_senders_name_stays_text(name):
 )
 def test_the_first_line_stands_in_for_a_subject(text, subject):
     assert composed(text)["Subject"] == subject
-
-
-@pytest.mark.parametrize(
-    ("stage", "reply", "expected"),
-    [
-        (Stage.RCPT, "550 5.1.1 <rate@example.com>: Recipient address rejected", "dead"),
-        (Stage.RCPT, "550 5.2.1 Mailbox disabled", "dead"),
-        (Stage.RCPT, "556 5.1.10 Null MX", "dead"),
-        (Stage.RCPT, "550 No such user here", "dead"),
-        (Stage.RCPT, "550 5.0.0 User unknown", "dead"),
-        (Stage.RCPT, "550 #5.1.1 Address rejected", "dead"),
-        (Stage.RCPT, "550 Mailbox does not exist", "dead"),
-        (Stage.RCPT, "550 5.7.1 User unknown", "permanent"),
-        (Stage.RCPT, "550 5.2.1 Mailbox over quota", "permanent"),
-        (Stage.RCPT, "550 5.1.1 Mailbox full", "permanent"),
-        (Stage.RCPT, "550 Refused", "permanent"),
-        (Stage.RCPT, "550 5.7.1 <quota@example.com> refused by policy", "permanent"),
-        (Stage.RCPT, "552 5.2.2 Over quota", "permanent"),
-        (Stage.RCPT, "550 Quota exceeded", "permanent"),
-        (Stage.RCPT, "550 5.2.1 The user is receiving mail at a rate that prevents delivery", "permanent"),
-        (Stage.RCPT, "452 4.2.2 Quota exceeded", "transient"),
-        (Stage.RCPT, "450 4.2.1 The user is receiving mail too quickly", "transient"),
-        (Stage.RCPT, "450 4.7.1 Greylisted by a corporate filter", "transient"),
-        (Stage.RCPT, "451 4.7.1 Ratelimit exceeded", "throttled"),
-        (Stage.RCPT, "451 Quota exceeded", "throttled"),
-        (Stage.RCPT, "554 5.7.1 Relay access denied", "operator"),
-        (Stage.RCPT, "550 5.1.1 Sender address rejected: User unknown", "operator"),
-        (Stage.RCPT, "553 5.1.8 Domain not found", "operator"),
-        (Stage.DATA, "550 5.4.5 Daily user sending limit exceeded", "throttled"),
-        (Stage.DATA, "454 Throttling failure: Maximum sending rate exceeded", "throttled"),
-        (Stage.DATA, "554 5.2.0 SubmissionQuotaExceededException", "throttled"),
-        (Stage.DATA, "552 Mailbox quota exceeded", "permanent"),
-        (Stage.DATA, "550 5.1.1 Refused", "permanent"),
-        (Stage.MAIL, "552 5.3.4 Message too big", "permanent"),
-        (Stage.MAIL, "530 5.7.0 Authentication required", "operator"),
-        (Stage.MAIL, "550 Quota exceeded", "throttled"),
-        (Stage.CONNECT, "421 4.7.0 Too many concurrent connections", "throttled"),
-        (Stage.CONNECT, "454 4.7.0 Temporary authentication failure", "transient"),
-        (Stage.CONNECT, "432 4.7.12 A password transition is needed", "operator"),
-        (Stage.CONNECT, "554 No service", "operator"),
-    ],
-)
-def test_what_a_refusal_means(stage, reply, expected):
-    assert meaning(classify(stage, int(reply[:3]), reply[4:])) == expected

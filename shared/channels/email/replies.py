@@ -1,7 +1,12 @@
-"""What an SMTP refusal means, by its stage, its codes and, where those are silent, its words."""
+"""What an SMTP refusal means, by its stage, its codes and its words.
+
+A 5xx is permanent only if it is clearly about this recipient or this message. Codes alone do not show that:
+servers check the sender as late as RCPT or DATA, and report it with the codes of an unknown recipient or of spam.
+"""
 
 import re
 from enum import StrEnum
+from typing import NamedTuple
 
 from shared.model.outcome import Outcome
 
@@ -15,68 +20,193 @@ class Stage(StrEnum):
     DATA = "DATA"
 
 
-_ENHANCED = re.compile(r"#?[245]\.([0-9]{1,3}\.[0-9]{1,3})\b")
-_ECHOES = re.compile(r"\S*(?:@|://)\S*")
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns))
+
+
+# Enhanced status codes (RFC 3463), without their class. Those of three digits are Microsoft's.
+_ENHANCED = re.compile(r"(?<![\w.])#?[245]\.([0-9]{1,3}\.[0-9]{1,3})(?![\w.])")
 _DEAD_CODES = {"1.1", "1.2", "1.3", "1.6", "1.10", "2.1"}
 _VAGUE_CODES = {"", "0.0", "1.0", "5.0"}
-_DEAD_WORDS = re.compile(
-    r"no such (?:user|mailbox|recipient)|unknown (?:user|recipient)"
-    r"|(?:user|recipient|mailbox) (?:unknown|does not exist)"
+_MAILBOX_CODES = {"2.1", "2.2", "2.121", "2.122"}
+_RECIPIENT_POLICY_CODES = {"7.12", "7.124", "7.133", "7.134", "7.135", "7.136", "7.505", "7.510"}
+_SENDER_CODES = {"1.7", "1.8", "7.8", "7.23", "7.25", "7.26", "7.27"}
+
+_TOO_BIG = _any_of(
+    r"message (?:\w+ ){0,2}(?:size|too long|larger)|too (?:big|large)|\bsize (?:value|exceeds)",
+    r"too much mail data|storage allocation",
 )
-_FULL = re.compile(r"\bfull\b|quota")
-_SENDING_LIMIT = re.compile(r"(?:sending|submission|daily|hourly|relay) ?(?:message )?(?:quota|limit)")
-_RATE = re.compile(
-    r"\brate(?:\b|limit)|throttl|too (?:fast|quickly)|slow down|connections? limit"
-    r"|too (?:many|much) (?:\w+ )?(?:e?mails?|messages|connections|requests)"
+_SENDING_LIMIT = _any_of(
+    r"(?:sending|submission|daily|hourly|relay|email) ?(?:message |request |recipient )?(?:quota|limit)",
+    r"(?:e?mails|messages) ?(?:per|/) ?(?:minute|hour|day)",
+    r"to send: .*limit",
 )
-_RECIPIENTS_OWN = re.compile(r"mailbox|inbox|storage|disk|over ?quota|is receiving")
-_OUR_SET_UP = re.compile(r"relay(?:ing)? (?:access )?(?:denied|not)|to relay|authenticat|sender address")
+_RATE = _any_of(
+    r"\brate(?:limit|\b(?! of unsolicited))|throttl|too (?:fast|quickly|frequent)|slow down|connections? limit",
+    r"too (?:many|much) (?:\w+ ){0,2}(?:e?mails?|messages|connections|requests|recipients (?:from|this))",
+)
+_RECIPIENTS_LIMIT = re.compile(
+    r"is receiving|can receive|recipient has exceeded|recipient's (?:\w+ ){0,4}limit"
+)
+_MAILBOX = re.compile(r"mailbox|inbox")
+_STORAGE = re.compile(r"storage|disk|over ?quota")
+
+# These name a fault that waiting does not mend, even behind a 4xx.
+_SET_UP = _any_of(
+    r"relay(?:ing)? (?:access |is )?(?:denied|not|prohibited)|(?:to|for) relay",
+    r"(?:allowed|permitted|authori[sz]ed) to send(?! (?:\w+ )?to\b)",
+    r"\bcredits\b|credentials|not owned by|sender address rejected: domain not found",
+)
+_SENDER = _any_of(
+    r"\bsender\b(?! guidelines)|(?<!recipient )verification failed for|(?:callback|postmaster) \w+ failed",
+    r"\bfrom:? (?:address|header|domain)|mailfrom|mail from(?::| domain)|send ?as ?denied|not verified|sandbox",
+    r"(?<!-)(?:return|reverse)[- ]path|envelope[- ]from|originator",
+    r"authenticat|\bauth\b|\blog(?:ged)? ?in\b|\b(?:spf|dkim|dmarc|starttls|helo|ehlo)\b|reputation",
+    r"client (?:host|blocked)|\bip\b|reverse (?:dns|hostname)|blocked using|spamhaus|\b(?:rbl|dnsbl)\b|host is listed",
+    r"your (?:\w+ )?(?:account|domain(?! admin)|server|network|mailbox)|\btenant\b|abuse detected",
+    r"\bsending (?:is |has been )?(?:paused|denied|disabled|suspended|blocked|domain)",
+    r"outbound ?spam|outgoing mail|storedrv\.submission\.exception:(?!invalidrecipients)",
+)
+_SUSPENDED = re.compile(
+    r"(?<!recipient )account (?:\w+ ){0,3}(?:suspend|disabled|b?locked|paused|banned|restricted)"
+)
+
+_NO_SUCH_RECIPIENT = _any_of(
+    r"no such (?:user|mailbox|recipient)|unknown (?:user|recipient)",
+    r"(?:user|recipient|mailbox) (?:is )?(?:unknown|does not exist|not found)",
+)
+# With these, a dead recipient's code may mean something else.
+_NOT_DEAD = _any_of(
+    r"\bfull\b|quota|spam|polic[yi]|block|blacklist|suspend|denied|limit|preference",
+    r"not (?:allowed|permitted|authori[sz]ed)|temporar|\blater\b",
+    _RATE.pattern,
+)
+_FAILED_PROBE = re.compile(r"un(?:deliverable|verified) address")  # Postfix gives 5.1.1 whatever the cause
+_RECIPIENT = _any_of(
+    r"(?:invalid|bad|inactive|illegal) ?(?:user|recipient|(?:email )?address)|^address rejected|address unknown",
+    r"not a valid (?:user|recipient|mailbox)|(?:user|address) (?:\w+ ){0,5}(?:not|n't) exist",
+    r"target address|suppress|restricted characters|recipient (?:verify failed|domain)",
+    r"recipient address rejected: (?:domain not found|need fully)",
+)
+_BY_RECIPIENT = re.compile(r"by (?:the )?recipient|recipient's (?:\w+ )?(?:policy|list|blocklist|blacklist)")
+_CONTENT = _any_of(
+    r"spam|\bube\b|unsolicited|phish|virus|malware|infected|content|attachment|\burls?\b|header|malformed",
+    r"illegal|missing final|line (?:length|too long)|too many (?:recipients|hops)|message violates|has a policy",
+)
+_POLICY = re.compile(r"polic[yi]|filtered")
+_ABOUT_ADDRESS = re.compile(r"recipient|\buser\b|domain|host unknown|unroute?able|syntax|quota")
+_NO_REASON = re.compile(r"(?:(?:message|mail|command|error|rejected|refused|administrative|prohibition)\W*)+")
+
+
+class _Refusal(NamedTuple):
+    stage: Stage
+    code: int
+    enhanced: str
+    words: str  # in lower case, without what others choose: addresses, their domains, and links
+    names_sender: bool
+    names_recipient: bool
+
+    def says(self, *patterns: re.Pattern[str]) -> bool:
+        return any(pattern.search(self.words) for pattern in patterns)
 
 
 def classify(stage: Stage, code: int, text: str, *, sender: str = "", recipient: str = "") -> Outcome:
     """`sender` and `recipient` are the envelope's addresses, by which a reply may show whom it refuses."""
     detail = f"{code} {text} (at {stage})"
-    enhanced = match[1] if (match := _ENHANCED.match(text)) else ""
-    words = " ".join(_ECHOES.sub("", text[:1000].lower()).split())
+    refusal = _read(stage, code, text[:2000].lower(), sender.lower(), recipient.lower())
     final = 500 <= code < 600
 
-    if final and sender and sender.lower() != recipient.lower() and f"<{sender.lower()}>:" in text.lower():
-        return Outcome.misconfigured(detail)
-    if final and stage is Stage.RCPT and _is_dead(code, enhanced, words):
-        return Outcome.permanent(detail, dead_contact=True)
-    if _asks_for_pause(stage, code, enhanced, words):
+    if final and stage is not Stage.CONNECT and _cannot_be_carried(refusal):
+        return Outcome.permanent(detail)
+    if _asks_for_pause(refusal):
         return Outcome.throttled(detail, PAUSE)
     if not final:
-        return Outcome.misconfigured(detail) if enhanced == "7.12" else Outcome.transient(detail)
-    if _is_operators(stage, code, enhanced, words):
+        lasting = refusal.enhanced == "7.12" or refusal.says(_SET_UP)  # 4.7.12: the password must be changed
+        return Outcome.misconfigured(detail) if lasting else Outcome.transient(detail)
+    if _is_about_account(refusal):
         return Outcome.misconfigured(detail)
-    return Outcome.permanent(detail)
+    if _is_about_recipient(refusal):
+        return Outcome.permanent(detail, dead_contact=_is_dead(refusal))
+    if stage is Stage.DATA and (refusal.enhanced.startswith("6.") or refusal.says(_CONTENT)):
+        return Outcome.permanent(detail)
+    return Outcome.transient(detail) if _could_be_either(refusal) else Outcome.misconfigured(detail)
 
 
-def _is_dead(code: int, enhanced: str, words: str) -> bool:
-    if _OUR_SET_UP.search(words) or _RATE.search(words) or _FULL.search(words):
-        return False
-    return (
-        enhanced in _DEAD_CODES
-        or code == 556
-        or (enhanced in _VAGUE_CODES and bool(_DEAD_WORDS.search(words)))
+def _read(stage: Stage, code: int, text: str, sender: str, recipient: str) -> _Refusal:
+    enhanced = match[1] if (match := _ENHANCED.match(text.lstrip())) else ""
+    domains = {address.rpartition("@")[2] for address in (sender, recipient) if address}
+    # Each line of a long reply repeats the enhanced code, which would part the words of a phrase.
+    tokens = _ENHANCED.sub(" ", text).split()
+    words = " ".join(
+        token
+        for token in tokens
+        if "@" not in token and "://" not in token and token.strip("<>[]().,:;") not in domains
+    )
+    quoted = {part.strip(".'") for part in re.split(r'[\s<>\[\]():;,"]', text) if "@" in part}
+    return _Refusal(
+        stage,
+        code,
+        enhanced,
+        words,
+        names_sender=sender in quoted and sender != recipient,
+        names_recipient=recipient in quoted if recipient else bool(quoted - {sender}),
     )
 
 
-def _asks_for_pause(stage: Stage, code: int, enhanced: str, words: str) -> bool:
-    if _SENDING_LIMIT.search(words):
-        return True
-    # One person's full or busy mailbox must not hold back everyone else's mail.
-    if stage in (Stage.RCPT, Stage.DATA) and (
-        code == 552 or enhanced in ("2.1", "2.2") or _RECIPIENTS_OWN.search(words)
-    ):
+def _cannot_be_carried(refusal: _Refusal) -> bool:
+    """The message is too big, or needs SMTPUTF8."""
+    return refusal.enhanced in ("3.4", "2.3", "6.7") or refusal.says(_TOO_BIG)
+
+
+def _asks_for_pause(refusal: _Refusal) -> bool:
+    """One person's full or busy mailbox must not hold back everyone else's mail."""
+    has_recipient = refusal.stage in (Stage.RCPT, Stage.DATA)
+    if has_recipient and refusal.says(_RECIPIENTS_LIMIT):
         return False
-    return bool(_RATE.search(words)) or ("quota" in words and (code < 500 or stage is not Stage.RCPT))
-
-
-def _is_operators(stage: Stage, code: int, enhanced: str, words: str) -> bool:
-    if stage is Stage.MAIL:
-        return code != 552 and enhanced not in ("3.4", "2.3", "6.7")  # too big, or needs SMTPUTF8
-    if stage is Stage.CONNECT or code == 530 or enhanced in ("1.7", "1.8"):
+    if refusal.says(_SENDING_LIMIT):
         return True
-    return stage is Stage.RCPT and bool(_OUR_SET_UP.search(words))
+    if has_recipient and (refusal.enhanced in _MAILBOX_CODES or refusal.says(_MAILBOX, _STORAGE)):
+        return False
+    if refusal.says(_RATE):
+        return True
+    if has_recipient and (refusal.code == 552 or refusal.names_recipient or refusal.says(_SENDER)):
+        return False
+    return "quota" in refusal.words and (refusal.code < 500 or refusal.stage is not Stage.RCPT)
+
+
+def _is_about_account(refusal: _Refusal) -> bool:
+    if refusal.stage in (Stage.CONNECT, Stage.MAIL):
+        return True
+    if refusal.enhanced in _RECIPIENT_POLICY_CODES or refusal.says(_BY_RECIPIENT):
+        return False
+    if 530 <= refusal.code < 540 or refusal.enhanced in _SENDER_CODES or refusal.says(_SET_UP, _SENDER):
+        return True
+    if refusal.stage is Stage.DATA:
+        return refusal.says(_SUSPENDED) or (refusal.names_sender and not refusal.says(_CONTENT))
+    return not refusal.names_recipient and (
+        refusal.names_sender or (refusal.says(_SUSPENDED) and refusal.enhanced not in _DEAD_CODES)
+    )
+
+
+def _is_about_recipient(refusal: _Refusal) -> bool:
+    return (
+        refusal.code == 556
+        or refusal.enhanced in _DEAD_CODES | _MAILBOX_CODES | _RECIPIENT_POLICY_CODES
+        or refusal.says(_NO_SUCH_RECIPIENT, _RECIPIENT, _BY_RECIPIENT, _RECIPIENTS_LIMIT, _MAILBOX)
+        or (refusal.names_recipient and "policy" in refusal.words and "quota" not in refusal.words)
+    )
+
+
+def _is_dead(refusal: _Refusal) -> bool:
+    if refusal.stage is not Stage.RCPT or refusal.names_sender or refusal.says(_NOT_DEAD, _RECIPIENTS_LIMIT):
+        return False
+    if refusal.says(_NO_SUCH_RECIPIENT) and refusal.enhanced in _DEAD_CODES | _VAGUE_CODES:
+        return True
+    return (refusal.enhanced in _DEAD_CODES or refusal.code == 556) and not refusal.says(_FAILED_PROBE)
+
+
+def _could_be_either(refusal: _Refusal) -> bool:
+    """One recipient or message can cause these, so they raise no alert about the account. So can our set-up."""
+    if refusal.code == 552 or refusal.says(_POLICY) or _NO_REASON.fullmatch(refusal.words):
+        return True
+    return refusal.stage is Stage.RCPT and (refusal.names_recipient or refusal.says(_ABOUT_ADDRESS, _CONTENT))
