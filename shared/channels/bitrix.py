@@ -68,11 +68,15 @@ class Bitrix(Chat, HttpChannel):
         message = {"USER_ID": int(envelope.address), "MESSAGE": _BB_TAG.sub(f"[{INVISIBLE}", envelope.text)}
         reply = await self._call_provider(f"{self._require_root()}/im.notify.system.add", message)
         match reply.json():
+            case {"error": str(error)} if error:
+                return _failure(reply)
             case {"result": False}:
                 return Outcome.permanent("Bitrix24 created no notification; check the user's id")
             case {"result": int(notification_id)} if reply.ok:
                 return Outcome.sent(provider_id=str(notification_id))
-        return _failure(reply)
+            case {"error_description": str(cause)} if cause:
+                return reply.failure(cause)
+        return Outcome.sent(f"HTTP {reply.status}") if reply.accepted else _failure(reply)
 
     async def _verify(self) -> Outcome:
         reply = await self._call_provider(f"{self._require_root()}/scope", {})

@@ -46,7 +46,9 @@ class Discord(Chat, UrlChannel):
         match reply.json():
             case {"id": str(message_id)} if reply.ok:
                 return Outcome.sent(provider_id=message_id)
-        return _failure(reply)
+            case {"code": int(), "message": str()}:
+                return _failure(reply)
+        return Outcome.sent(f"HTTP {reply.status}") if reply.accepted else _failure(reply)
 
 
 def _webhook(address: str) -> str:
@@ -65,6 +67,7 @@ def _failure(reply: Reply) -> Outcome:
         case {"code": int(code), "message": str(message)}:
             cause = f"{message} ({code})"
             if reply.status in (400, 401, 403, 404, 413) and code not in (_BLOCKED_BY_EDGE, _LOCKED_THREAD):
+                # The URL is the whole of the set-up, so no setting of ours can cause these.
                 dead = code in (_UNKNOWN_CHANNEL, _UNKNOWN_WEBHOOK)
                 return Outcome.permanent(reply.describe(cause), dead_contact=dead)
             return reply.failure(cause)

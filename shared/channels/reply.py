@@ -27,6 +27,11 @@ class Reply:
         return 200 <= self.status < 300
 
     @property
+    def accepted(self) -> bool:
+        """A 2xx, which is a success unless its body names an error. A web page shows that the URL is wrong."""
+        return self.ok and not self.text.lower().startswith(("<!doctype html", "<html"))
+
+    @property
     def text(self) -> str:
         return self.body[:_EXCERPT_BYTES].decode(errors="replace").strip()
 
@@ -62,6 +67,8 @@ class Reply:
         """The outcome of a reply that the channel does not know. It is never permanent."""
         if self.status == 429 or (self.status == 503 and self.retry_after is not None):
             return self.throttled(cause)
-        if self.ok and not cause:
+        if self.ok and not self.accepted:
+            cause = "the reply is a web page, not the provider's; check the URL"
+        elif self.ok and not cause:
             cause = f"the reply is unreadable, so the outcome is unknown: {self.text}"
         return Outcome.transient(self.describe(cause))

@@ -1,4 +1,4 @@
-"""Slack: a channel through the operator's bot, or an incoming webhook's URL."""
+"""Slack: a channel through the operator's bot, or the URL of an incoming webhook or a workflow."""
 
 import html
 import re
@@ -22,9 +22,13 @@ _ID = re.compile(r"[CDGUW][A-Z0-9]{2,20}|[cdguw][0-9][a-z0-9]{7,19}")
 _NAME = re.compile(r"#[\w.-]{1,80}")
 _AS_TYPED = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
 
-_GONE = {"channel_not_found", "is_archived", "channel_is_archived", "user_not_found"}
+_ARCHIVED = {"is_archived", "channel_is_archived"}
+# Another workspace's token gives these too, and so does a private channel that has not invited the bot.
+_NOT_FOUND = {"channel_not_found", "user_not_found"}
 _BAD_MESSAGE = {"no_text", "msg_too_long", "invalid_payload"}
 _BAD_WEBHOOK = {"no_service", "no_service_id", "no_active_hooks", "invalid_token", "no_team", "team_disabled"}
+_PERMANENT = _ARCHIVED | _NOT_FOUND | _BAD_MESSAGE | _BAD_WEBHOOK
+_RATE_LIMITED = {"ratelimited", "rate_limited"}
 _OPERATORS = re.compile(
     r"not_in_channel|not_authed|invalid_auth|account_inactive|token_(?:revoked|expired)|missing_scope"
     r"|not_allowed_token_type|no_permission|restricted_action\w*|ekm_access_denied|message_limit_exceeded"
@@ -77,12 +81,17 @@ class Slack(Chat, UrlChannel):
         message = {"text": _escape(envelope.text), **_AS_TYPED}
         if _is_url(envelope.address):
             reply = await self._call_contact(envelope.address, message)
-            return Outcome.sent("ok") if reply.ok and reply.text == "ok" else _failure(reply)
-        reply = await self._call("chat.postMessage", {"channel": envelope.address, **message})
+        else:
+            reply = await self._call("chat.postMessage", {"channel": envelope.address, **message})
         match reply.json():
             case {"ok": True, "ts": str(timestamp)}:
                 return Outcome.sent("ok", timestamp)
-        return _failure(reply)
+        if reply.accepted and not _error(reply):
+            return Outcome.sent("ok")
+        outcome = _failure(reply)
+        # Unlike an id, a name may be that of an archived channel in the wrong workspace.
+        outcome.dead_contact = _error(reply) in _ARCHIVED and not envelope.address.startswith("#")
+        return outcome
 
     async def _verify(self) -> Outcome:
         reply = await self._call("auth.test", {})
@@ -110,17 +119,23 @@ def _escape(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def _failure(reply: Reply) -> Outcome:
-    """The API names an error in JSON, mostly behind a 200; a webhook names it in plain text."""
+def _error(reply: Reply) -> str:
+    """The API and workflows name an error in JSON, mostly behind a 200; a webhook names it in plain text."""
     match reply.json():
-        case {"error": str(error)}:
-            cause = error
-        case _:
-            error, cause = reply.text, ""
-    if error in ("ratelimited", "rate_limited"):
+        case {"error": str(error)} if error:
+            return error
+        case {"ok": False}:
+            return reply.text
+    text = reply.text
+    return text if text in _PERMANENT or text in _RATE_LIMITED or _OPERATORS.fullmatch(text) else ""
+
+
+def _failure(reply: Reply) -> Outcome:
+    error = _error(reply)
+    if error in _RATE_LIMITED:
         return reply.throttled(error)
-    if error in _GONE or error in _BAD_MESSAGE or error in _BAD_WEBHOOK:
-        return Outcome.permanent(reply.describe(error), dead_contact=error in _GONE)
+    if error in _PERMANENT:
+        return Outcome.permanent(reply.describe(error))
     if _OPERATORS.fullmatch(error):
         return Outcome.misconfigured(reply.describe(error))
-    return reply.failure(cause)
+    return reply.failure(error)

@@ -22,9 +22,19 @@ from shared.model.receipt import BadSignatureError, Receipt
 from shared.settings import Section, load
 
 TEXT_LIMIT = 1600
-# The login, the account, the sender, a region that is switched off, a trial's limits.
-_OPERATORS = {20003, 20005, 20404, 21212, 21408, 21603, 21606, 21608, 21609, 21612, 21659, 21660}
-_QUEUE_FULL = {21611, 30001}
+_OPERATORS = {
+    *(10001, 20003, 20005, 20006, 20008, 20010, 20404, 30002),  # the login or the account
+    *(10002, 21267, 21607, 21608),  # a trial's limits
+    *(21210, 21212, 21601, 21603, 21606, 21612, 21616, 21657, 21659, 21660, 21661, 21910),  # the sender
+    *(21701, 21702, 21703, 21704, 21705, 21709, 21711),  # the Messaging Service
+    *(30018, 30024, 30032, 30033, 30034, 30035),  # the sender's registration
+    *(21408, 21609),  # a region that is switched off; our callback's URL
+}
+_REFUSED = {
+    *(21214, 21217, 21265, 21266, 21268, 21401, 21604, 21635),  # the number
+    *(21602, 21605, 21617, 21618, 30007, 30019),  # the text
+}
+_OVER_LIMIT = {21611, 30001, 30022, 30023, 63038}  # the sender's queue or rate; a daily limit
 
 
 def _region(text: str) -> str:
@@ -107,12 +117,10 @@ class Sms(HttpChannel):
         headers = {**FORM, "Authorization": account.authorization}
         url = URL(f"{account.url}/Messages.json")
         reply = await self._pools.providers.request("POST", url, headers, urlencode(form).encode())
-        match reply.json():
-            case {"status": "failed" | "undelivered" | "canceled" as status, **rest} if reply.ok:
-                return _refusal(reply, rest.get("error_code"), rest.get("error_message") or status)
-            case {"sid": str(sid), **rest} if reply.ok:
-                return Outcome.sent(str(rest.get("status", "")), sid)
-        return _failure(reply)
+        outcome = _outcome(reply)
+        # Twilio has also called a number invalid for being the sender's own.
+        outcome.dead_contact &= envelope.address != account.sender.get("From")
+        return outcome
 
     async def _verify(self) -> Outcome:
         account = self._require_account()
@@ -134,6 +142,17 @@ class Sms(HttpChannel):
         return self._account
 
 
+def _outcome(reply: Reply) -> Outcome:
+    match reply.json():
+        case {"status": "failed" | "undelivered" | "canceled" as status, **rest} if reply.ok:
+            return _refusal(reply, rest.get("error_code"), rest.get("error_message") or status)
+        case {"sid": str(sid), **rest} if reply.ok:
+            return Outcome.sent(str(rest.get("status", "")), sid)
+        case {"code": int()}:
+            return _failure(reply)
+    return Outcome.sent(f"HTTP {reply.status}") if reply.accepted else reply.failure()
+
+
 def _failure(reply: Reply) -> Outcome:
     match reply.json():
         case {"code": int(code), **rest}:
@@ -148,8 +167,8 @@ def _refusal(reply: Reply, code: object, message: object) -> Outcome:
         return Outcome.permanent(reply.describe(cause), dead_contact=True)
     if number in _OPERATORS or reply.status in (401, 403, 404):
         return Outcome.misconfigured(reply.describe(cause))
-    if number in _QUEUE_FULL:
+    if number in _OVER_LIMIT:
         return reply.throttled(cause, default=60)
     if reply.status == 429:
         return reply.throttled(cause, default=1)
-    return Outcome.permanent(reply.describe(cause)) if reply.status == 400 else reply.failure(cause)
+    return Outcome.permanent(reply.describe(cause)) if number in _REFUSED else reply.failure(cause)

@@ -1,6 +1,8 @@
 """Microsoft Teams, through a Workflows webhook. Its 202 means only that the flow has started."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 from pydantic_core import to_json
@@ -11,6 +13,10 @@ from shared.channels.http_channel import UrlChannel
 from shared.channels.reply import Reply
 from shared.model.outcome import Outcome
 from shared.model.units import Rate
+
+_REFUSED = (400, 404, 413)
+# An Office 365 connector answers 200 whatever happened, and gives the real status in its text.
+_CONNECTOR_ERROR = re.compile(r"HTTP error ([45][0-9]{2})\b", re.IGNORECASE)
 
 
 class Teams(Chat, UrlChannel):
@@ -37,14 +43,19 @@ class Teams(Chat, UrlChannel):
             "content": {"type": "AdaptiveCard", "version": "1.2", "body": [block]},
         }
         message = {"type": "message", "attachments": [attachment]}
-        return _outcome(await self._call_contact(envelope.address, message, body_wait=0.5))
+        return _outcome(await self._call_contact(envelope.address, message, body_wait=2))
 
 
 def _outcome(reply: Reply) -> Outcome:
     match reply.json():
         case {"error": {"code": str(code)}}:
             # Its owner can turn a flow on again, or open it to callers without a token.
-            if reply.status in (400, 404, 413) and code != "WorkflowTriggerIsNotEnabled":
+            if reply.status in _REFUSED and code != "WorkflowTriggerIsNotEnabled":
                 return Outcome.permanent(reply.describe())
             return reply.failure(reply.text)
-    return Outcome.sent(f"HTTP {reply.status}") if reply.ok else reply.failure()
+    if reply.ok and (error := _CONNECTOR_ERROR.search(reply.text)):
+        real = replace(reply, status=int(error[1]))
+        return Outcome.permanent(real.describe()) if real.status in _REFUSED else real.failure()
+    if "delivery failed" in reply.text.lower():
+        return reply.failure(reply.text)
+    return Outcome.sent(f"HTTP {reply.status}") if reply.accepted else reply.failure()

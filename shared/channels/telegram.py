@@ -18,8 +18,9 @@ from shared.settings import Section, load
 
 _CHAT_ID = re.compile(r"-?[0-9]{1,18}")
 _NAME = re.compile(r"(?:@|(?:https?://)?t\.me/)([a-z][a-z0-9_]{2,31})/?")
-_NO_RIGHTS = re.compile(r"rights|_forbidden|chat_restricted|admin_required")
-_GONE = re.compile(r"chat not found|user not found|peer_id_invalid|deactivated")
+_OPERATORS = re.compile(r"rights|_forbidden|chat_restricted|admin_required|logged out")
+# Not `chat not found`, `not a member` or a user who never started the bot: another bot's token gives those too.
+_GONE = re.compile(r"blocked by the user|kicked|deactivated|chat was deleted")
 
 
 class TelegramSettings(Section):
@@ -75,7 +76,9 @@ class Telegram(Chat, HttpChannel):
         match answer:
             case {"ok": True, "result": {"message_id": int(message_id)}}:
                 return Outcome.sent(note, str(message_id))
-        return _failure(reply)
+            case {"ok": False}:
+                return _failure(reply)
+        return Outcome.sent(note) if reply.accepted else _failure(reply)
 
     async def _verify(self) -> Outcome:
         reply = await self._call("getMe", {})
@@ -108,9 +111,11 @@ def _failure(reply: Reply) -> Outcome:
             code, words, detail = rest.get("error_code", reply.status), cause.lower(), reply.describe(cause)
             if code in (401, 404):
                 return Outcome.misconfigured(f"{detail} (check TIDINGS_TELEGRAM_TOKEN)")
-            if code in (400, 403) and _NO_RIGHTS.search(words):
+            if code in (400, 403) and _OPERATORS.search(words):
                 return Outcome.misconfigured(detail)
             if code in (400, 403):
-                return Outcome.permanent(detail, dead_contact=code == 403 or bool(_GONE.search(words)))
+                return Outcome.permanent(detail, dead_contact=bool(_GONE.search(words)))
             return reply.failure(cause)
+        case {"ok": False}:
+            return reply.failure(reply.text)
     return reply.failure()

@@ -9,8 +9,8 @@ from yarl import URL
 from shared.model.errors import InvalidInputError
 from shared.model.receipt import DELIVERED, UNDELIVERED, BadSignatureError, Receipt
 
-# An invalid number, STOP, not a mobile; then blocked, an unknown handset, a landline.
-DEAD_NUMBER_CODES = {"21211", "21610", "21614", "30004", "30005", "30006"}
+# An invalid number, STOP, not a mobile. A carrier's 30004 to 30006 also come from a phone that is off, or our sender.
+DEAD_NUMBER_CODES = {"21211", "21610", "21614"}
 _FINAL = {"read": DELIVERED, "failed": UNDELIVERED, "canceled": UNDELIVERED}
 
 

@@ -44,12 +44,18 @@ class Case(NamedTuple):
     throttled: object = Answer(429, "", {"Retry-After": "7"})
     wrong_credentials: object = None
     failure_behind_200: object = None
-    reads_body: bool = True
+    needs_readable_reply: bool = False
 
 
 CASES = [
-    Case(SmtpStandIn, "554 5.7.1 Spam", "451 Rate limit exceeded", "530 5.7.0 Authentication required"),
-    Case(providers.WebhookStandIn, Answer(410), reads_body=False),
+    Case(
+        SmtpStandIn,
+        "554 5.7.1 Spam",
+        "451 Rate limit exceeded",
+        "530 5.7.0 Authentication required",
+        needs_readable_reply=True,
+    ),
+    Case(providers.WebhookStandIn, Answer(410)),
     Case(
         providers.TelegramStandIn,
         Answer(403, {"ok": False, "description": "Forbidden: bot was blocked by the user"}),
@@ -66,13 +72,12 @@ CASES = [
     Case(
         providers.DiscordStandIn,
         Answer(404, {"code": 10015, "message": "Unknown Webhook"}),
-        failure_behind_200=Answer(204),
+        failure_behind_200=Answer(200, {"code": 50006, "message": "Cannot send an empty message"}),
     ),
     Case(
         providers.TeamsStandIn,
         Answer(404, {"error": {"code": "WorkflowNotFound"}}),
         failure_behind_200=Answer(200, {"error": {"code": "ActionFailed"}}),
-        reads_body=False,
     ),
     Case(
         providers.TwilioStandIn,
@@ -85,6 +90,7 @@ CASES = [
         Answer(400, {"error": {"message": "The registration token is not valid"}}),
         wrong_credentials=Answer(403, {"error": {"message": "Permission denied"}}),
         failure_behind_200=Answer(200, {"error": {"message": "Internal"}}),
+        needs_readable_reply=True,
     ),
     Case(
         providers.BitrixStandIn,
@@ -92,7 +98,7 @@ CASES = [
         wrong_credentials=Answer(401, {"error": "NO_AUTH_FOUND"}),
         failure_behind_200=Answer(200, {"result": False}),
     ),
-    Case(providers.AppriseStandIn, None, wrong_credentials=Answer(401), reads_body=False),
+    Case(providers.AppriseStandIn, None, wrong_credentials=Answer(401)),
 ]
 
 
@@ -165,7 +171,7 @@ async def test_a_failure_behind_a_200(served, case):
 @pytest.mark.parametrize("body", [b"\xff\x00<html>", b"[" * (8 * MAX_REPLY_BYTES)], ids=["garbage", "huge"])
 async def test_an_unreadable_reply(served, case, body):
     outcome = await outcome_of(served, case, Answer(200, body), "x" * len(body))
-    assert meaning(outcome) == ("transient" if case.reads_body else "sent")
+    assert meaning(outcome) == ("transient" if case.needs_readable_reply else "sent")
     assert len(outcome.detail.encode()) < 10_000
 
 

@@ -122,9 +122,12 @@ class TestSms:
         [
             ({"MessageStatus": "sent", "New": "", "To": "+1 я"}, Receipt("SM1", "sent", "sent")),
             ({"MessageStatus": "read"}, Receipt("SM1", "delivered", "read")),
-            (
-                {"MessageStatus": "failed", "ErrorCode": "30006"},
-                Receipt("SM1", "undelivered", "failed, Twilio error 30006", dead_contact=True),
+            *(
+                (
+                    {"MessageStatus": "failed", "ErrorCode": code},
+                    Receipt("SM1", "undelivered", f"failed, Twilio error {code}", code == "21610"),
+                )
+                for code in ("21610", "30004", "30005", "30006")
             ),
         ],
     )

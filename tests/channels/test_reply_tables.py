@@ -43,6 +43,11 @@ def bitrix(status, error):
     return Answer(status, {"error": error, "error_description": "Refused"})
 
 
+def connector(status):
+    cause = f"Microsoft Teams endpoint returned HTTP error {status} with ContextId tcid=0,server=msgapi"
+    return Answer(200, f"Webhook message delivery failed with error: {cause}")
+
+
 # A number is a pause of that many seconds.
 TABLES = {
     WebhookStandIn: [
@@ -54,7 +59,18 @@ TABLES = {
     ],
     TelegramStandIn: [
         (telegram(403, "Forbidden: user is deactivated"), "dead"),
-        (telegram(400, "Bad Request: Chat not found"), "dead"),
+        (telegram(403, "Forbidden: bot was blocked by the user"), "dead"),
+        (telegram(403, "Forbidden: bot was kicked from the supergroup chat"), "dead"),
+        (telegram(403, "Forbidden: the group chat was deleted"), "dead"),
+        (telegram(400, "Bad Request: Chat not found"), "permanent"),
+        (telegram(400, "Bad Request: user not found"), "permanent"),
+        (telegram(400, "Bad Request: PEER_ID_INVALID"), "permanent"),
+        (telegram(403, "Forbidden: bot is not a member of the channel chat"), "permanent"),
+        (telegram(403, "Forbidden: bot can't initiate conversation with a user"), "permanent"),
+        (telegram(403, "Forbidden: bot can't send messages to bots"), "permanent"),
+        (telegram(400, "Logged out"), "operator"),
+        (Answer(200, {"ok": True}), "sent"),
+        (Answer(200, {"ok": False}), "transient"),
         (telegram(400, "Bad Request: message is too long"), "permanent"),
         (telegram(400, "Bad Request: not enough rights to send text messages"), "operator"),
         (telegram(400, "Bad Request: CHAT_WRITE_FORBIDDEN"), "operator"),
@@ -64,7 +80,10 @@ TABLES = {
         (Answer(403, "<h1>Blocked by a proxy</h1>"), "transient"),
     ],
     SlackStandIn: [
-        (slack("channel_not_found"), "dead"),
+        (slack("is_archived"), "dead"),
+        (slack("channel_not_found"), "permanent"),
+        (slack("user_not_found"), "permanent"),
+        (Answer(200, {"ok": True}), "sent"),
         (slack("msg_too_long"), "permanent"),
         (slack("not_in_channel"), "operator"),
         (slack("restricted_action_read_only_channel"), "operator"),
@@ -73,14 +92,21 @@ TABLES = {
         (Answer(429, {"ok": False, "error": "ratelimited"}, {"Retry-After": "3"}), 3),
     ],
     SlackWebhookStandIn: [
-        (Answer(200, "ok"), "sent"),
+        *((Answer(200, body), "sent") for body in ("ok", "OK\n", "", {"ok": True})),
+        (Answer(202, {"ok": True, "warning": "superfluous_charset"}), "sent"),
+        (Answer(200, {"ok": False}), "transient"),
+        (slack("never_heard_of"), "transient"),
+        (Answer(404, "channel_not_found"), "permanent"),
         (Answer(410, "channel_is_archived"), "dead"),
         (Answer(403, "invalid_token"), "permanent"),
         (Answer(403, "action_prohibited"), "transient"),
         (Answer(500, "rollup_error"), "transient"),
     ],
     DiscordStandIn: [
+        (Answer(204), "sent"),
+        (coded(200, 50035), "transient"),
         (coded(404, 10015), "dead"),
+        (coded(404, 0), "permanent"),
         (coded(401, 50027), "permanent"),
         (coded(400, 50035), "permanent"),
         (coded(403, 40333), "transient"),
@@ -90,13 +116,25 @@ TABLES = {
     ],
     TeamsStandIn: [
         (Answer(200, "1"), "sent"),
+        (connector(429), DEFAULT_PAUSE),
+        *((connector(status), "permanent") for status in (400, 404, 413)),
+        *((connector(status), "transient") for status in (403, 500, 502)),
+        (Answer(200, "Webhook message delivery failed with error: A task was canceled."), "transient"),
         (Answer(400, {"error": {"code": "InvalidRequestContent"}}), "permanent"),
         (Answer(400, {"error": {"code": "WorkflowTriggerIsNotEnabled"}}), "transient"),
         (Answer(401, {"error": {"code": "DirectApiAuthorizationRequired"}}), "transient"),
     ],
     TwilioStandIn: [
         *((coded(400, code), "dead") for code in (21211, 21610, 21614)),
-        *((coded(400, code), "operator") for code in (21212, 21408, 21606, 21608)),
+        *((coded(400, code), "operator") for code in (21212, 21408, 21606, 21608, 21657, 30034)),
+        *((coded(400, code), "operator") for code in range(21701, 21706)),
+        *((coded(400, code), "permanent") for code in (21265, 21266, 21602, 21635)),
+        *(
+            (Answer(201, {"sid": "SM1", "status": "failed", "error_code": code}), "transient")
+            for code in range(30003, 30007)
+        ),
+        (coded(400, 29999), "transient"),
+        (coded(429, 63038), 60),
         (coded(404, 20404), "operator"),
         (coded(400, 21617), "permanent"),
         (coded(429, 20429), 1),
@@ -114,6 +152,9 @@ TABLES = {
     ],
     BitrixStandIn: [
         (Answer(200, {"result": False}), "permanent"),
+        (Answer(200, {"result": "55"}), "sent"),
+        (Answer(200, {"result": False, "error": "ACCESS_DENIED"}), "operator"),
+        (bitrix(200, ""), "transient"),
         (bitrix(503, "QUERY_LIMIT_EXCEEDED"), 2),
         (bitrix(429, "OPERATION_TIME_LIMIT"), 60),
         (bitrix(503, "OVERLOAD_LIMIT"), "operator"),
@@ -133,6 +174,26 @@ async def test_reply_table(mocked, kind):
         assert (outcome.retry_after if outcome.result == "throttled" else meaning(outcome)) == expected, (
             answer
         )
+
+
+@pytest.mark.parametrize("kind", [kind for kind in TABLES if kind is not WebhookStandIn])
+async def test_a_web_page_is_no_success(mocked, kind):
+    provider, channel = mocked(kind)
+    provider.script.append(Answer(200, "\n<!DOCTYPE html><title>Sign in</title>"))
+    outcome = await send(channel, provider.value)
+    assert (meaning(outcome), "web page" in outcome.detail) == ("transient", True)
+
+
+async def test_an_archived_slack_channel_is_not_suppressed_by_its_name(mocked):
+    provider, channel = mocked(SlackStandIn)
+    provider.script.append(slack("is_archived"))
+    assert meaning(await send(channel, "#alerts")) == "permanent"
+
+
+async def test_the_senders_own_number_is_not_suppressed(mocked):
+    provider, channel = mocked(TwilioStandIn)
+    provider.script.append(coded(400, 21211))
+    assert meaning(await send(channel, provider.settings["twilio_from"])) == "permanent"
 
 
 KEYS = st.sampled_from(

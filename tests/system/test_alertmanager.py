@@ -126,13 +126,16 @@ def test_what_a_retry_cannot_mend_is_a_422(system, query, body, cause):
 
 def test_an_alert_that_can_reach_nobody_is_a_424_that_says_how_to_mend_it(system, stand_ins, receiver):
     to, body = "to=telegram:-100777", {"alerts": [alert()]}
-    stand_ins[0].script.append(Answer(400, {"ok": False, "error_code": 400, "description": "chat not found"}))
-    system.wait_for(hook(system, to, body).json()["id"], "failed")
+    # The first may be a mistake in the set-up, so the next alert is still sent.
+    for status, cause in ((400, "chat not found"), (403, "bot was kicked from the group chat")):
+        stand_ins[0].script.append(Answer(status, {"ok": False, "description": cause}))
+        found = system.wait_for(hook(system, to, body).json()["id"], "failed")
+        assert cause in found["attempts"][0]["detail"]
 
     refused = hook(system, to, body)
     assert refused.status_code == 424
     stored, lift = re.search(
-        r"so (\S+) will .*chat not found.*`DELETE (\S+)`", refused.json()["detail"]
+        r"so (\S+) will .*bot was kicked.*`DELETE (\S+)`", refused.json()["detail"]
     ).groups()
     system.wait_for(stored, "suppressed")
     system.wait_for(hook(system, f"{to}&to=webhook:{receiver.url}", body).json()["id"], "sent")

@@ -118,6 +118,14 @@ def test_slacks_200_is_a_failure_from_the_api_and_a_success_from_a_webhook(syste
     api.script.append(Answer(200, {"ok": False, "error": "channel_not_found"}))
     found = system.wait_for(system.send(api.contact, webhook.contact), "sent")
     assert tries(found) == [("permanent", 0), ("sent", 0)]
+    system.wait_for(system.send(api.contact), "sent")
+
+
+def test_a_slack_workflow_is_called_once(system, providers):
+    workflow = providers[SlackWebhookStandIn]
+    workflow.script.append(Answer(200, {"ok": True}))
+    assert tries(system.wait_for(system.send(workflow.contact), "sent")) == [("sent", 0)]
+    assert len(workflow.calls) == 1
 
 
 def test_an_invalid_number_is_permanent_and_the_next_contact_is_tried(system, providers, relay):

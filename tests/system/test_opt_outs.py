@@ -165,7 +165,7 @@ def test_a_receipt_or_a_stop_that_declares_a_number_dead_suppresses_it(system, t
         twilio,
         twilio.calls[-1].form["StatusCallback"],
         MessageStatus="undelivered",
-        ErrorCode="30005",
+        ErrorCode="21614",
     )
     assert system.get(sent)["contacts"][0]["status"] == "undelivered"
     twilio.script.append(Answer(400, {"code": 21610, "message": "Unsubscribed recipient"}))
