@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shared.actions.templates.engine import Compiled
+from shared.model import exact_json
 from shared.model.errors import InvalidInputError
 
 #: After this long the rest of a turn is handed back, so that others get theirs.
@@ -27,7 +28,7 @@ def serve(memory_bytes: int, cpu_seconds: float, limits: Sequence[int]) -> None:
     cache: dict[bytes, Compiled] = {}
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     while body := requests.readline():
-        jobs = json.loads(requests.readline())
+        jobs = exact_json.loads(requests.readline())
         if body not in cache:
             if sum(map(len, cache)) > MAX_CACHED_BYTES or len(cache) > 500:
                 cache.clear()

@@ -2,11 +2,17 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from minijinja import Environment, TemplateError
 
-from shared.actions.templates.missing import FUNCTIONS, STRICT_FILTERS, TOP, guarded, preamble
+from shared.actions.templates import comparisons, printing
+from shared.actions.templates.checks import NO_INCLUDES, explain_syntax_error, find_fault
+from shared.actions.templates.expressions import Code, parse
+from shared.actions.templates.missing import TOP, DataError, guarded, preamble
+from shared.actions.templates.rewrites import LINE
+from shared.actions.templates.tags import Tag, split
 from shared.model.errors import InvalidInputError
 
 #: Stops an ordinary runaway loop in milliseconds, without the cost of a new process.
@@ -23,15 +29,17 @@ class Compiled:
         """`limits` are the longest subject, text and HTML that may come out."""
         self._sources = dict(_sources_in(json.loads(body), ""))
         self._limits = limits
-        #: For each part that has been loaded, whether it names a dict's method.
-        self._loaded: dict[str, bool] = {}
+        self._loaded: set[str] = set()
+        # Translations repeat the same tags.
+        self._parse = cache(parse)
         self._environment = Environment(
             fuel=FUEL,
-            filters=STRICT_FILTERS,
+            filters=printing.FILTERS | comparisons.FILTERS,
+            tests=comparisons.TESTS,
             auto_escape_callback=lambda path: path.endswith("html"),
             # No part has this name, and there is no loader, so nothing can be included.
             path_join_callback=lambda name, parent: "",
-            finalizer=_printed,
+            finalizer=printing.finalize,
             trim_blocks=True,
             lstrip_blocks=True,
         )
@@ -39,11 +47,14 @@ class Compiled:
         self._environment.remove_global("debug")
 
     def check(self) -> None:
-        for path in self._sources:
+        """Stricter than rendering, which must take whatever an earlier release saved."""
+        for path, source in self._sources.items():
             try:
-                self._load(path)
+                fault = find_fault(self._load(path), self._environment)
             except TemplateError as error:
-                raise InvalidInputError.of(path, f"line {error.line}: {error.detail}") from None
+                fault = explain_syntax_error(split(source), error)
+            if fault:
+                raise InvalidInputError.of(path, fault)
 
     def render(self, locale: str, channels: Sequence[str], data: dict[str, Any]) -> dict[str, Any]:
         """A wording for each channel with an override, and one under "" if any channel has none."""
@@ -52,6 +63,7 @@ class Compiled:
         for channel in channels:
             choice = self._choose(locale, channel)
             choices["" if choice == common else channel] = choice
+        data = guarded(data)
         return {channel: self._wording(choice, data) for channel, choice in choices.items()}
 
     def _choose(self, locale: str, channel: str) -> _Choice:
@@ -78,11 +90,15 @@ class Compiled:
 
     def _part(self, path: str, limit: int, data: dict[str, Any]) -> str:
         try:
-            self._load(path)
-            data = guarded(data) if self._loaded[path] else data
+            if path not in self._loaded:
+                self._load(path)
             output = self._environment.render_template(path, **data).strip()
         except TemplateError as error:
             raise _refusal(path, error) from None
+        except DataError as error:
+            line, _, expression = error.place.partition(":")
+            cause = f"`{expression}` {error.cause}" if expression else error.cause
+            raise _data_refusal(cause, _where(path, line)) from None
         except MemoryError:
             raise
         except Exception as error:
@@ -96,18 +112,28 @@ class Compiled:
             raise InvalidInputError.of("template", f"`{path}` comes out with a NUL character (\\u0000)")
         return output
 
-    def _load(self, path: str) -> None:
-        if path not in self._loaded:
-            start = preamble(self._sources[path])
-            self._environment.add_template(path, start + self._sources[path])
-            self._loaded[path] = bool(start)
+    def _load(self, path: str) -> list[tuple[Tag, Code]]:
+        pieces = split(self._sources[path])
+        # Syntax errors are found in the code as it was written.
+        written = [each if isinstance(each, str) else each.source() for each in pieces]
+        self._environment.add_template(path, "".join(written))
+        tags = []
+        for position, tag in enumerate(pieces):
+            if isinstance(tag, Tag):
+                code = Code(tag.body) if tag.opener == "{#" else self._parse(tag.opener, tag.body)
+                written[position] = tag.source(code.rewritten.replace(LINE, str(tag.line)))
+                tags.append((tag, code))
+        called = {name for _, code in tags for kind, name in code.used if kind == "function"}
+        self._environment.add_template(path, preamble(self._sources[path], called) + "".join(written))
+        self._loaded.add(path)
+        return tags
 
 
 def _sources_in(layer: dict[str, Any], path: str) -> Iterator[tuple[str, str]]:
     for name, value in layer.items():
         if isinstance(value, str):
             yield path + name, value
-        else:
+        elif isinstance(value, dict):
             yield from _sources_in(value, f"{path}{name}.")
 
 
@@ -123,15 +149,6 @@ def _layers(locale: str, channel: str) -> Iterator[str]:
         locale = locale.rpartition("-")[0]
 
 
-def _printed(value: Any) -> Any:
-    if callable(value):
-        # A missing key such as `name.title` finds the text's method of that name.
-        raise LookupError(f"`{value.__name__}` is undefined")
-    if isinstance(value, str) and value in FUNCTIONS:
-        raise LookupError(f"`{FUNCTIONS[value]}` is undefined")
-    return "" if value is None else NotImplemented
-
-
 def _text_of(html: str) -> str:
     # Imported here: it would triple the start-up time of the process.
     from shared.model.html_text import text_of_html
@@ -143,12 +160,20 @@ def _text_of(html: str) -> str:
 
 
 def _refusal(path: str, error: TemplateError) -> InvalidInputError:
-    where = f"`{path}`, line {error.line}" if error.line else f"`{path}`"
+    where = _where(path, error.line)
     cause = (error.detail or error.message)[:200].replace(f"`{TOP}.", "`")
     if error.kind == "OutOfFuel":
         cause = f"takes more than {FUEL:,} steps"
     elif error.kind == "TemplateNotFound":
-        cause = "a template cannot include, import or extend another"
+        cause = NO_INCLUDES
     elif error.kind == "UndefinedError":
-        return InvalidInputError.of("data", f"{cause} (the template's {where})")
+        return _data_refusal(cause, where)
     return InvalidInputError.of("template", f"{where}: {cause}")
+
+
+def _data_refusal(cause: str, where: str) -> InvalidInputError:
+    return InvalidInputError.of("data", f"{cause} (the template's {where})")
+
+
+def _where(path: str, line: int | str | None) -> str:
+    return f"`{path}`, line {line}" if line else f"`{path}`"

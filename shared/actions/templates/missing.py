@@ -1,65 +1,50 @@
 """Closes the ways in which MiniJinja lets a missing value pass for one that is there."""
 
 import re
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Collection
 from typing import Any
 
-from minijinja import Environment, escape, pass_state, safe
+from minijinja import Environment
 
 _METHODS = frozenset(name for name in dir(dict) if not name.startswith("_"))
-_METHOD = re.compile(rf"\b({'|'.join(_METHODS)})\b")
-TOP = "_data"
 _BUILT_IN = Environment()
-#: What MiniJinja prints for its own functions, whose names are likely keys too.
-FUNCTIONS = {str(_BUILT_IN.eval_expr(name)): name for name in ("dict", "namespace", "range")}
+#: MiniJinja's own functions, whose names are likely keys too.
+FUNCTIONS = ("cycler", "dict", "joiner", "namespace", "range")
+_TAKEN_NAME = re.compile(rf"\b({'|'.join((*_METHODS, *FUNCTIONS))})\b")
+LENGTH_NAMES = ("length", "size", "count", "len")
+TOP = "__data"
+#: Starts the text that `rewrites` passes in place of an undefined value. No data holds this character.
+MISSING = "\x00"
 
 
-def _given(name: str, value: Any) -> Any:
-    # A missing value reaches Python as None.
+class DataError(Exception):
+    """The data does not suit the template. `place` is a line number, a colon and the expression."""
+
+    def __init__(self, cause: str, place: str = "") -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.place = place
+
+
+def defined(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith(MISSING):
+        raise DataError("is undefined", value[1:])
+    return value
+
+
+def given(name: str, value: Any) -> Any:
+    # A missing value reaches a filter as None.
     if value is None:
         raise LookupError(f"what `{name}` is given is undefined or null")
     return value
 
 
-def _strictly(name: str, value: Any, *arguments: Any, **options: Any) -> Any:
+def built_in(name: str, value: Any, *arguments: Any, **options: Any) -> Any:
+    """MiniJinja's own filter, but it refuses a missing value."""
     listed = [f"arguments[{n}]" for n in range(len(arguments))] + [f"{key}=options.{key}" for key in options]
     return _BUILT_IN.eval_expr(
-        f"value|{name}({', '.join(listed)})", value=_given(name, value), arguments=arguments, options=options
+        f"value|{name}({', '.join(listed)})", value=given(name, value), arguments=arguments, options=options
     )
-
-
-def _items(name: str, items: Any, attribute: Any) -> list[Any]:
-    if attribute is not None:
-        items = _strictly("map", _given(name, items), attribute=attribute)
-    return [_given(name, item) for item in _given(name, items)]
-
-
-def _sum(items: Any, attribute: Any = None, **options: Any) -> Any:
-    return _strictly("sum", _items("sum", items, attribute), **options)
-
-
-@pass_state
-def _join(state: Any, items: Any, d: Any = None, attribute: Any = None) -> Any:
-    """`d`, the separator, has the name that Jinja gives it."""
-    separator, *texts = (
-        each if isinstance(each, str) else _strictly("string", each)
-        for each in ("" if d is None else d, *_items("join", items, attribute))
-    )
-    if state.name.endswith("html") and any(hasattr(text, "__html__") for text in (separator, *texts)):
-        return safe(str(escape(separator)).join(map(escape, texts)))
-    return separator.join(texts)
-
-
-#: The built-in ones take a missing value as empty, or a null as the word "None".
-STRICT_FILTERS: dict[str, Callable[..., Any]] = {
-    **{name: partial(_strictly, name) for name in ("length", "count", "urlencode", "escape", "e", "safe")},
-    **{
-        name: partial(_strictly, name) for name in ("title", "capitalize", "upper", "lower", "trim", "indent")
-    },
-    "sum": _sum,
-    "join": _join,
-}
 
 
 class _Keys(dict[str, Any]):
@@ -81,9 +66,20 @@ class _Keys(dict[str, Any]):
         return super().__getattribute__(name)
 
 
-def preamble(source: str) -> str:
-    """The top level is a dict of MiniJinja's making, so there a method's name must be set from `guarded` data."""
-    return "".join(f"{{% set {name} = {TOP}.{name} %}}" for name in set(_METHOD.findall(source)))
+class _Items(list[Any]):
+    def __getattr__(self, name: str) -> int:
+        if name in LENGTH_NAMES:
+            return len(self)
+        # PHP writes an empty object as an empty array.
+        if name.startswith("_") or not self:
+            raise AttributeError(name)
+        raise DataError(f"an array has no `{name:.50}`; `|length` counts its items")
+
+
+def preamble(source: str, called: Collection[str]) -> str:
+    """The top level is a dict of MiniJinja's making, so there such names must be set from `guarded` data."""
+    names = set(_TAKEN_NAME.findall(source)).difference(called)
+    return "".join(f"{{% set {name} = {TOP}.{name} %}}" for name in names)
 
 
 def guarded(data: dict[str, Any]) -> dict[str, Any]:
@@ -94,4 +90,4 @@ def guarded(data: dict[str, Any]) -> dict[str, Any]:
 def _guard(value: Any) -> Any:
     if isinstance(value, dict):
         return _Keys({key: _guard(item) for key, item in value.items()})
-    return [_guard(item) for item in value] if isinstance(value, list) else value
+    return _Items(map(_guard, value)) if isinstance(value, list) else value

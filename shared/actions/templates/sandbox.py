@@ -10,10 +10,11 @@ from itertools import chain, islice
 from typing import Any
 from weakref import WeakValueDictionary
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from shared.actions.templates.errors import NotRenderedError
 from shared.actions.templates.process import RendererLostError, RenderProcess
+from shared.model import exact_json
 from shared.model.errors import InvalidInputError
 from shared.store.batcher import Batcher
 from shared.telemetry.logs import get_logger
@@ -55,7 +56,7 @@ class _Offer:
 
 
 def job(locale: str | None, channels: Sequence[str], data: dict[str, Any] | None) -> bytes:
-    return to_json((locale or "", channels, data or {}))
+    return exact_json.dumps((locale or "", channels, data or {}))
 
 
 CHECK_SYNTAX = b"[]"
