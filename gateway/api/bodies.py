@@ -1,5 +1,6 @@
 """Reads the body of any request but POST /notifications, which has a quicker way."""
 
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from gateway.auth import Caller
 from gateway.limits import Share
 from shared.model.errors import InvalidInputError
+from shared.model.fields import printable
 from shared.model.intake import decode_json
 
 MAX_OTHER_BODY_BYTES = 4 * 1024 * 1024
@@ -33,13 +35,32 @@ async def _reader(request: Request) -> AsyncIterator[_Read]:
 ReadBody = Annotated[_Read, Depends(_reader)]
 
 
+def refuse_repeated_keys(body: bytes, field: str = "") -> None:
+    """For JSON that is known to be well-formed. Decoding it keeps only the last of them."""
+
+    def check(pairs: list[tuple[str, Any]]) -> None:
+        seen = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise InvalidInputError.of(field, f"`{printable(key, 50)}` is given twice in one object")
+            seen.add(key)
+
+    json.loads(body, object_pairs_hook=check)
+
+
+def _decode(body: bytes) -> Any:
+    value = decode_json(body)
+    refuse_repeated_keys(body)
+    return value
+
+
 async def _json_body(_: Caller, read: ReadBody) -> Any:
-    return decode_json(await read(MAX_OTHER_BODY_BYTES))
+    return _decode(await read(MAX_OTHER_BODY_BYTES))
 
 
 async def _optional_json_body(_: Caller, read: ReadBody) -> Any:
     body = await read(MAX_OTHER_BODY_BYTES)
-    return decode_json(body) if body.strip() else {}
+    return _decode(body) if body.strip() else {}
 
 
 async def _no_body(_: Caller, read: ReadBody) -> None:

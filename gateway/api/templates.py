@@ -1,17 +1,20 @@
 """Saving, reading and previewing templates."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
 from gateway.api.bodies import JsonBody, OptionalJsonBody, body_schema
+from gateway.api.preconditions import ETAG_HEADER, IfMatch, etag
 from gateway.api.queries import ONLY_CLIENT, ClientFilters, Limit, Services, Text
 from gateway.auth import Client, KnownClient
 from gateway.problems import NO_SUCH_CLIENT, RefusedError, documented
 from shared.actions.views import Page
 from shared.model.notification import Wording
-from shared.model.template import Draft, Sample, StoredTemplate, Template, TemplateVersion
+from shared.model.template import Draft, Sample, StaleVersionError, StoredTemplate, Template, TemplateVersion
 
 router = APIRouter(prefix="/templates", tags=["templates"], responses=documented(_422="It is invalid."))
 
@@ -19,6 +22,7 @@ Name = Annotated[str, Path(examples=["order-shipped"])]
 
 _MISSING = documented(_404="This client has no such template.")
 _UNREADABLE = documented(_400="The body is not JSON.", _413="The body is too large.")
+_STALE = documented(_412="`If-Match` or `If-None-Match` does not hold. Nothing was changed.")
 _EXAMPLE = {"subject": "Order {{ order }} has shipped", "text": "Hello {{ name }}, it is on its way."}
 _DATA = {"name": "Ana", "order": 1042}
 _TEMPLATE_SCHEMA = body_schema(Template, _EXAMPLE)
@@ -47,6 +51,15 @@ def _missing(version: int | None = None) -> RefusedError:
     return RefusedError(404, f"There is no template with this name{' and version' if version else ''}.")
 
 
+@contextmanager
+def _stale_as_412() -> Iterator[None]:
+    try:
+        yield
+    except StaleVersionError as error:
+        detail = f"{error}, so If-Match or If-None-Match does not hold. Nothing was changed."
+        raise RefusedError(412, detail) from None
+
+
 @router.get("", summary="List templates by name", operation_id="listTemplates")
 async def list_templates(
     client: Client, runtime: Services, paging: Annotated[Paging, Query()]
@@ -70,16 +83,27 @@ async def preview_draft(client: Client, runtime: Services, raw: OptionalJsonBody
     summary="Save a template as its next version",
     operation_id="saveTemplate",
     dependencies=[ONLY_CLIENT],
-    responses={201: {"model": TemplateVersion, "description": "The name is new."}}
+    responses={
+        200: ETAG_HEADER,
+        201: {"model": TemplateVersion, "description": "The name is new.", **ETAG_HEADER},
+    }
+    | _STALE
     | _UNREADABLE
     | NO_SUCH_CLIENT,
     openapi_extra=_TEMPLATE_SCHEMA,
 )
 async def save_template(
-    client: KnownClient, runtime: Services, name: Name, raw: JsonBody, response: Response
+    client: KnownClient,
+    runtime: Services,
+    name: Name,
+    raw: JsonBody,
+    precondition: IfMatch,
+    response: Response,
 ) -> TemplateVersion:
     """The same content again makes no new version."""
-    saved, is_new = await runtime.templates.save(client, name, raw)
+    with _stale_as_412():
+        saved, is_new = await runtime.templates.save(client, name, raw, precondition)
+    response.headers["ETag"] = etag(saved.version)
     response.status_code = 201 if is_new else 200
     return saved
 
@@ -88,13 +112,14 @@ async def save_template(
     "/{name}",
     summary="Show a template",
     operation_id="showTemplate",
-    responses=_MISSING,
+    responses={200: ETAG_HEADER} | _MISSING,
     response_model_exclude_none=True,
 )
 async def show_template(
-    client: Client, runtime: Services, name: Name, which: Annotated[Which, Query()]
+    client: Client, runtime: Services, name: Name, which: Annotated[Which, Query()], response: Response
 ) -> StoredTemplate:
     if template := await runtime.templates.get(client, name, which.version):
+        response.headers["ETag"] = etag(template.version)
         return template
     raise _missing(which.version)
 
@@ -105,11 +130,13 @@ async def show_template(
     operation_id="deleteTemplate",
     status_code=204,
     dependencies=[ONLY_CLIENT],
-    responses=_MISSING,
+    responses=_MISSING | _STALE,
 )
-async def delete_template(client: Client, runtime: Services, name: Name) -> None:
+async def delete_template(client: Client, runtime: Services, name: Name, precondition: IfMatch) -> None:
     """Notifications that were accepted with it are still sent."""
-    if not await runtime.templates.delete(client, name):
+    with _stale_as_412():
+        existed = await runtime.templates.delete(client, name, precondition)
+    if not existed:
         raise _missing()
 
 

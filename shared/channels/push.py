@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import SecretStr
-from pydantic_core import to_json
 
 from shared.channels.base import Envelope, NotConfiguredError, fingerprint
 from shared.channels.http import Pools
 from shared.channels.http_channel import HttpChannel
 from shared.channels.reply import Reply
 from shared.channels.settings import BaseUrl
+from shared.model import exact_json
 from shared.model.errors import InvalidInputError
 from shared.model.notification import Notification
 from shared.model.outcome import Outcome
@@ -55,8 +55,7 @@ class Push(HttpChannel):
 
     def check(self, notification: Notification) -> None:
         data = _data(notification)
-        if reserved := next(filter(_RESERVED_KEY.fullmatch, data), None):
-            raise InvalidInputError.of("data", f"FCM reserves the key {reserved[:50]!r}")
+        refuse_reserved_keys(data, "data")
         pairs = (*_alert(notification).items(), *data.items())
         if (size := sum(len(f"{key}{value}".encode()) for key, value in pairs)) > PAYLOAD_LIMIT:
             cause = f"with subject and data it is {size} bytes long, and a push holds {PAYLOAD_LIMIT}"
@@ -106,6 +105,11 @@ class Push(HttpChannel):
         return self._login
 
 
+def refuse_reserved_keys(keys: Iterable[str], field: str) -> None:
+    if reserved := next(filter(_RESERVED_KEY.fullmatch, keys), None):
+        raise InvalidInputError.of(field, f"FCM reserves the key {reserved[:50]!r}")
+
+
 def _alert(notification: Notification) -> dict[str, str]:
     title = {"title": notification.subject} if notification.subject else {}
     return {**title, "body": notification.message}
@@ -113,8 +117,11 @@ def _alert(notification: Notification) -> dict[str, str]:
 
 def _data(notification: Notification) -> dict[str, str]:
     """FCM takes only strings, so any other value goes as its JSON."""
-    items = (notification.data or {}).items()
-    return {key: value if isinstance(value, str) else to_json(value).decode() for key, value in items}
+    return {
+        key: value if isinstance(value, str) else exact_json.dumps(value).decode()
+        for key, value in (notification.data or {}).items()
+        if notification.push_data is None or key in notification.push_data
+    }
 
 
 def _error(reply: Reply) -> tuple[str, str]:

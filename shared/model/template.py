@@ -8,13 +8,14 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from shared.model.errors import InvalidInputError
+from shared.model.errors import ConflictError, InvalidInputError
 from shared.model.fields import FieldNames, build, kind_of, printable, read_name, read_text, suggest
 from shared.model.intake import read_data, read_locale
 from shared.model.notification import MAX_HTML_LENGTH, MAX_MESSAGE_LENGTH
 
 MAX_SUBJECT_SOURCE_LENGTH = 10_000
 MAX_LOCALES = 200
+MAX_PUSH_KEYS = 100
 MAX_TEMPLATE_BYTES = 2_000_000
 
 _FIELDS = ConfigDict(extra="forbid", alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
@@ -38,6 +39,11 @@ class Template(Translation):
     """Each part is Jinja source. `text` or `html` is required."""
 
     locales: dict[str, Translation] | None = Field(default=None, description="By language tag, as `pt-BR`.")
+    push_data: list[str] | None = Field(
+        default=None,
+        max_length=MAX_PUSH_KEYS,
+        description="The keys of `data` that a push carries. By default, none.",
+    )
 
     def to_json(self) -> str:
         return self.model_dump_json(exclude_none=True)
@@ -53,6 +59,20 @@ class TemplateVersion(BaseModel):
 
 class StoredTemplate(Template, TemplateVersion):
     pass
+
+
+#: Says whether a change may go ahead, given the newest version: None if there is no such template.
+Precondition = Callable[[int | None], bool]
+
+
+class StaleVersionError(ConflictError):
+    def __init__(self, newest: int | None, unchanged: TemplateVersion | None = None) -> None:
+        super().__init__(
+            f"The newest version is {newest}" if newest else "There is no template with this name"
+        )
+        self.newest = newest
+        #: The newest version, if it already holds what was to be saved.
+        self.unchanged = unchanged
 
 
 class Sample(BaseModel):
@@ -117,6 +137,8 @@ def _read_layer(raw: Any, model: type[Parts], channels: Collection[str], path: s
             layer[name] = _read_layers(value, Parts, channels, field, partial(_channel, channels=channels))
         elif name == "locales":
             layer[name] = _read_layers(value, Translation, channels, field, read_locale)
+        elif name == "pushData":
+            layer[name] = _read_keys(value, field)
     return {name: value for name, value in layer.items() if value}
 
 
@@ -136,6 +158,14 @@ def _read_layers(
             raise InvalidInputError.of(path, "is given twice" if key else "has an empty name")
         layers[key] = {} if value is None else _read_layer(value, model, channels, path + ".")
     return {key: layers[key] for key in sorted(layers) if layers[key]}
+
+
+def _read_keys(raw: Any, field: str) -> list[str]:
+    """One key may stand for an array of one."""
+    if not isinstance(raw, list | str):
+        raise InvalidInputError.of(field, f"must be an array of keys of `data`, not {kind_of(raw)}")
+    keys = (read_text(key, field).strip() for key in (raw if isinstance(raw, list) else [raw]))
+    return list(dict.fromkeys(filter(None, keys)))
 
 
 def _channel(value: Any, field: str, channels: Collection[str]) -> str:

@@ -1,31 +1,20 @@
 """Versions of templates. A row never changes; one without a body is a deletion, so no number is used twice."""
 
+import json
 from datetime import datetime
 from typing import NamedTuple
 
+from sqlalchemy.dialects.postgresql import insert
+
+from shared.model.template import Precondition, StaleVersionError, TemplateVersion
 from shared.store.batcher import Batcher, columns
 from shared.store.database import Database
+from shared.store.schema import templates
 
 MAX_CACHED_LENGTH = 16_000_000
 
 _LATEST = """
 SELECT version, created_at, body FROM templates WHERE client = $1 AND name = $2 ORDER BY version DESC LIMIT 1
-"""
-
-_APPEND = f"""
-WITH latest AS ({_LATEST}),
-unchanged AS (
-    SELECT version, created_at FROM (SELECT) AS one LEFT JOIN latest ON true
-    WHERE body IS NOT DISTINCT FROM $3::text
-),
-added AS (
-    INSERT INTO templates (client, name, version, body)
-    SELECT $1, $2, coalesce((SELECT version FROM latest), 0) + 1, $3 WHERE NOT EXISTS (SELECT FROM unchanged)
-    ON CONFLICT DO NOTHING
-    RETURNING version, created_at
-)
-SELECT version, created_at, EXISTS (SELECT FROM latest WHERE body IS NOT NULL) AS existed
-FROM (TABLE unchanged UNION ALL TABLE added) AS outcome
 """
 
 _VERSION = "SELECT version, created_at, body FROM templates WHERE client = $1 AND name = $2 AND version = $3"
@@ -49,12 +38,6 @@ ORDER BY name LIMIT $3
 """
 
 
-class Saved(NamedTuple):
-    version: int
-    created_at: datetime
-    existed: bool
-
-
 class Row(NamedTuple):
     version: int
     created_at: datetime
@@ -64,6 +47,7 @@ class Row(NamedTuple):
 class Current(NamedTuple):
     version: int
     body: bytes
+    push_data: list[str]
 
 
 class TemplateStore:
@@ -74,11 +58,28 @@ class TemplateStore:
         #: The newest version of a (client, name), as of a statement that starts after this call.
         self.current = Batcher(self._read_current, database.batch_size).submit
 
-    async def save(self, client: str, name: str, body: str) -> Saved:
-        return await self._append(client, name, body)
+    async def save(
+        self, client: str, name: str, body: str, precondition: Precondition
+    ) -> tuple[TemplateVersion, bool]:
+        """The version that holds `body`, and whether the name is new."""
+        while True:
+            number, row = await self._latest(client, name)
+            newest = row.version if row else None
+            saved = None
+            if row and row.body == body:
+                saved = TemplateVersion(name=name, version=row.version, created_at=row.created_at)
+            if not precondition(newest):
+                raise StaleVersionError(newest, saved)
+            if saved := saved or await self._append(client, name, number + 1, body):
+                return saved, row is None
 
-    async def delete(self, client: str, name: str) -> bool:
-        return (await self._append(client, name, None)).existed
+    async def delete(self, client: str, name: str, precondition: Precondition) -> bool:
+        while row := await self.get(client, name, None):
+            if not precondition(row.version):
+                raise StaleVersionError(row.version)
+            if await self._append(client, name, row.version + 1, None):
+                return True
+        return False
 
     async def get(self, client: str, name: str, version: int | None) -> Row | None:
         if version is None:
@@ -90,11 +91,20 @@ class TemplateStore:
     async def names(self, client: str, after: str, limit: int) -> list[tuple[str, int, datetime]]:
         return await self._database.fetch(_LIST, client, after, limit)
 
-    async def _append(self, client: str, name: str, body: str | None) -> Saved:
-        while True:
-            # No row means that another writer took the next number first.
-            if rows := await self._database.fetch(_APPEND, client, name, body):
-                return Saved(*rows[0])
+    async def _latest(self, client: str, name: str) -> tuple[int, Row | None]:
+        """The last number that was used, and its row unless that is a deletion."""
+        rows = await self._database.fetch(_LATEST, client, name)
+        return (rows[0]["version"], Row(*rows[0]) if rows[0]["body"] else None) if rows else (0, None)
+
+    async def _append(self, client: str, name: str, version: int, body: str | None) -> TemplateVersion | None:
+        """None if another writer took the number first: the primary key makes the check and the write atomic."""
+        rows = await self._database.run(
+            insert(templates)
+            .values(client=client, name=name, version=version, body=body)
+            .on_conflict_do_nothing()
+            .returning(templates.c.created_at)
+        )
+        return TemplateVersion(name=name, version=version, created_at=rows[0][0]) if rows else None
 
     async def _read_current(self, wanted: list[tuple[str, str]]) -> list[Current | None]:
         """Always asks for the version; the body travels only if that is not the cached one."""
@@ -110,6 +120,6 @@ class TemplateStore:
         if self._cached_length > MAX_CACHED_LENGTH:
             self._cache.clear()
             self._cached_length = 0
-        current = self._cache[key] = Current(version, body.encode())
+        current = self._cache[key] = Current(version, body.encode(), json.loads(body).get("pushData", []))
         self._cached_length += len(current.body)
         return current

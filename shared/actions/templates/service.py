@@ -8,9 +8,11 @@ from typing import Any
 from shared.actions.templates.errors import NotRenderedError
 from shared.actions.templates.sandbox import CHECK_SYNTAX, Budget, Sandbox, job
 from shared.actions.views import Page, paged
+from shared.channels.push import refuse_reserved_keys
 from shared.model.errors import InvalidInputError
 from shared.model.notification import Notification, Wording
 from shared.model.template import (
+    Precondition,
     Sample,
     StoredTemplate,
     TemplateVersion,
@@ -20,7 +22,7 @@ from shared.model.template import (
     read_template_name,
 )
 from shared.store.database import Database
-from shared.store.templates import TemplateStore
+from shared.store.templates import Current, TemplateStore
 
 
 class Templates:
@@ -52,18 +54,19 @@ class Templates:
                 if isinstance(result, Exception):
                     errors[position] = result
                 else:
-                    _fill(notifications[position], current.version, result)
+                    _fill(notifications[position], current, result)
         return errors
 
-    async def save(self, client: str, name: str, raw: Any) -> tuple[TemplateVersion, bool]:
-        """The version that now holds `raw`, and whether the name is new."""
+    async def save(
+        self, client: str, name: str, raw: Any, precondition: Precondition
+    ) -> tuple[TemplateVersion, bool]:
+        """The version that now holds `raw`, and whether the name is new. May raise StaleVersionError."""
         name = read_template_name(name)
-        body = read_template(raw, self._channels).to_json()
+        template = read_template(raw, self._channels)
+        refuse_reserved_keys(template.push_data or (), "pushData")
+        body = template.to_json()
         await self._run_one(client, body, CHECK_SYNTAX)
-        saved = await self._store.save(client, name, body)
-        return TemplateVersion(
-            name=name, version=saved.version, created_at=saved.created_at
-        ), not saved.existed
+        return await self._store.save(client, name, body, precondition)
 
     async def get(self, client: str, name: str, version: int | None = None) -> StoredTemplate | None:
         """An old version can be read even after the template has been deleted."""
@@ -75,9 +78,9 @@ class Templates:
             name=name, version=row.version, created_at=row.created_at, **json.loads(row.body)
         )
 
-    async def delete(self, client: str, name: str) -> bool:
-        """Whether there was such a template."""
-        return await self._store.delete(client, read_template_name(name))
+    async def delete(self, client: str, name: str, precondition: Precondition) -> bool:
+        """Whether there was such a template. May raise StaleVersionError."""
+        return await self._store.delete(client, read_template_name(name), precondition)
 
     async def preview(self, client: str, name: str, raw: Any, version: int | None = None) -> Wording | None:
         """`raw` holds `data`, `locale` and `channel`. None if there is no such template."""
@@ -118,12 +121,13 @@ def _job_of(notification: Notification) -> bytes:
     return job(notification.locale, channels, notification.data)
 
 
-def _fill(notification: Notification, version: int, wordings: dict[str, dict[str, Any]]) -> None:
+def _fill(notification: Notification, template: Current, wordings: dict[str, dict[str, Any]]) -> None:
     # If every channel has an override, the common wording was not rendered: its variables are not needed.
     common = wordings.pop("", None) or next(iter(wordings.values())) | {"html": None}
     notification.subject = common["subject"]
     notification.message = common["message"]
     notification.html = common["html"]
-    notification.template_version = version
+    notification.template_version = template.version
+    notification.push_data = template.push_data
     if wordings:
         notification.wordings = {channel: Wording(**wording) for channel, wording in wordings.items()}
