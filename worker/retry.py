@@ -40,7 +40,8 @@ class RetryConsumer:
                 case Bury() as decision:
                     death = decision
                 case AskTheRow():
-                    postponement = Postponement(message.key or "", message.epoch, 0.0)
+                    # Its handler may raise each time. Then it comes round no faster than a crashed claim.
+                    postponement = Postponement(message.key or "", message.epoch, self._runtime.claims.lease)
                     await persistently(lambda: self._runtime.claims.postpone(postponement))
             if death:
                 span.note(failed=True, dead_reason=death.reason)

@@ -17,7 +17,10 @@ class Bury(NamedTuple):
 
 
 class AskTheRow:
-    """The broker charges a crash to every prefetched message; only the row knows whose it was."""
+    """The broker charges a crash to every prefetched message; only the row knows whose it was.
+
+    A handler that raised before its claim gets here too. Nothing was sent, so the row waits for the cure.
+    """
 
 
 def route(

@@ -20,14 +20,14 @@ class Frame(NamedTuple):
 class Acks:
     def __init__(self) -> None:
         self._running: dict[int, None] = {}  # in the order of delivery, so the first is the lowest
-        self._nacks: list[Frame] = []
+        self._rejects: list[Frame] = []
         self._fresh: list[int] = []
         self._passed_over: list[int] = []
         self._tally: Counter[Verdict] = Counter()
 
     @property
     def has_unsent(self) -> bool:
-        return bool(self._fresh or self._passed_over or self._nacks)
+        return bool(self._fresh or self._passed_over or self._rejects)
 
     def begin(self, tag: int) -> None:
         self._running[tag] = None
@@ -38,7 +38,7 @@ class Acks:
         if verdict is Verdict.ACK:
             self._fresh.append(tag)
         else:
-            self._nacks.append(Frame(verdict, tag))
+            self._rejects.append(Frame(verdict, tag))
 
     def take(self) -> tuple[list[Frame], Counter[Verdict]]:
         """The frames to send, in order, and the verdicts since the last call.
@@ -46,7 +46,7 @@ class Acks:
         One ack covers the finished prefix. An ack past a gap is kept for one more call, in case the gap closes.
         """
         gap = next(iter(self._running), float("inf"))
-        frames, self._nacks = self._nacks, []
+        frames, self._rejects = self._rejects, []
         if prefix := [tag for tag in self._passed_over + self._fresh if tag < gap]:
             frames.append(Frame(Verdict.ACK, max(prefix), multiple=True))
         frames += [Frame(Verdict.ACK, tag) for tag in self._passed_over if tag > gap]

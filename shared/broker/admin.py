@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import aio_pika
 from aio_pika.abc import AbstractConnection
-from aiormq.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed
+from aiormq.exceptions import AMQPError, ChannelNotFoundEntity, ChannelPreconditionFailed
 
-from shared.broker.link import BROKER_ERRORS, CONNECT_TIMEOUT, REFUSALS, amqp_urls, describe
+from shared.broker.failures import classify, is_own_cancellation, unexpected
+from shared.broker.link import CONNECT_TIMEOUT, amqp_urls
 from shared.broker.topology import (
     DEAD_EXCHANGE,
     DEAD_QUEUE,
@@ -20,8 +21,11 @@ from shared.broker.topology import (
     lanes_of,
     queues_of,
 )
-from shared.model.errors import BrokerUnavailableError, SetupError
+from shared.model.errors import SetupError
 from shared.settings import BrokerSettings
+from shared.telemetry.logs import get_logger
+
+log = get_logger("HealthCheck")
 
 
 class Depth(NamedTuple):
@@ -112,8 +116,11 @@ class Admin:
 async def _connect_to_any(settings: BrokerSettings) -> AbstractConnection:
     *others, last = amqp_urls(settings, "admin")
     for url in others:
-        with suppress(*BROKER_ERRORS):
+        try:
             return await aio_pika.connect(url, timeout=CONNECT_TIMEOUT)
+        except Exception as error:
+            if classify(error) is None:
+                raise
     return await aio_pika.connect(last, timeout=CONNECT_TIMEOUT)
 
 
@@ -126,11 +133,17 @@ async def administer(
         async with asyncio.timeout(timeout):
             connection = await _connect_to_any(settings)
             yield Admin(connection, settings, lanes or lanes_of(settings))
-    except REFUSALS as error:
-        raise SetupError(f"{describe(error)}; check TIDINGS_AMQP_URL") from None
-    except BROKER_ERRORS as error:
-        raise BrokerUnavailableError(describe(error)) from None
+    except (Exception, asyncio.CancelledError) as error:
+        if is_own_cancellation():
+            raise
+        if failure := classify(error):
+            raise failure from None
+        if not isinstance(error, AMQPError):
+            raise
+        # Its text may quote a message, and a worker must outlive it.
+        log.exception("A request to the broker failed unexpectedly")
+        raise unexpected(error) from None
     finally:
         if connection:
-            with suppress(*BROKER_ERRORS):
+            with suppress(AMQPError, OSError, RuntimeError):
                 await asyncio.wait_for(connection.close(), 2)

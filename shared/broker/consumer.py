@@ -8,6 +8,7 @@ from aiormq import Channel
 from aiormq.abc import DeliveredMessage
 
 from shared.broker.acks import Acks, Verdict
+from shared.broker.failures import BugLog
 from shared.broker.link import CONNECT_TIMEOUT, Link, wait_while_open
 from shared.broker.messages import Incoming
 from shared.model.errors import BrokerUnavailableError
@@ -18,6 +19,7 @@ from shared.telemetry.traces import trace_fields
 
 #: Acks come after the send and the commit, so gathering them delays no notification.
 _ACK_INTERVAL = 0.02
+_MAX_REQUEUE_PAUSE = 30
 
 log = get_logger("MessageConsume")
 
@@ -33,7 +35,9 @@ class Consumer:
         self.queue = queue
         self._link = Link(settings, f"consumer of {queue}", confirms=False)
         self._prefetch = settings.prefetch
+        self._delivery_limit = settings.delivery_limit
         self._metrics = metrics
+        self._bugs = BugLog(log, "A message could not be handled and goes back to its queue", queue=queue)
         self._handle = handle
         self._loop = asyncio.get_running_loop()
         self._handlers: set[asyncio.Task[None]] = set()
@@ -101,12 +105,14 @@ class Consumer:
         self._handlers.add(task)
 
     async def _run_handler(self, acks: Acks, tag: int, delivered: DeliveredMessage) -> None:
+        self._latest = message = Incoming(delivered.body, delivered.header.properties)
         try:
-            self._latest = Incoming(delivered.body, delivered.header.properties)
-            verdict = await self._handle(self._latest)
-        except Exception:
-            log.exception("A message could not be handled and goes back to its queue", queue=self.queue)
-            await asyncio.sleep(1)
+            verdict = await self._handle(message)
+        except Exception as error:
+            self._bugs.report(error)
+            # A work queue moves it aside at the delivery limit. The router's queue keeps it, so there it slows down.
+            pause = min(max(1, message.returns - self._delivery_limit), _MAX_REQUEUE_PAUSE)
+            await asyncio.wait([self._stop], timeout=pause)
             verdict = Verdict.REQUEUE
         finally:
             self._handlers.discard(asyncio.current_task())
@@ -127,7 +133,8 @@ class Consumer:
             if verdict is Verdict.ACK:
                 await channel.basic_ack(tag, multiple=multiple, wait=False)
             else:
-                await channel.basic_nack(tag, requeue=verdict is Verdict.REQUEUE, wait=False)
+                # From RabbitMQ 4.3, a nack does not count toward the delivery limit.
+                await channel.basic_reject(tag, requeue=verdict is Verdict.REQUEUE, wait=False)
         for verdict, count in tally.items():
             self._metrics.consumed(self.queue, verdict).inc(count)
         if tally:

@@ -8,15 +8,18 @@ from typing import TypeVar
 from aiormq.exceptions import ChannelLockedResource
 
 from shared.broker.admin import Admin, Depth, administer
-from shared.broker.link import BROKER_ERRORS, describe, is_own_cancellation
+from shared.broker.failures import BugLog, classify, is_own_cancellation, unexpected
 from shared.broker.topology import Arguments
-from shared.model.errors import BrokerUnavailableError, SetupError
+from shared.model.errors import BrokerUnavailableError
 from shared.settings import BrokerSettings
+from shared.telemetry.logs import get_logger
 
 _TIMEOUT = 3.0
 #: A flag that nobody raises again goes away by itself.
 _FLAG_ARGUMENTS: Arguments = {"x-queue-type": "classic", "x-expires": 60_000}
 _Result = TypeVar("_Result")
+
+log = get_logger("HealthCheck")
 
 
 class Inspector:
@@ -25,6 +28,7 @@ class Inspector:
         self._admin: Admin | None = None
         self._open = AsyncExitStack()
         self._turn = asyncio.Lock()
+        self._bugs = BugLog(log, "Inspecting the queues failed unexpectedly")
 
     async def survey(self) -> dict[str, Depth | None]:
         """None for a queue that is missing."""
@@ -69,8 +73,10 @@ class Inspector:
                         administer(self._settings, timeout=None)
                     )
                 return await question(self._admin)
-        except (*BROKER_ERRORS, RuntimeError, SetupError, asyncio.CancelledError) as error:
+        except (Exception, asyncio.CancelledError) as error:
             if is_own_cancellation():
                 raise
+            if (failure := classify(error)) is None:
+                self._bugs.report(error)
             await self.aclose()
-            raise BrokerUnavailableError(describe(error)) from None
+            raise BrokerUnavailableError(str(failure or unexpected(error))) from None

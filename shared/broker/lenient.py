@@ -3,7 +3,9 @@
 The broker passes on properties that pamqp cannot read, or cannot write again, and either ends the connection.
 """
 
+import struct
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from pamqp import decode, encode
@@ -31,6 +33,24 @@ def read_leniently() -> None:
         decode.METHODS[kind] = _either(strict, fallback)
 
 
+def keep_numbers_exact() -> None:
+    """pamqp writes every float in 32 bits, and reads a negative decimal as a large positive one."""
+    write = encode.encode_table_value
+
+    def write_exactly(value: Any) -> bytes:
+        # PostgreSQL gives 1e300 back as an integer.
+        if isinstance(value, float) or (isinstance(value, int) and not -(2**63) <= value < 2**63):
+            return b"d" + encode.double(float(value))
+        return write(value)
+
+    def read_decimal(data: bytes) -> tuple[int, Decimal]:
+        scale, digits = struct.unpack_from(">Bi", data)
+        return 5, Decimal(digits).scaleb(-scale)
+
+    encode.encode_table_value = write_exactly
+    decode.TABLE_MAPPING[b"D"] = read_decimal
+
+
 def writable(headers: Mapping[str, Any]) -> dict[str, Any]:
     """The headers in a form that can be published again. If they are too large, the largest are left out."""
     sized = []
@@ -53,7 +73,7 @@ def _either(strict: _Decoder, fallback: _Decoder) -> _Decoder:
     def read(data: bytes) -> tuple[int, Any]:
         try:
             return strict(data)
-        except (ValueError, ArithmeticError, OSError, RecursionError):
+        except (ValueError, ArithmeticError, OSError, RecursionError, struct.error):
             return fallback(data)
 
     return read

@@ -7,18 +7,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 import aiormq
-from aiormq.exceptions import (
-    AMQPError,
-    AuthenticationError,
-    ChannelInvalidStateError,
-    ChannelNotFoundEntity,
-    ProbableAuthenticationError,
-)
 from yarl import URL
 
-from shared.broker.lenient import read_leniently
+from shared.broker.failures import BugLog, classify, is_own_cancellation, unexpected
+from shared.broker.lenient import keep_numbers_exact, read_leniently
 from shared.broker.wire import Connection
-from shared.model.errors import BrokerUnavailableError
+from shared.model.errors import BrokerUnavailableError, SetupError
 from shared.settings import BrokerSettings
 from shared.telemetry.logs import get_logger
 
@@ -27,13 +21,10 @@ RECONNECT_PAUSE = 0.5
 #: The broker takes back a frozen process's messages after two or three missed beats.
 HEARTBEAT = 5
 
-#: aiormq lets StopAsyncIteration through when the broker hangs up during the handshake.
-BROKER_ERRORS = (AMQPError, StopAsyncIteration, ChannelInvalidStateError, OSError, BrokerUnavailableError)
-REFUSALS = (AuthenticationError, ProbableAuthenticationError, aiormq.exceptions.ConnectionNotAllowed)
-
 log = get_logger("HealthCheck")
 
 read_leniently()
+keep_numbers_exact()
 
 # Their records quote whole messages, and repeat what is reported here.
 for _library in ("aiormq", "aio_pika", "pamqp"):
@@ -46,30 +37,17 @@ def amqp_urls(settings: BrokerSettings, role: str) -> list[URL]:
     return [url.with_query({"heartbeat": HEARTBEAT, "name": f"tidings {role}", **url.query}) for url in urls]
 
 
-def describe(error: BaseException) -> str:
-    if isinstance(error, ChannelNotFoundEntity):
-        return f"RabbitMQ: {error.args[0]}; run `tidings migrate`"
-    if isinstance(error, BrokerUnavailableError):
-        return str(error)
-    if isinstance(error, TimeoutError):
-        return "RabbitMQ did not answer in time"
-    return f"RabbitMQ is unavailable: {str(error) or type(error).__name__}"
-
-
-def is_own_cancellation() -> bool:
-    """aiormq also raises CancelledError in whoever was waiting on a channel that closed."""
-    task = asyncio.current_task()
-    return task is None or task.cancelling() > 0
-
-
 class Link:
     """Runs `session` on a fresh channel again and again, until it returns."""
 
     def __init__(self, settings: BrokerSettings, role: str, *, confirms: bool) -> None:
         self.trouble: str | None = None
+        self.last_error: BaseException | None = None
         self._urls = amqp_urls(settings, role)
         self._role = role
         self._confirms = confirms
+        self._bugs = BugLog(log, "The broker connection failed unexpectedly", role=role)
+        self._reported: set[type[Exception]] = set()
 
     async def run(self, session: Callable[[aiormq.Channel], Awaitable[None]]) -> None:
         for url in itertools.cycle(self._urls):
@@ -83,9 +61,7 @@ class Link:
             except (Exception, asyncio.CancelledError) as error:
                 if is_own_cancellation():
                     raise asyncio.CancelledError from None
-                if self.trouble is None:
-                    log.error("Lost the broker", role=self._role, cause=describe(error))
-                self.trouble = describe(error)
+                self._report(error)
             finally:
                 await connection.hang_up()
             await asyncio.sleep(RECONNECT_PAUSE)
@@ -93,7 +69,18 @@ class Link:
     def recovered(self) -> None:
         if self.trouble is not None:
             log.info("The broker is back", role=self._role)
-            self.trouble = None
+            self.trouble = self.last_error = None
+            self._reported.clear()
+
+    def _report(self, error: BaseException) -> None:
+        failure = classify(error)
+        if failure is None:
+            self._bugs.report(error)
+        elif type(failure) not in self._reported:
+            self._reported.add(type(failure))
+            message = "The broker refuses Tidings" if isinstance(failure, SetupError) else "Lost the broker"
+            log.error(message, role=self._role, cause=str(failure))
+        self.trouble, self.last_error = str(failure or unexpected(error)), error
 
 
 async def wait_while_open(

@@ -1,7 +1,9 @@
 """What Tidings writes in a queue message, and what it reads from one."""
 
+import math
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from pamqp.commands import Basic
@@ -74,6 +76,11 @@ class Incoming:
         return self.headers[LETTER] if is_key(self.headers.get(LETTER)) else None
 
     @property
+    def returns(self) -> int:
+        """How often it has gone back to its queue."""
+        return _whole_number(self.headers.get("x-delivery-count")) or 0
+
+    @property
     def death_reason(self) -> str | None:
         """Why the broker last dead-lettered it."""
         match self.headers.get("x-death"):
@@ -95,7 +102,7 @@ class Incoming:
     def dead_letter(self, lane: Lane, reason: DeadReason, error: str | None) -> DeadLetter:
         letter = DeadLetter(reason, lane.name, error, self.retry_count, key=self.key, epoch=self.epoch)
         if reason is DeadReason.ROUTING_ERROR and self.retry_count is None:
-            letter.headers = {"x-unexpected-retry-count": printable(str(self.headers[RETRY_COUNT]))}
+            letter.headers = {"x-unexpected-retry-count": _json_scalar(self.headers[RETRY_COUNT])}
         elif reason is DeadReason.ROUTING_ERROR:
             letter.headers = {"x-retry-consumer-failure": True}
         if self.key is None:
@@ -155,6 +162,13 @@ def _whole_number(value: Any) -> int | None:
             return None
         value = int(value)
     return value if 0 <= value <= _MAX_COUNT else None
+
+
+def _json_scalar(value: Any) -> str | int | float | bool:
+    """A float holds all ten digits of an AMQP decimal. JSON has no NaN or infinity."""
+    if isinstance(value, float | Decimal) and math.isfinite(value):
+        return float(value)
+    return value if isinstance(value, int) else printable(str(value))
 
 
 def _short(text: str) -> str:

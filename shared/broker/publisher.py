@@ -5,12 +5,14 @@ import time
 from enum import StrEnum
 
 from aiormq import Channel
-from aiormq.exceptions import DeliveryError
+from aiormq.exceptions import ChannelAccessRefused, DeliveryError
 
-from shared.broker.link import BROKER_ERRORS, RECONNECT_PAUSE, Link, is_own_cancellation, wait_while_open
+from shared.broker.failures import BugLog, classify, is_own_cancellation
+from shared.broker.link import CONNECT_TIMEOUT, RECONNECT_PAUSE, Link, wait_while_open
 from shared.broker.messages import Outgoing
 from shared.model.errors import BrokerUnavailableError
 from shared.settings import BrokerSettings
+from shared.telemetry.logs import get_logger
 from shared.telemetry.metrics import Metrics
 
 _STALLED_AFTER = 1.0
@@ -18,10 +20,12 @@ _STALLED_AFTER = 1.0
 _MAX_SILENCE = 5.0
 _MAX_CONFIRM_AGE = 30.0
 
+log = get_logger("HealthCheck")
+
 
 class Confirm(StrEnum):
     STORED = "stored"
-    REFUSED = "refused"  # the queue is full or missing
+    REFUSED = "refused"  # the queue is full or missing, or the message cannot be written
     UNKNOWN = "unknown"  # the connection is gone; the broker may or may not have it
 
 
@@ -38,6 +42,7 @@ class Publisher:
     def __init__(self, settings: BrokerSettings, metrics: Metrics) -> None:
         self._link = Link(settings, "publisher", confirms=True)
         self._metrics = metrics
+        self._bugs = BugLog(log, "A message could not be published")
         self._channel: Channel | None = None
         self._in_flight: dict[str, tuple[float, list[asyncio.Future[None]]]] = {}
         self._last_progress = 0.0
@@ -79,10 +84,10 @@ class Publisher:
         return confirm
 
     async def _send(self, message: Outgoing) -> Confirm:
-        if self._channel is None:
+        if (channel := self._channel) is None:
             return Confirm.UNKNOWN
         try:
-            await self._channel.basic_publish(
+            await channel.basic_publish(
                 message.body,
                 routing_key=message.queue,
                 properties=message.properties,
@@ -91,10 +96,14 @@ class Publisher:
             )
         except DeliveryError:
             return Confirm.REFUSED
-        except (*BROKER_ERRORS, asyncio.CancelledError):
+        except (Exception, asyncio.CancelledError) as error:
             if is_own_cancellation():
                 raise
-            return Confirm.UNKNOWN
+            # A channel that has closed is the link's to report.
+            if channel.is_closed or classify(error):
+                return Confirm.UNKNOWN
+            self._bugs.report(error)
+            return Confirm.REFUSED
         return Confirm.STORED
 
     def _silence(self) -> float:
@@ -109,6 +118,10 @@ class Publisher:
         )
 
     async def _session(self, channel: Channel) -> None:
+        if isinstance(self._link.last_error, ChannelAccessRefused):
+            # Only a publish shows whether the permission has been granted since. This one reaches no queue.
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                await channel.basic_publish(b"")
         self._channel = channel
         self._last_progress = time.monotonic()
         self._link.recovered()

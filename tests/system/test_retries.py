@@ -3,6 +3,7 @@
 import json
 import struct
 import uuid
+from decimal import Decimal
 
 import pytest
 from pamqp.commands import Basic
@@ -128,11 +129,22 @@ def test_a_count_past_the_last_delay_goes_to_dlq(router, count):
     assert [kind for kind, _ in audited(router, message_id)] == ["dead"]
 
 
-@pytest.mark.parametrize("count", [-1, 1.5, "soon", True, [1], 2**40])
-def test_a_count_that_is_no_whole_number_goes_to_dlq(router, count):
-    [dead] = router.dead_messages(reject_into_router(router, {"x-retry-count": count}))
-    assert dead.headers["x-unexpected-retry-count"] == str(count)
-    assert dead.headers["x-dead-reason"] == "routing-error"
+def test_a_count_that_is_no_whole_number_goes_to_dlq_and_a_number_stays_a_number(router):
+    kept = [-4, 2**40, -(2**63), 1.5, 2.0, 0.1, -1e-300, 1e300, True, False, "soon", "-4"]
+    changed = [
+        (Decimal("-1.5"), -1.5),
+        (Decimal("21474836.47"), 21474836.47),
+        ([1], "[1]"),
+    ]
+    sent = [
+        (reject_into_router(router, {"x-retry-count": count}), count, expected)
+        for count, expected in [*zip(kept, kept, strict=True), *changed]
+    ]
+    for message_id, count, expected in sent:
+        [dead] = router.dead_messages(message_id)
+        found = dead.headers["x-unexpected-retry-count"]
+        assert (found, type(found)) == (expected, type(expected))
+        assert (dead.headers["x-retry-count"], dead.headers["x-dead-reason"]) == (count, "routing-error")
 
 
 def test_a_routing_error_goes_to_dlq(router):
@@ -184,11 +196,26 @@ def test_a_message_without_a_row_past_the_delivery_limit_goes_to_dlq(new_system)
 
 
 def test_a_row_that_only_the_broker_counted_out_is_sent(new_system, receiver):
-    system = new_system(delivery_limit=1).start(workers=0)
+    system = new_system(delivery_limit=1, claim_lease="1s").start(workers=0)
     sent = system.send(receiver.contact())
     return_until_dead_lettered(system)
     system.launch("worker")
     assert [attempt["retryCount"] for attempt in system.wait_for(sent, "sent")["attempts"]] == [0]
+
+
+def test_messages_whose_handlers_raise_wait_and_go_on_after_the_cure(new_system, receiver):
+    system = new_system(delivery_limit=1, claim_lease="2s").start()
+    system.sql("ALTER TABLE states ADD CONSTRAINT broken CHECK (phase <> 'claimed')")
+    system.sql("ALTER TABLE dead_letters ADD CONSTRAINT broken CHECK (false)")
+    sent, unroutable = system.send(receiver.contact()), reject_into_router(system, {"x-retry-count": 9})
+    eventually(lambda: system.count("states WHERE phase = 'parked' AND due_at > now()"))
+    for table in ("states", "dead_letters"):
+        system.sql(f"ALTER TABLE {table} DROP CONSTRAINT broken")
+    assert [attempt["retryCount"] for attempt in system.wait_for(sent, "sent")["attempts"]] == [0]
+    assert system.dead_messages(unroutable)[0].headers["x-dead-reason"] == "retries-exhausted"
+    bugs = [entry for entry in system.workers[0].entries() if "could not be handled" in entry["message"]]
+    assert sorted(entry["queue"] for entry in bugs if entry["stack"]) == ["notifications", "retry-router"]
+    assert "Hello" not in system.workers[0].log.read_text()
 
 
 def test_while_the_queue_is_full_new_work_waits_in_the_outbox(new_system, receiver):
@@ -251,7 +278,7 @@ class TestPublishedStraightToTheQueue:
         body = notification(receiver.contact())
         system.queues.publish("notifications", body, message_id=body["id"], headers={"x-retry-count": -3})
         assert (system.dead_messages(body["id"])[0].headers["x-unexpected-retry-count"], receiver.calls) == (
-            "-3",
+            -3,
             [],
         )
 

@@ -1,0 +1,232 @@
+"""What the broker's clients say and do on an outage, a refusal and a bug. In process, on the real broker."""
+
+import asyncio
+import ssl
+import time
+import uuid
+from contextlib import aclosing
+from itertools import pairwise
+from urllib.parse import quote
+
+import aiormq
+import pytest
+import trustme
+from pamqp.commands import Basic
+from structlog.testing import CapturingLogger
+from yarl import URL
+
+from shared.broker import admin, consumer, inspector, link, publisher
+from shared.broker.acks import Verdict
+from shared.broker.admin import administer
+from shared.broker.consumer import Consumer
+from shared.broker.inspector import Inspector
+from shared.broker.link import Link
+from shared.broker.messages import Outgoing
+from shared.broker.publisher import Confirm, Publisher
+from shared.model.errors import BrokerUnavailableError, SetupError
+from shared.runtime import in_background
+from shared.settings import BrokerSettings
+from shared.telemetry.metrics import Metrics
+from tests.support.cable import Cable
+from tests.support.queues import Queues
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.broker
+
+PASSWORD = "p@ss:w/o?r#d%41[,]&=+ ü"
+_ADD_USERS = """
+[begin
+    rabbit_auth_backend_internal:add_user(Name, <<"{password}"/utf8>>, <<"tests">>),
+    [rabbit_auth_backend_internal:set_permissions(Name, <<"{vhost}">>, P, P, P, <<"tests">>) || P <- Patterns]
+end || {{Name, Patterns}} <- [
+    {{<<"allowed">>, [<<".*">>]}}, {{<<"barred">>, [<<"^$">>]}}, {{<<"mended">>, [<<"^$">>]}}, {{<<"outsider">>, []}}
+]],
+rabbit_auth_backend_internal:add_user(<<"plain">>, <<"p@ss:w,rd!$&+=;">>, <<"tests">>),
+rabbit_auth_backend_internal:set_permissions(<<"plain">>, <<"{vhost}">>, <<".*">>, <<".*">>, <<".*">>, <<"tests">>).
+"""
+
+
+def settings(url):
+    return BrokerSettings(amqp_url=str(url), delivery_limit=1)
+
+
+def login(url, user, password=quote(PASSWORD, safe="")):  # noqa: B008
+    return f"amqp://{user}:{password}@{url.rpartition('@')[2]}"
+
+
+async def until(condition):
+    return await asyncio.to_thread(eventually, condition)
+
+
+async def survey(url):
+    async with administer(settings(url)) as opened:
+        await opened.require_no_differences()
+        return await opened.depths(opened.queues)
+
+
+@pytest.fixture(scope="module")
+def url(servers):
+    url = servers.new_vhost()
+    password = "".join(f"\\x{{{ord(character):x}}}" for character in PASSWORD)
+    servers.rabbitmq.ctl("eval", _ADD_USERS.format(password=password, vhost=URL(url).name))
+
+    async def declare():
+        async with administer(settings(url)) as opened:
+            return await opened.declare_all()
+
+    queues = asyncio.run(declare())
+    yield url
+    Queues(url).delete(*queues)
+
+
+@pytest.fixture
+def log(monkeypatch):
+    captured = CapturingLogger()
+    captured.lines = lambda: [call.args[0] for call in captured.calls if call.method_name != "info"]
+    for module in (admin, consumer, inspector, link, publisher):
+        monkeypatch.setattr(module, "log", captured)
+    return captured
+
+
+async def test_reserved_characters_in_a_password_work(url):
+    assert "dlq" in await survey(login(url, "allowed"))
+    assert "dlq" in await survey(login(url, "plain", "p@ss:w,rd!$&+=;"))
+
+
+REFUSALS = {
+    "a wrong password": (lambda url: login(url, "allowed", "hunter2"), "check the user and password"),
+    "no such virtual host": (lambda url: f"{url}-typo", "-typo not found; check the virtual host"),
+    "no access to the virtual host": (lambda url: login(url, "outsider"), "set_permissions"),
+    "no permission on the queue": (lambda url: login(url, "barred"), "set_permissions"),
+    "a login mechanism that is off": (lambda url: f"{url}?auth=external", "check `auth`"),
+}
+
+
+@pytest.mark.parametrize("refusal", REFUSALS)
+async def test_a_refusal_names_its_cure(url, log, refusal):
+    spoil, cure = REFUSALS[refusal]
+    with pytest.raises(SetupError, match=cure) as raised:
+        await survey(spoil(url))
+    consuming = Consumer(settings(spoil(url)), Metrics([]), "notifications", None)
+    async with in_background(consuming.run()):
+        assert await until(log.lines) == ["The broker refuses Tidings"]
+        assert cure in consuming.trouble
+    shown = f"{raised.value} {log.calls}"
+    assert not any(secret in shown for secret in ("hunter2", "p@ss", "p%40ss", URL(url).password))
+
+
+async def test_an_untrusted_certificate_names_its_cure():
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    async with await asyncio.start_server(lambda *_: None, "127.0.0.1", 0, ssl=context) as server:
+        with pytest.raises(SetupError, match="cafile"):
+            await survey(f"amqps://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+
+
+async def test_a_publisher_without_permission_is_in_trouble_until_it_is_granted(servers, url, log):
+    publishing = Publisher(settings(login(url, "mended")), Metrics([]))
+    message = Outgoing("dlq", b"", Basic.Properties())
+    async with in_background(publishing.run()):
+        await publishing.connected.wait()
+        assert await publishing.publish(message) is Confirm.UNKNOWN
+        first = await until(lambda: publishing._link.last_error)
+        await until(lambda: publishing._link.last_error is not first)
+        assert "set_permissions" in publishing.trouble
+        grant = ("set_permissions", "-p", URL(url).name, "mended", ".*", ".*", ".*")
+        await asyncio.to_thread(servers.rabbitmq.ctl, *grant)
+        await until(publishing.connected.is_set)
+        assert await publishing.publish(message) is Confirm.STORED
+    assert [call.args[0] for call in log.calls] == ["The broker refuses Tidings", "The broker is back"]
+
+
+async def test_an_outage_is_no_bug(url, log):
+    with Cable(url) as cable:
+        publishing = Publisher(settings(cable.url), Metrics([]))
+        async with in_background(publishing.run()), aclosing(Inspector(settings(cable.url))) as inspecting:
+            await publishing.connected.wait()
+            await inspecting.survey()
+            cable.unplug()
+            await until(lambda: publishing.trouble)
+            for _ in ("on the lost connection", "on a new one"):
+                with pytest.raises(BrokerUnavailableError, match="is unavailable"):
+                    await inspecting.survey()
+            cable.plug_in()
+            await until(publishing.connected.is_set)
+    assert log.lines() == ["Lost the broker"]
+
+
+@pytest.mark.parametrize("bug", [KeyError, RuntimeError, aiormq.exceptions.ConnectionFrameError])
+async def test_a_bug_in_a_session_is_logged_once_as_a_bug_and_the_link_comes_back(url, log, bug, monkeypatch):
+    monkeypatch.setattr(link, "RECONNECT_PAUSE", 0)
+    linked, troubles = Link(settings(url), "test", confirms=False), []
+
+    async def session(channel):
+        troubles.append(linked.trouble)
+        if len(troubles) < 3:
+            raise bug("private text")
+
+    await linked.run(session)
+    [entry] = log.calls
+    assert (entry.args, type(entry.kwargs["exc_info"])) == (
+        ("The broker connection failed unexpectedly",),
+        bug,
+    )
+    assert bug.__name__ in troubles[-1]
+    assert "private" not in troubles[-1]
+
+
+async def test_a_bug_in_an_inspection_is_logged_and_the_next_one_works(url, log, monkeypatch):
+    async def broken(*_):
+        raise RuntimeError("private text")
+
+    async with aclosing(Inspector(settings(url))) as inspecting:
+        with monkeypatch.context() as patch:
+            patch.setattr(admin.Admin, "depths", broken)
+            with pytest.raises(BrokerUnavailableError, match=r"a bug .*\(RuntimeError\); see the log$"):
+                await inspecting.survey()
+        assert "dlq" in await inspecting.survey()
+    assert log.lines() == ["Inspecting the queues failed unexpectedly"]
+
+
+async def test_a_bug_in_a_command_is_not_called_an_outage(url):
+    with pytest.raises(TypeError):
+        async with administer(settings(url)) as opened:
+            await opened.declare_queue("odd", {"x-odd": object()})
+
+
+async def test_a_message_that_cannot_be_written_fails_alone(url, log):
+    publishing = Publisher(settings(url), Metrics([]))
+    messages = [Outgoing("dlq", b"", Basic.Properties(headers={"n": n})) for n in (1, object(), 3)]
+    async with in_background(publishing.run()):
+        await publishing.connected.wait()
+        confirms = await asyncio.gather(*map(publishing.publish, messages))
+    assert confirms == [Confirm.STORED, Confirm.REFUSED, Confirm.STORED]
+    assert log.lines() == ["A message could not be published"]
+
+
+async def test_a_message_whose_handler_raises_reaches_the_router_and_slows_down_there(url, log, monkeypatch):
+    # From RabbitMQ 4.3, a nack would never reach the delivery limit.
+    monkeypatch.delattr(aiormq.Channel, "basic_nack")
+    body, calls = uuid.uuid4().bytes, []
+
+    async def handle(message):
+        calls.append((message.death_reason, time.monotonic(), message.returns))
+        if message.body == body:
+            raise KeyError("private text")
+        return Verdict.ACK
+
+    consumers = [
+        Consumer(settings(url), Metrics([]), queue, handle) for queue in ("notifications", "retry-router")
+    ]
+    async with in_background(*(each.run() for each in consumers)) as running:
+        Queues(url).publish("notifications", body)
+        await until(lambda: calls[-1:] and calls[-1][2] >= 4)
+        for each in consumers:
+            each.stop()
+        await asyncio.wait(running)
+    assert [reason for reason, *_ in calls[:3]] == [None, None, "delivery_limit"]
+    gaps = [later[1] - earlier[1] for earlier, later in pairwise(calls)]
+    assert min(gaps) > 0.9
+    assert gaps[-1] > 1.9
+    assert len(log.lines()) == 2
+    assert [message.body for message in await until(lambda: Queues(url).drain("retry-router"))] == [body]
