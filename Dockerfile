@@ -3,7 +3,7 @@ RUN pip install --no-cache-dir uv
 WORKDIR /src
 COPY . .
 # uv reads the versions to hold from constraint-dependencies in pyproject.toml.
-RUN uv venv /opt/tidings && uv pip install --python /opt/tidings --no-cache --compile-bytecode .
+RUN uv venv /opt/tidings && uv pip install --python /opt/tidings --no-cache --compile-bytecode ".[apprise]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin tidings

@@ -1,12 +1,12 @@
-"""compose.yaml, as far as it can be tried without a Docker engine."""
+"""compose.yaml and the Dockerfile, as far as they can be tried without a Docker engine."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import httpx
 import pytest
@@ -36,6 +36,22 @@ def services(tmp_path):
     result = compose_config(tmp_path, ENV_FILE + "TIDINGS_RETRY_DELAYS=1s\nTIDINGS_AMQP_URL=amqp://foreign\n")
     assert (result.returncode, result.stderr) == (0, "")
     return json.loads(result.stdout)["services"]
+
+
+@pytest.fixture
+def image(tmp_path):
+    """The image's environment, installed by the Dockerfile's command from what .dockerignore lets in."""
+    context, environment = tmp_path / "src", tmp_path / "opt"
+    context.mkdir()
+    for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
+    [command] = re.findall(r"^RUN (uv .+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    # These two would only make the test slower.
+    command = command.replace(" --no-cache --compile-bytecode", "").replace("/opt/tidings", str(environment))
+    subprocess.run(
+        ["sh", "-c", command], cwd=context, env=os.environ | {"UV_PYTHON": sys.executable}, check=True
+    )
+    return environment
 
 
 @pytest.mark.parametrize("secret", SECRETS)
@@ -68,7 +84,7 @@ def test_settings_in_the_env_file_reach_every_tidings_container(services):
         assert services[name]["environment"]["TIDINGS_AMQP_URL"] == "amqp://tidings:chosen1@rabbitmq:5672/"
 
 
-def test_its_commands_and_health_checks_work(services, place):
+def test_its_commands_and_health_checks_work(services, image, place, receiver):
     """Only the addresses are changed: every container's host and port become loopback ones."""
     with ExitStack() as stack:
         postgres = stack.enter_context(Postgres(place / "postgres"))
@@ -79,7 +95,8 @@ def test_its_commands_and_health_checks_work(services, place):
         settings["TIDINGS_SMTP_URL"] = settings["TIDINGS_SMTP_URL"].replace(
             "smtp://mailpit:1025", mailpit.url
         )
-        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        settings["TIDINGS_APPRISE_TARGETS"] = f"ops={receiver.url.replace('http', 'json', 1)}"
+        path = f"{image / 'bin'}:{os.environ['PATH']}"
         options = {"cwd": place, "env": clean_environment(PATH=path, **settings)}
         ports = {"gateway": free_port(), "worker": free_port()}
 
@@ -104,9 +121,13 @@ def test_its_commands_and_health_checks_work(services, place):
             client.post(
                 f"http://127.0.0.1:{ports['gateway']}/notifications",
                 headers={"Authorization": f"Bearer {settings['TIDINGS_API_KEY']}"},
-                json={"contacts": [{"type": "email", "value": "user@example.com"}], "message": "Hello"},
+                json=[
+                    {"contacts": [{"type": channel, "value": value}], "message": "Hello"}
+                    for channel, value in (("email", "user@example.com"), ("apprise", "ops"))
+                ],
             ).raise_for_status()
             (mail,) = eventually(
                 lambda: client.get(f"{mailpit.inbox_url}/api/v1/messages").json()["messages"]
             )
         assert mail["Snippet"] == "Hello"
+        assert len(eventually(lambda: receiver.calls)) == 1
