@@ -33,7 +33,10 @@ for _library in ("aiormq", "aio_pika", "pamqp"):
 
 def amqp_urls(settings: BrokerSettings, role: str) -> list[URL]:
     """One for each node of a cluster, to be tried in turn."""
-    urls = [URL(url.get_secret_value()) for url in settings.amqp_url]
+    try:
+        urls = [URL(url.get_secret_value()) for url in settings.amqp_url]
+    except ValueError:
+        raise SetupError("TIDINGS_AMQP_URL is unreadable; percent-encode its user and password") from None
     return [url.with_query({"heartbeat": HEARTBEAT, "name": f"tidings {role}", **url.query}) for url in urls]
 
 

@@ -93,6 +93,11 @@ async def test_reserved_characters_in_a_password_work(url):
     assert "dlq" in await survey(login(url, "plain", "p@ss:w,rd!$&+=;"))
 
 
+def test_a_backslash_in_a_password_names_its_cure():
+    with pytest.raises(SetupError, match="percent-encode"):
+        link.amqp_urls(settings("amqp://user:pass\\word@127.0.0.1"), "test")
+
+
 REFUSALS = {
     "a wrong password": (lambda url: login(url, "allowed", "hunter2"), "check the user and password"),
     "no such virtual host": (lambda url: f"{url}-typo", "-typo not found; check the virtual host"),
