@@ -17,6 +17,7 @@ from shared.model.errors import (
     MalformedBodyError,
     NotFoundError,
     OverRateError,
+    StoreFaultError,
     StoreUnavailableError,
 )
 from shared.model.fields import fault_of
@@ -82,6 +83,11 @@ def problem_of(error: Exception) -> Problem:
             status = 429
         case NotRenderedError():
             status, detail = 503, f"{error}. Send it again, with the same id."
+        case StoreFaultError():
+            status = 500
+            detail = (
+                "The database refused this because of a bug or its set-up; the gateway's log has the cause."
+            )
         case StoreUnavailableError():
             status, detail = 503, "The database is unavailable. Try again shortly, with the same id."
         case _:

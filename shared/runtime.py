@@ -118,7 +118,7 @@ class Runtime:
         return validate(raw, self.channels, self.broker_settings.lanes)
 
     async def scrape(self) -> bytes:
-        return await scrape(self.metrics, self.inspector, self.statistics)
+        return await scrape(self.metrics, self.inspector, self.database)
 
     def loops(self) -> list[Loop]:
         parts = (

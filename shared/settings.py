@@ -1,18 +1,28 @@
 """Settings come from the environment or `.env`, in sections, so that a command needs only those it uses."""
 
+import os
 import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
 
+from shared.model.env_file import Unreadable, read_env_file
 from shared.model.errors import SetupError
 from shared.model.units import Rate, parse_duration, parse_rate
 
 PREFIX = "TIDINGS_"
 TEN_YEARS = 3650 * 86400  # the longest TTL that RabbitMQ takes
+UNREADABLE_HOST = "its host or port is unreadable; percent-encode / ? # [ ] in a password, such as %2F for /"
 
 
 def _split_commas(value: Any) -> Any:
@@ -63,12 +73,33 @@ def url_of(*schemes: str) -> AfterValidator:
             url = urlsplit(secret.get_secret_value())
             url.port  # noqa: B018 - reading it validates it
         except ValueError:
-            raise ValueError("its host or port is unreadable; percent-encode / ? # in a password") from None
+            raise ValueError(UNREADABLE_HOST) from None
         if url.scheme not in schemes:
             raise ValueError(f"must start with {' or '.join(f'{scheme}://' for scheme in schemes)}")
         return secret
 
     return AfterValidator(check)
+
+
+def _whole_login(secret: SecretStr) -> SecretStr:
+    """After a / ? or # in a password, the user and the password's start would be taken for a host and a port."""
+    url = urlsplit(secret.get_secret_value())
+    if "@" in (url.fragment if url.password else url.path + url.query + url.fragment):
+        raise ValueError(UNREADABLE_HOST)
+    return secret
+
+
+def env_file() -> dict[str, str | Unreadable]:
+    """What `.env` sets, by upper-case name."""
+    try:
+        text = Path(".env").read_text(encoding="utf-8-sig")
+    except (FileNotFoundError, IsADirectoryError):
+        return {}
+    except UnicodeDecodeError:
+        raise SetupError(".env is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise SetupError(f".env cannot be read: {error.strerror}") from None
+    return {name.upper(): value for name, value in read_env_file(text, os.environ).items() if value}
 
 
 _Item = TypeVar("_Item")
@@ -80,8 +111,6 @@ Network = Annotated[IPv4Network | IPv6Network, BeforeValidator(_network)]
 class Section(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=PREFIX,
-        env_file=".env",
-        env_file_encoding="utf-8-sig",
         env_ignore_empty=True,
         str_strip_whitespace=True,
         extra="ignore",
@@ -89,9 +118,26 @@ class Section(BaseSettings):
         frozen=True,
     )
 
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        given, in_file, values = init_settings() | env_settings(), env_file(), {}
+        for field in cls.model_fields:
+            if field not in given and (value := in_file.get(name := f"{PREFIX}{field}".upper())):
+                if isinstance(value, Unreadable):
+                    raise SetupError(f"{name} in .env: {value.cause}")
+                values[field] = value
+        return init_settings, env_settings, InitSettingsSource(settings_cls, values)
+
 
 class DatabaseSettings(Section):
-    database_url: Annotated[SecretStr, url_of("postgres", "postgresql", "postgresql+asyncpg")]
+    database_url: SecretStr
     db_pool_size: int = Field(default=8, ge=2)
     batch_size: int = Field(default=500, ge=1, le=10_000)
 
@@ -102,7 +148,9 @@ class LaneSettings(Section):
 
 class BrokerSettings(LaneSettings):
     amqp_url: Annotated[
-        list[Annotated[SecretStr, url_of("amqp", "amqps")]], NoDecode, BeforeValidator(_split_amqp_urls)
+        list[Annotated[SecretStr, url_of("amqp", "amqps"), AfterValidator(_whole_login)]],
+        NoDecode,
+        BeforeValidator(_split_amqp_urls),
     ]
     retry_delays: CommaList[Duration] = Field(default=[1800.0, 7200.0], max_length=100)
     delivery_limit: int = Field(default=5, ge=1, le=1000)
@@ -140,6 +188,11 @@ class GatewaySettings(AccessSettings):
     api_key: SecretStr = Field(min_length=1)
 
 
+class ClientSettings(Section):
+    url: str | None = None
+    api_key: SecretStr | None = None
+
+
 class CallbackSettings(Section):
     callback_url: Annotated[SecretStr, url_of("http", "https")] | None = None
 
@@ -158,6 +211,12 @@ class LogSettings(Section):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
 
 
+def setting_names(section: type[Section] = Section) -> set[str]:
+    """Of every section that has been imported, without the prefix."""
+    own = {field.upper() for field in section.model_fields}
+    return own.union(*map(setting_names, section.__subclasses__()))
+
+
 _Loaded = TypeVar("_Loaded", bound=Section)
 
 
@@ -165,8 +224,6 @@ def load(section: type[_Loaded]) -> _Loaded:
     """Reads one section, or raises a SetupError that names each setting at fault."""
     try:
         return section()
-    except UnicodeDecodeError:
-        raise SetupError(".env is not UTF-8 text; save it as UTF-8") from None
     except ValidationError as error:
         lines = []
         for fault in error.errors():

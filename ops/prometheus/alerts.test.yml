@@ -183,7 +183,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: PostgreSQL is down. New notifications get a 503.
+              summary: PostgreSQL is down, or writes to it fail. Run `tidings doctor`.
       - {eval_time: 8m, alertname: TidingsStalled, exp_alerts: []}
 
   - name: every process dies

@@ -76,7 +76,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: PostgreSQL is down. New notifications get a 503.
+          summary: PostgreSQL is down, or writes to it fail. Run `tidings doctor`.
 
       - alert: TidingsAbsent
         expr: absent(tidings_dependency_up)

@@ -1,8 +1,10 @@
 """Checks an installation, and says how to mend each fault."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
+from difflib import get_close_matches
 from enum import StrEnum
 
 from shared.actions.views import View
@@ -13,11 +15,12 @@ from shared.channels.base import Channel
 from shared.channels.registry import Channels
 from shared.delivery.call import redact
 from shared.delivery.rates import rates_in_force
-from shared.model.errors import BrokerUnavailableError, SetupError, StoreUnavailableError
+from shared.model.errors import BrokerUnavailableError, SetupError, StoreFaultError, StoreUnavailableError
 from shared.model.notification import DEFAULT_LANE
 from shared.model.outcome import Result
 from shared.monitoring.telling import alert_contacts
 from shared.settings import (
+    PREFIX,
     AlertSettings,
     BrokerSettings,
     CallbackSettings,
@@ -27,13 +30,19 @@ from shared.settings import (
     LogSettings,
     RetentionSettings,
     SigningSettings,
+    env_file,
     load,
+    setting_names,
 )
 from shared.store.database import open_database
+from shared.store.failures import GRANT_CURE, UnwritableError
 from shared.store.outbox import Outbox
+from shared.store.privileges import roles_with_access, tables_denied
+from shared.store.probe import check_writes
 
 _VERIFY_TIMEOUT = 10.0
 _MIN_KEY_LENGTH = 16
+_ONLY_FROM_ENVIRONMENT = {"HOME", "CACHE_DIR"}
 
 
 class Grade(StrEnum):
@@ -53,6 +62,8 @@ class _Concern(Exception):  # noqa: N818 - not an error: everything works, for n
 
 
 async def examine() -> AsyncIterator[Finding]:
+    for detail in _unused_variables():
+        yield Finding(check="variables", grade=Grade.WARNING, detail=detail)
     async with AsyncExitStack() as stack:
         opened: list[Channels] = []
 
@@ -83,11 +94,26 @@ async def _run(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
         return Finding(check=name, grade=Grade.OK, detail=await check())
     except _Concern as concern:
         return Finding(check=name, grade=Grade.WARNING, detail=str(concern))
-    except SetupError as error:
+    except (SetupError, StoreFaultError, UnwritableError) as error:
         return Finding(check=name, grade=Grade.FAULT, detail=str(error))
     except (StoreUnavailableError, BrokerUnavailableError) as error:
         setting = "DATABASE_URL" if isinstance(error, StoreUnavailableError) else "AMQP_URL"
         return Finding(check=name, grade=Grade.FAULT, detail=f"{error}; start it, or check TIDINGS_{setting}")
+
+
+def _unused_variables() -> Iterator[str]:
+    known = setting_names() | _ONLY_FROM_ENVIRONMENT
+    for place, variables in (("the environment", os.environ), (".env", env_file())):
+        for variable in sorted(each for each in variables if each.upper().startswith(PREFIX)):
+            name = variable.upper().removeprefix(PREFIX)
+            if name not in known:
+                close = get_close_matches(name, known, n=1)
+                advice = (
+                    f"did you mean {PREFIX}{close[0]}?" if close else "docs/settings.md lists the settings"
+                )
+                yield f"{variable} in {place} is unknown and has no effect; {advice}"
+            elif name in _ONLY_FROM_ENVIRONMENT and place == ".env":
+                yield f"{variable} has no effect in .env; set it in the environment"
 
 
 async def _settings() -> str:
@@ -103,11 +129,16 @@ async def _settings() -> str:
 
 async def _database() -> str:
     async with open_database() as database:
+        if denied := await tables_denied(database):
+            raise SetupError(f"this role cannot read and write {', '.join(denied)}; {GRANT_CURE}")
+        await check_writes(database, thorough=True)
         if lost := set(await Outbox(database).lanes_in_use()) - {DEFAULT_LANE, *load(LaneSettings).lanes}:
             raise SetupError(
                 f"notifications wait in {', '.join(sorted(lost))}; put that back in TIDINGS_LANES"
             )
-        return "the schema is up to date"
+        if roles := await roles_with_access(database):
+            raise _Concern(f"the tables are open to {', '.join(roles)}; `tidings migrate` closes them")
+        return "the schema is up to date, and writes work"
 
 
 async def _queues() -> str:

@@ -14,8 +14,9 @@ from shared.store.schema import REVISION
 
 
 def migrate_database() -> str:
-    upgrade()
-    return REVISION
+    """Returns the revision, followed by the roles that have lost their access, if any have."""
+    roles = upgrade()
+    return f"{REVISION}; its tables are now closed to {', '.join(roles)}" if roles else REVISION
 
 
 def migrate_broker(*, may_rebuild: bool = False, foreign_lanes: Sequence[str] = ()) -> list[str]:

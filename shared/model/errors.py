@@ -9,7 +9,18 @@ class SetupError(Exception):
 
 
 class StoreUnavailableError(Exception):
-    """PostgreSQL did not answer. The statement may or may not have been committed."""
+    """PostgreSQL cannot do it for now. The statement may or may not have been committed."""
+
+
+class StoreFaultError(StoreUnavailableError):
+    """PostgreSQL refused a statement because of a bug or its set-up, which waiting will not mend.
+
+    It is a subclass so that whoever survives an outage, and keeps what it holds, does the same here.
+    """
+
+
+class StoreDataError(StoreFaultError):
+    """The fault lies in the values, so the same statement may succeed with others."""
 
 
 class BrokerUnavailableError(Exception):

@@ -2,17 +2,20 @@
 
 import asyncio
 import math
+from contextlib import suppress
 
 from shared.broker.inspector import Inspector
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
+from shared.store.database import Database
+from shared.store.probe import check_writes
 from shared.store.statistics import Statistics
 from shared.telemetry.metrics import Metrics
 
 _COUNTED_MARKS = 100_000
 
 
-async def scrape(metrics: Metrics, inspector: Inspector, statistics: Statistics) -> bytes:
-    await asyncio.gather(_read_broker(metrics, inspector), _read_database(metrics, statistics))
+async def scrape(metrics: Metrics, inspector: Inspector, database: Database) -> bytes:
+    await asyncio.gather(_read_broker(metrics, inspector), _read_database(metrics, database))
     return metrics.render()
 
 
@@ -29,14 +32,12 @@ async def _read_broker(metrics: Metrics, inspector: Inspector) -> None:
         metrics.queue_consumers.labels(queue).set(depth.consumers if depth else 0)
 
 
-async def _read_database(metrics: Metrics, statistics: Statistics) -> None:
-    try:
-        marks, age = await statistics.overdue(_COUNTED_MARKS)
-    except StoreUnavailableError:
-        metrics.up.labels("database").set(0)
-        metrics.outbox_due.set(math.nan)
-        metrics.outbox_age.set(math.nan)
-    else:
-        metrics.up.labels("database").set(1)
-        metrics.outbox_due.set(marks)
-        metrics.outbox_age.set(age)
+async def _read_database(metrics: Metrics, database: Database) -> None:
+    marks, age, up = math.nan, math.nan, False
+    with suppress(StoreUnavailableError):
+        marks, age = await Statistics(database).overdue(_COUNTED_MARKS)
+        await check_writes(database)
+        up = True
+    metrics.up.labels("database").set(up)
+    metrics.outbox_due.set(marks)
+    metrics.outbox_age.set(age)

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from shared.model.errors import SetupError, StoreUnavailableError
 from shared.monitoring.conditions import is_failing
 from shared.store.database import Database
+from shared.store.probe import check_writes
 from shared.store.statistics import ChannelHealth, Statistics
 from shared.telemetry.logs import get_logger
 
@@ -33,12 +34,15 @@ async def check_health(
     vital: dict[str, str | None] = {"database": None}
     try:
         await database.check_schema()
+        await check_writes(database)
         channels = await Statistics(database).channel_health()
     except (SetupError, StoreUnavailableError) as error:
         channels, vital["database"] = [], str(error)
     vital |= {name: probe() for name, probe in needed.items()}
     troubles = vital | {name: probe() for name, probe in wanted.items()}
     troubles |= {each.channel: _trouble_of(each) for each in channels}
+    if fault := not vital["database"] and database.trouble.recent_fault():
+        troubles["statements"] = fault
     causes = {name: cause for name, cause in troubles.items() if cause}
     health = Health(
         status="unavailable" if any(vital.values()) else "degraded" if causes else "ok",

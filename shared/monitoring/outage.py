@@ -1,4 +1,4 @@
-"""The one incident that no row can record: PostgreSQL is down.
+"""The one incident that no row can record: PostgreSQL is down, or writes to it fail.
 
 RabbitMQ stands in. A lock there says who tells, and a flag for each contact says who has been told, so that the
 teller may die. Without RabbitMQ too, whoever was on duty last tells.
@@ -11,9 +11,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from shared.broker.inspector import Inspector
-from shared.model.errors import BrokerUnavailableError
+from shared.model.errors import BrokerUnavailableError, StoreFaultError, StoreUnavailableError
 from shared.monitoring.conditions import DATABASE_DOWN
 from shared.store.duties import Duty
+from shared.store.probe import FAILURE_LIFETIME
 
 _LOCK = "tidings.database-down"
 
@@ -37,7 +38,7 @@ class DatabaseOutage:
         self._unflagged: set[str] = set()
         self._flagged: set[str] = set()
 
-    async def goes_on(self, cause: str) -> None:
+    async def goes_on(self, cause: StoreUnavailableError) -> None:
         now = time.monotonic()
         if self._down_since is None and self._last_seen is None:
             self._began = datetime.now(UTC)
@@ -47,10 +48,13 @@ class DatabaseOutage:
             return
         self._last_seen = now
         if await self._is_ours_to_tell():
+            advice = (
+                "Run `tidings doctor`"
+                if isinstance(cause, StoreFaultError)
+                else "New notifications get a 503"
+            )
             for digest in self._digests - self._unflagged - self._flagged:
-                if await self._send(
-                    digest, "FIRING", DATABASE_DOWN, f"{cause}. New notifications get a 503.", self._began
-                ):
+                if await self._send(digest, "FIRING", DATABASE_DOWN, f"{cause}. {advice}.", self._began):
                     self._unflagged.add(digest)
         with suppress(BrokerUnavailableError):
             for digest in self._unflagged | self._flagged:
@@ -60,12 +64,13 @@ class DatabaseOutage:
 
     async def is_over(self) -> None:
         self._down_since = None
-        if self._last_seen is None or time.monotonic() - self._last_seen < self._blip:
+        # Another process may see the failure for a little longer, and would tell of it anew.
+        if self._last_seen is None or time.monotonic() - self._last_seen < self._blip + FAILURE_LIFETIME:
             return
         if await self._is_ours_to_tell():
             for digest in self._unflagged | self._flagged:
                 if await self._send(
-                    digest, "RESOLVED", DATABASE_DOWN, "PostgreSQL answers again.", self._began
+                    digest, "RESOLVED", DATABASE_DOWN, "PostgreSQL works again.", self._began
                 ):
                     self._unflagged.discard(digest)
                     self._flagged.discard(digest)

@@ -23,6 +23,7 @@ from shared.settings import AlertSettings, DeliverySettings, load
 from shared.store.database import Database
 from shared.store.duties import Duty
 from shared.store.incidents import Incident, Incidents
+from shared.store.probe import check_writes
 from shared.telemetry.logs import get_logger
 
 _FIRST_REST = 10.0
@@ -52,10 +53,13 @@ class Teller:
         self._contacts = {
             channels[each.type].digest(each.value): each for each in alert_contacts(settings, channels)
         }
+        self._database = database
         self._channels = channels
         self._tick = tick(settings.alert_window)
         self._duty = Duty(database, "tell", DUTY_LEASE)
         self._incidents = Incidents(database)
+        #: Sent, but not yet noted in the incident's row.
+        self._unrecorded: set[tuple[int, str]] = set()
         self._resting_until: dict[str, float] = {}
         self._next_rest: dict[str, float] = {}
         self._send_timeout = load(DeliverySettings).send_timeout
@@ -66,12 +70,14 @@ class Teller:
     async def run(self) -> None:
         while self._contacts:
             await asyncio.sleep(self._tick)
+            on_duty = False
             try:
                 on_duty = await self._duty.hold()
+                await check_writes(self._database)
             except StoreUnavailableError as error:
-                await self._outage.goes_on(str(error))
-                continue
-            await self._outage.is_over()
+                await self._outage.goes_on(error)
+            else:
+                await self._outage.is_over()
             if on_duty:
                 with suppress(StoreUnavailableError):
                     for incident in await self._incidents.recent():
@@ -87,11 +93,17 @@ class Teller:
             )
         for digest in self._contacts:
             for notice, (word, text, at) in notices.items():
-                if f"{notice} {digest}" in incident.told:
+                if (what := f"{notice} {digest}") in incident.told:
                     continue
-                if not (await self._duty.hold() and await self._send(digest, word, incident.name, text, at)):
-                    break
-                await self._incidents.note_told(incident.id, f"{notice} {digest}")
+                if (incident.id, what) not in self._unrecorded:
+                    if not (
+                        await self._duty.hold() and await self._send(digest, word, incident.name, text, at)
+                    ):
+                        break
+                    self._unrecorded.add((incident.id, what))
+                with suppress(StoreUnavailableError):
+                    await self._incidents.note_told(incident.id, what)
+                    self._unrecorded.remove((incident.id, what))
 
     async def _send(self, digest: str, word: str, name: str, text: str, at: datetime) -> bool:
         if time.monotonic() < self._resting_until.get(digest, 0):

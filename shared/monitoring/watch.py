@@ -16,6 +16,7 @@ from shared.store.database import Database
 from shared.store.duties import Duty
 from shared.store.incidents import Incidents
 from shared.store.letters import LetterFilter, LetterStore
+from shared.store.probe import check_writes
 from shared.store.statistics import Statistics
 from shared.telemetry.logs import get_logger
 
@@ -33,6 +34,7 @@ class Watch:
         lanes: list[Lane],
         settings: AlertSettings,
     ) -> None:
+        self._database = database
         self._inspector = inspector
         self._publisher = publisher
         self._lanes = lanes
@@ -47,6 +49,9 @@ class Watch:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(conditions.tick(self._settings.alert_window))
+            # In every process, since its relay waits for writes to work again whether or not anyone asks.
+            with suppress(StoreUnavailableError):
+                await check_writes(self._database)
             with suppress(StoreUnavailableError):
                 if await self._duty.hold():
                     await self._look()

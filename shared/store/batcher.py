@@ -5,8 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-from shared.model.errors import StoreUnavailableError
-from shared.store.database import BAD_DATA
+from shared.model.errors import StoreDataError, StoreFaultError, StoreUnavailableError
 
 MAX_BATCH_BYTES = 4 * 1024 * 1024
 
@@ -74,11 +73,11 @@ class Batcher(Generic[_Item, _Result]):
         try:
             results = await self._run([item for item, _ in batch])
         except Exception as error:
-            if isinstance(error, BAD_DATA) and len(batch) > 1:
+            if isinstance(error, StoreDataError) and len(batch) > 1:
                 await self._execute(batch[: len(batch) // 2])
                 await self._execute(batch[len(batch) // 2 :])
                 return
-            if isinstance(error, StoreUnavailableError):
+            if isinstance(error, StoreUnavailableError) and not isinstance(error, StoreFaultError):
                 # Those behind would each wait out another timeout.
                 batch += self._waiting
                 self._waiting.clear()
@@ -86,7 +85,7 @@ class Batcher(Generic[_Item, _Result]):
                 if not future.done():
                     # One shared exception would gather every waiter's traceback.
                     shared = isinstance(error, StoreUnavailableError)
-                    future.set_exception(StoreUnavailableError(*error.args) if shared else error)
+                    future.set_exception(type(error)(*error.args) if shared else error)
         else:
             for (_, future), result in zip(batch, results, strict=True):
                 if not future.done():

@@ -3,108 +3,114 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import asyncpg
 from sqlalchemy import ClauseElement
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
-from shared.model.errors import SetupError, StoreUnavailableError
+from shared.model.errors import SetupError, StoreDataError, StoreFaultError, StoreUnavailableError
 from shared.model.keys import BEFORE_ALL_KEYS
 from shared.settings import DatabaseSettings, load
+from shared.store.failures import (
+    DRIVER_ERRORS,
+    NOT_MIGRATED,
+    RefusedConnectionError,
+    connection_failure,
+    statement_failure,
+)
 from shared.store.schema import REVISION
-from shared.telemetry.logs import get_logger
+from shared.store.trouble import Trouble
+from shared.store.url import Target, target_of
 
 #: Short enough for the gateway to answer 503 within 5 s when PostgreSQL is frozen.
 STATEMENT_TIMEOUT = 4.0
 LONG_TIMEOUT = 60.0
 RETRY_PAUSE = 0.5
-NOT_MIGRATED = "the database schema is missing or out of date; run `tidings migrate`"
+_LONGEST_FAULT_PAUSE = 15.0
 
-#: Hosting providers print these, but asyncpg would pass them to the server as settings.
-_CLIENT_ONLY_PARAMETERS = {"channel_binding", "connect_timeout", "connection_limit", "pgbouncer", "supa"}
 #: A plan cached while a table was tiny would go on scanning it after a burst has filled it.
 _PLANNER_SETTINGS = "SET enable_seqscan = off; SET jit = off"
-
-BAD_DATA = (asyncpg.DataError, asyncpg.IntegrityConstraintViolationError, asyncpg.ProgramLimitExceededError)
-CONNECTION_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-_REFUSALS = (
-    asyncpg.InvalidAuthorizationSpecificationError,
-    asyncpg.InvalidCatalogNameError,
-    asyncpg.exceptions.ClientConfigurationError,
-)
+#: The server ends the transaction if this process freezes in it.
+_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
 _DIALECT = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
 
-log = get_logger("HealthCheck")
 _Result = TypeVar("_Result")
-
-
-def connection_string(settings: DatabaseSettings) -> str:
-    url = urlsplit(settings.database_url.get_secret_value())
-    query = urlencode([pair for pair in parse_qsl(url.query) if pair[0] not in _CLIENT_ONLY_PARAMETERS])
-    return f"postgresql://{url.netloc}{url.path}?{query}"
-
-
-def describe(error: BaseException) -> str:
-    if isinstance(error, asyncpg.UndefinedTableError | asyncpg.UndefinedColumnError):
-        return NOT_MIGRATED
-    if isinstance(error, TimeoutError):
-        return "PostgreSQL did not answer in time"
-    # Later lines may quote a row.
-    first_line = str(error).partition("\n")[0]
-    return f"PostgreSQL is unavailable: {first_line or type(error).__name__}"
 
 
 async def persistently(
     call: Callable[[], Awaitable[_Result]], on_outage: Callable[[], object] | None = None
 ) -> _Result:
-    """Repeats `call` until PostgreSQL answers. It may already have been committed, so it must be repeatable."""
+    """Repeats `call` until it succeeds. It may already have been committed, so it must be repeatable.
+
+    A fault is waited out too, with growing pauses: it meets every message alike, and none should pay for it.
+    Refused values are raised, unless the caller gives `on_outage`. That one holds the outcome of a send, which
+    would be repeated if the outcome were dropped.
+    """
+    pause = RETRY_PAUSE
     while True:
         try:
             return await call()
-        except StoreUnavailableError:
+        except StoreUnavailableError as error:
             if on_outage:
                 on_outage()
-            await asyncio.sleep(RETRY_PAUSE)
+            elif isinstance(error, StoreDataError):
+                raise
+            pause = (
+                min(2 * pause, _LONGEST_FAULT_PAUSE) if isinstance(error, StoreFaultError) else RETRY_PAUSE
+            )
+        await asyncio.sleep(pause)
+
+
+async def connect(target: Target, **options: Any) -> Any:
+    try:
+        return await asyncpg.connect(target.dsn, ssl=target.tls, **options)
+    except (*DRIVER_ERRORS, ValueError) as error:
+        raise connection_failure(error) from error
 
 
 class Database:
     def __init__(self, settings: DatabaseSettings) -> None:
         self.batch_size = settings.batch_size
-        #: When a statement last failed, or when the first one after that succeeded.
-        self.last_trouble = float("-inf")
-        self._settings = settings
+        self.trouble = Trouble()
+        self._target = target_of(settings)
+        self._pool_size = settings.db_pool_size
         self._pool: asyncpg.Pool | None = None
         self._opening = asyncio.Lock()
-        self._healthy = True
 
-    async def fetch(self, sql: str, *arguments: Any, timeout: float = STATEMENT_TIMEOUT) -> list[Any]:
+    @property
+    def last_trouble(self) -> float:
+        """When leases last could not be renewed, as far as this process can tell."""
+        return time.monotonic() if self.trouble.stops_leases else self.trouble.last_seen
+
+    async def fetch(
+        self, sql: str, *arguments: Any, timeout: float = STATEMENT_TIMEOUT, roll_back: bool = False
+    ) -> list[Any]:
         try:
             async with asyncio.timeout(timeout):
                 pool = self._pool or await self._open()
                 connection = await pool.acquire()
                 try:
-                    rows = await connection.fetch(sql, *arguments)
-                except asyncio.CancelledError:
-                    # Returning it to the pool would wait for a server that may be frozen.
+                    if roll_back:
+                        rows = await _fetch_and_roll_back(connection, sql, arguments)
+                    else:
+                        rows = await connection.fetch(sql, *arguments)
+                except (asyncio.CancelledError, asyncpg.ReadOnlySQLTransactionError):
+                    # Returning it to the pool would wait for a server that may be frozen. And a read-only
+                    # session stays so, even when its address leads to a writable server again.
                     connection.terminate()
                     raise
                 finally:
                     await pool.release(connection)
-        except BAD_DATA:
+        except StoreUnavailableError as failure:
+            self.trouble.failed(sql, failure)
             raise
-        except CONNECTION_ERRORS as error:
-            self.last_trouble = time.monotonic()
-            if self._healthy:
-                log.error("Lost the database", cause=describe(error))
-            self._healthy = False
-            raise StoreUnavailableError(describe(error)) from error
-        if not self._healthy:
-            log.info("The database is back")
-            self.last_trouble = time.monotonic()
-            self._healthy = True
+        except DRIVER_ERRORS as error:
+            classified = statement_failure(error)
+            self.trouble.failed(sql, classified, error)
+            raise classified from error
+        self.trouble.succeeded(sql, is_trial=roll_back)
         return rows
 
     async def run(self, statement: ClauseElement, timeout: float = STATEMENT_TIMEOUT) -> list[Any]:
@@ -127,12 +133,8 @@ class Database:
         """Raises SetupError if waiting will not help. A newer schema passes, for rolling upgrades."""
         try:
             rows = await self.fetch("SELECT version_num FROM alembic_version")
-        except StoreUnavailableError as error:
-            if isinstance(error.__cause__, _REFUSALS):
-                raise SetupError(f"{error}; check TIDINGS_DATABASE_URL") from None
-            if not isinstance(error.__cause__, asyncpg.UndefinedTableError):
-                raise
-            rows = []
+        except (RefusedConnectionError, StoreFaultError) as error:
+            raise SetupError(str(error)) from None
         if not rows or rows[0][0] < REVISION:
             raise SetupError(NOT_MIGRATED)
 
@@ -143,12 +145,11 @@ class Database:
     async def _open(self) -> asyncpg.Pool:
         async with self._opening:
             if self._pool is None:
-                dsn = connection_string(self._settings)
-                direct = await _reaches_server_directly(dsn)
+                direct = await _reaches_server_directly(self._target)
                 self._pool = await asyncpg.create_pool(
-                    dsn,
+                    connect=lambda *_, **options: connect(self._target, **options),
                     min_size=0,
-                    max_size=self._settings.db_pool_size,
+                    max_size=self._pool_size,
                     statement_cache_size=100 if direct else 0,
                     init=_tune_planner if direct else None,
                     reset=_keep_session,
@@ -164,9 +165,21 @@ async def open_database() -> AsyncIterator[Database]:
         yield database
 
 
-async def _reaches_server_directly(dsn: str) -> bool:
+async def _fetch_and_roll_back(connection: Any, sql: str, arguments: tuple[Any, ...]) -> list[Any]:
+    await connection.execute(_BEGIN)
+    try:
+        rows: list[Any] = await connection.fetch(sql, *arguments)
+    except DRIVER_ERRORS:
+        with suppress(*DRIVER_ERRORS):
+            await connection.execute("ROLLBACK")
+        raise
+    await connection.execute("ROLLBACK")
+    return rows
+
+
+async def _reaches_server_directly(target: Target) -> bool:
     """A pooler such as PgBouncer invents the process id, and keeps no session for statements or settings."""
-    connection = await asyncpg.connect(dsn, statement_cache_size=0)
+    connection = await connect(target, statement_cache_size=0)
     try:
         return bool(await connection.fetchval("SELECT pg_backend_pid()") == connection.get_server_pid())
     finally:

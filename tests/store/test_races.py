@@ -4,12 +4,11 @@ import asyncio
 import random
 from contextlib import aclosing
 
-import asyncpg
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shared.model.errors import StoreUnavailableError
+from shared.model.errors import StoreDataError, StoreUnavailableError
 from shared.model.status import DeadReason
 from shared.model.work import Claim
 from shared.settings import DatabaseSettings
@@ -148,7 +147,7 @@ async def test_an_item_that_the_database_refuses_fails_alone(rows):
         rows.finish(claim, "sent", "\x00" if number == 4 else "") for number, claim in enumerate(claims)
     ]
     results = await asyncio.gather(*commits, return_exceptions=True)
-    assert isinstance(results.pop(4), asyncpg.DataError)
+    assert isinstance(results.pop(4), StoreDataError)
     assert results == [True] * 8
 
 

@@ -59,3 +59,15 @@ def test_it_migrates_sends_retries_and_replays(new_system, new_receiver, pooled_
     system.wait_until_finished()
     assert receiver.counts() == dict.fromkeys(ids, 1)
     assert not any("Lost the database" in service.log.read_text() for service in system.services)
+
+
+def test_what_the_pooler_refuses_is_named(new_system, pooled_url):
+    system = new_system(database_url=f"{pooled_url}?schema=public&pgbouncer=true&connection_limit=1")
+    for url, cause in [
+        (pooled_url.replace("@", "hunter2@"), "authentication failed; check TIDINGS_DATABASE_URL"),
+        (f"{pooled_url}?schema=other", "ALTER ROLE"),
+    ]:
+        for command in ("migrate", "gateway"):
+            result = system.cli(command, database_url=url)
+            assert (result.returncode, cause in result.stderr) == (1, True), result.stderr
+            assert "hunter2" not in result.stdout + result.stderr

@@ -5,14 +5,9 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr
 
 from shared.model.errors import SetupError
-from shared.settings import Section, SigningSettings, load
+from shared.settings import ClientSettings, SigningSettings, load
 from tidings.client.gateway import Gateway
 from tidings.discovery import RunningDev, running_devs
-
-
-class ClientSettings(Section):
-    url: str | None = None
-    api_key: SecretStr | None = None
 
 
 def find_gateway(url: str | None) -> Gateway:
