@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
 from gateway.api.bodies import NO_BODY
@@ -13,6 +13,7 @@ from shared.actions.cancel import Stopped
 from shared.actions.report import Detail, Summary
 from shared.actions.views import Page, View
 from shared.channels.contacts import stored_forms
+from shared.model import exact_json
 from shared.model.errors import NotFoundError
 from shared.model.status import Status
 from shared.store.lookup import Search
@@ -102,11 +103,15 @@ async def count_notifications(
 
 
 @router.get(
-    "/{id:path}", summary="Show a notification and every attempt", responses=documented(_404=_NOT_FOUND)
+    "/{id:path}",
+    summary="Show a notification and every attempt",
+    response_model=Detail,
+    responses=documented(_404=_NOT_FOUND),
 )
-async def show_notification(client: Client, runtime: Services, notification_id: NotificationId) -> Detail:
+async def show_notification(client: Client, runtime: Services, notification_id: NotificationId) -> Response:
     if detail := await runtime.reporter.find(Search(client=client, id=notification_id)):
-        return detail
+        # pydantic would round the numbers in `data`.
+        return Response(exact_json.dumps(detail.model_dump()), media_type="application/json")
     raise NotFoundError("There is no notification with this id")
 
 

@@ -1,5 +1,6 @@
 """JSON in which a number keeps its digits. A float would turn 1.10 into 1.1, and round a long one."""
 
+import json
 from typing import Any
 
 import msgspec
@@ -26,5 +27,7 @@ def _digits(value: Any) -> msgspec.Raw:
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 
+#: For JSON that people wrote: it says where a fault is, and lets NaN through, to be refused by its field's name.
+parse = json.JSONDecoder(parse_float=read_number, parse_constant=read_number).decode
 loads = msgspec.json.Decoder(float_hook=read_number).decode
-dumps = msgspec.json.Encoder(enc_hook=_digits).encode
+dumps = msgspec.json.Encoder(enc_hook=_digits, decimal_format="number").encode

@@ -11,7 +11,7 @@ from typing import Any
 
 from shared.model import request
 from shared.model.errors import InvalidInputError, MalformedBodyError
-from shared.model.exact_json import Number, read_number
+from shared.model.exact_json import Number, parse
 from shared.model.fields import FieldNames, build, kind_of, read_id, read_line, read_name, read_text
 from shared.model.html_text import text_of_html
 from shared.model.moments import parse_moment
@@ -25,8 +25,6 @@ MAX_DATA_LENGTH = 250_000
 
 _LOCALE = re.compile(r"[a-z]{2,3}(-[a-z0-9]{1,8}){0,4}")
 _SHORTEST_BASE64_LINE = 32
-# `json.loads` would build a decoder for each call.
-_decode = json.JSONDecoder(parse_float=read_number).decode
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,")
 _NOTIFICATION_FIELDS = FieldNames(request.Notification)
 _CONTACT_FIELDS = FieldNames(request.Contact)
@@ -40,7 +38,7 @@ def decode_json(body: bytes) -> Any:
             f"The body holds more than {MAX_VALUES:,} commas and brackets; send it in parts"
         )
     try:
-        return _decode(body.decode(json.detect_encoding(body), "surrogatepass"))
+        return parse(body.decode(json.detect_encoding(body), "surrogatepass"))
     except RecursionError:
         raise MalformedBodyError(
             f"The body nests too deeply; `data` may go {MAX_DATA_DEPTH} levels"

@@ -1,6 +1,5 @@
 """The parts of a notification that `tidings send` reads from standard input, files and JSON options."""
 
-import json
 import sys
 from base64 import b64encode
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from typing import Any
 
 import typer
 
+from shared.model import exact_json
 from shared.model.notification import MAX_ATTACHMENT_BYTES, MAX_MESSAGE_LENGTH
 
 
@@ -25,7 +25,7 @@ def read_message() -> str:
 
 def read_data(text: str) -> dict[str, Any]:
     try:
-        data = json.loads(text)
+        data = exact_json.parse(text)
     except (ValueError, RecursionError) as error:
         raise typer.BadParameter(f"it is not JSON: {error}", param_hint="--data") from None
     if not isinstance(data, dict):

@@ -8,6 +8,7 @@ from datetime import datetime
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+from shared.model import exact_json
 from shared.model.errors import InvalidInputError
 from shared.model.fields import FieldNames
 from shared.model.intake import read_notification
@@ -22,7 +23,6 @@ _canonical = json.JSONEncoder(
     separators=(",", ":"),
     default=lambda value: value.isoformat() if isinstance(value, datetime) else float(value),
 ).encode
-_as_given = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=float).encode
 
 
 class Entry(NamedTuple):
@@ -58,8 +58,9 @@ def prepare(items: Iterable[Item], defaults: Mapping[str, Any]) -> Iterator[Entr
                     fields.pop("id", None)
                     digest = _digest(content | fields, defaults.get("correlationId"))
                     fields["id"] = f"file-{digest.hex()}-{_count(seen, digest)}"
-                # Half of a surrogate pair goes as its escape, for the gateway to refuse by name.
-                body = _as_given({**defaults, **fields}).encode(errors="backslashreplace")
+                body = exact_json.dumps({**defaults, **fields})
+            except UnicodeEncodeError:
+                yield Entry(place, fault="holds half of a surrogate pair")
             except InvalidInputError as error:
                 yield Entry(place, fault=str(error))
             except RecursionError:

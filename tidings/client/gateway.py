@@ -7,6 +7,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from shared.model import exact_json
 from shared.model.errors import SetupError
 from tidings.terminal import inert
 
@@ -35,10 +36,12 @@ class Gateway:
     api_key: str = field(repr=False)
 
     def call(self, method: str, path: str, body: object = None) -> Reply:
+        try:
+            content = None if body is None else exact_json.dumps(body)
+        except UnicodeEncodeError:
+            raise SetupError("an argument is not UTF-8 text") from None
         with closing(Connection(self)) as connection:
-            code, document, _ = connection.request(
-                method, path, None if body is None else json.dumps(body).encode()
-            )
+            code, document, _ = connection.request(method, path, content)
         if document is None:
             raise NoAnswerError(f"{self.url} answered {code}, but not as a Tidings gateway does")
         return Reply(code, document)

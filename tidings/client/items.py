@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import ijson
 
+from shared.model import exact_json
 from shared.model.intake import MAX_BODY_BYTES
 
 _CHUNK = 64 * 1024
@@ -96,7 +97,7 @@ def _line(place: Place, line: str) -> Item:
     if not line.isascii() and _UNDECODED.search(line):
         return Item(place, fault=_NOT_TEXT)
     try:
-        return Item(place, json.loads(line.rstrip()))
+        return Item(place, exact_json.parse(line.rstrip()))
     except json.JSONDecodeError as error:
         hint = "" if line.endswith("\n") else "; is the file cut short?"
         return Item(place, fault=f"is not JSON: {error.msg} (column {error.colno}){hint}")
