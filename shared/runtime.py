@@ -25,6 +25,7 @@ from shared.broker.publisher import Publisher
 from shared.broker.topology import lanes_of
 from shared.channels.registry import Channels
 from shared.delivery.deliver import Courier
+from shared.delivery.evidence import Evidence
 from shared.delivery.journal import Journal
 from shared.delivery.pacing import Pacer
 from shared.delivery.rates import RateLimits, rates_in_force
@@ -52,6 +53,7 @@ from shared.store.letters import LetterStore
 from shared.store.lookup import Lookup
 from shared.store.outbox import Outbox
 from shared.store.pacing import PacingStore
+from shared.store.refusals import RefusalStore
 from shared.store.routes import Routes
 from shared.store.statistics import Statistics
 from shared.store.suppressions import SuppressionStore
@@ -88,7 +90,10 @@ class Runtime:
         self.pacer = Pacer(pacing, rates, ceiling=max(1, broker.prefetch // 2))
         self.tallies = Tallies(self.statistics)
         journal = Journal(claims, self.tallies, metrics)
-        self.courier = Courier(channels, claims, self.pacer, journal, tracer, delivery)
+        self.refusals = RefusalStore(database)
+        self.evidence = Evidence(self.refusals)
+        tries = len(broker.retry_delays) + 1
+        self.courier = Courier(channels, claims, self.pacer, journal, tracer, delivery, self.evidence, tries)
 
         self.keys = Keys(ClientStore(database))
         self.templates = Templates(database, channels)
@@ -96,6 +101,7 @@ class Runtime:
         self.acceptor = Acceptor(
             channels,
             Intake(database),
+            self.lookup,
             rates,
             self.templates,
             dispatcher,
@@ -127,6 +133,7 @@ class Runtime:
             self.pacer,
             self.courier.leases,
             self.tallies,
+            self.evidence,
             self._watch,
             self._teller,
         )

@@ -53,7 +53,7 @@ class BatchConsumer:
                 return await self._deliver_suspect(bid)
             if isinstance(claim, Refusal):
                 return Verdict.REJECT if claim is Refusal.BEHIND else Verdict.ACK
-            if ending := unsendable(claim, self._delivery_limit):
+            if ending := unsendable(claim, self._delivery_limit, self._runtime.channels):
                 settlement = await courier.abandon(claim, ending)
             else:
                 settlement = await courier.deliver(claim)

@@ -62,6 +62,7 @@ async def _prune(runtime: Runtime, retention: float | None) -> None:
         with suppress(StoreUnavailableError):
             if await duty.hold():
                 await runtime.statistics.forget_the_past()
+                await runtime.refusals.forget_the_past()
                 if retention and (
                     deleted := await _prune_once(store, datetime.now(UTC) - timedelta(seconds=retention))
                 ):

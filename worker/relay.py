@@ -78,4 +78,5 @@ class Relay:
         return False
 
     async def _tidy(self) -> bool:
-        return _PAGE in (await self._endings.expire(_PAGE), await self._callbacks.relay(_PAGE))
+        steps = (self._endings.expire, self._callbacks.relay, self._runtime.refusals.take_back)
+        return _PAGE in [await step(_PAGE) for step in steps]

@@ -1,5 +1,6 @@
 """POST /notifications."""
 
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -34,14 +35,13 @@ class Submit:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            code, reply = await self._submit(scope, receive)
-            response = Response(to_json(reply), code, media_type="application/json")
+            response = await self._submit(scope, receive)
         except EXPECTED as error:
             response = problem_response(error)
         self._runtime.metrics.requests(response.status_code).inc()
         await response(scope, receive, send)
 
-    async def _submit(self, scope: Scope, receive: Receive) -> tuple[int, dict[str, Any]]:
+    async def _submit(self, scope: Scope, receive: Receive) -> Response:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         client = client_of(
             await identify(self._runtime.keys, headers.get(b"authorization", b"").decode(errors="replace"))
@@ -73,9 +73,7 @@ class Submit:
             share.add_notifications(len(raw))
             return await self._submit_array(raw, origin)
 
-    async def _submit_one(
-        self, raw: Any, idempotency_key: bytes | None, origin: Origin
-    ) -> tuple[int, dict[str, Any]]:
+    async def _submit_one(self, raw: Any, idempotency_key: bytes | None, origin: Origin) -> Response:
         notification = self._runtime.validate(raw)
         if idempotency_key:
             key = read_id(
@@ -85,9 +83,9 @@ class Submit:
                 raise InvalidInputError.of("Idempotency-Key", "differs from `id`; send one of them")
             notification.id = key
         answer = await self._runtime.acceptor.accept_one(notification, origin)
-        return code_of(answer.status), _reply(notification, answer)
+        return _json(code_of(answer.status), _reply(notification, answer))
 
-    async def _submit_array(self, items: list[Any], origin: Origin) -> tuple[int, dict[str, Any]]:
+    async def _submit_array(self, items: list[Any], origin: Origin) -> Response:
         results: dict[int, dict[str, Any]] = {}
         valid: dict[int, Notification] = {}
         for position, item in enumerate(items):
@@ -110,7 +108,11 @@ class Submit:
         if for_later and len(for_later) == len(answers):
             raise for_later[0]
         code = 202 if accepted == len(items) else 207 if accepted else 422
-        return code, {"results": [results[position] for position in range(len(items))]}
+        response = _json(code, {"results": [results[position] for position in range(len(items))]})
+        if for_later:
+            seconds = max(each.retry_after if isinstance(each, OverRateError) else 1 for each in for_later)
+            response.headers["Retry-After"] = str(math.ceil(seconds))
+        return response
 
     async def _add_existing(self, conflicts: list[dict[str, Any]], client: str) -> None:
         # The other items are stored by now, and their results must not be lost.
@@ -119,6 +121,10 @@ class Submit:
             for result in conflicts:
                 if status := statuses.get(result["id"]):
                     result["existing"] = {"code": code_of(status), "status": status}
+
+
+def _json(code: int, reply: dict[str, Any]) -> Response:
+    return Response(to_json(reply), code, media_type="application/json")
 
 
 def _reply(notification: Notification, answer: Accepted) -> dict[str, Any]:

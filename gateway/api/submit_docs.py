@@ -98,7 +98,9 @@ def describe_submit(document: dict[str, Any]) -> None:
     responses |= {
         200: _json("A provider has accepted it.", Reply),
         202: _json("It is stored and will be sent; for an array, every item was accepted.", Reply, Results),
-        207: _json("Some items of the array were accepted.", Results),
+        207: _json(
+            "Some items were accepted. `Retry-After` says when to repeat those with a 429 or 503.", Results
+        ),
         424: _json("It ended unsent.", Reply),
     }
     array = {"type": "array", "items": _ref(Notification), "minItems": 1, "maxItems": MAX_ARRAY_LENGTH}

@@ -32,6 +32,7 @@ _EVENTS = {
     "discarded": ("quiet", "Discarded by an operator"),
     "released": ("info", "Released early by an operator"),
     "erased": ("quiet", "Its content and contacts were erased"),
+    "refusal-doubted": ("info", "The relay refuses everyone, so its refusal was taken back"),
     "claim-expired": ("warn", "Its sender stopped answering, so another took over"),
 }
 

@@ -17,6 +17,7 @@ from shared.model.notification import Notification
 from shared.model.repeats import same_request
 from shared.model.work import Phase
 from shared.store.intake import Intake, NewRow
+from shared.store.lookup import Lookup
 from shared.telemetry.metrics import Metrics
 from shared.telemetry.traces import Tracer
 
@@ -28,6 +29,7 @@ Answer = Accepted | Refusal
 class Acceptor:
     channels: Mapping[str, Channel]
     intake: Intake
+    lookup: Lookup
     rates: RateLimits
     templates: Templates
     dispatcher: Dispatcher
@@ -62,8 +64,16 @@ class Acceptor:
     async def _refuse_over_rate(
         self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
     ) -> None:
-        allowed, retry_after = await self.rates.allow(origin.client, len(notifications))
-        answers.update(dict.fromkeys(range(allowed, len(notifications)), OverRateError(retry_after)))
+        """A repeat stores nothing, so it is free."""
+        ids = [notification.id for notification in notifications if notification.id]
+        known = await self.lookup.statuses(origin.client.name, ids) if ids else {}
+        new: dict[str | int, list[int]] = {}
+        for position, notification in enumerate(notifications):
+            if notification.id not in known:
+                new.setdefault(notification.id or position, []).append(position)
+        allowed, retry_after = await self.rates.allow(origin.client, len(new))
+        for positions in list(new.values())[allowed:]:
+            answers.update(dict.fromkeys(positions, OverRateError(retry_after)))
 
     async def _render(
         self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
@@ -86,7 +96,7 @@ class Acceptor:
     async def _store(
         self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
     ) -> None:
-        deadline = time.monotonic() + self.lease
+        started = time.monotonic()
         offered = [
             (position, row, self.intake.insert(row))
             for position, notification in enumerate(notifications)
@@ -97,23 +107,21 @@ class Acceptor:
         later: dict[int, Awaitable[Answer]] = {}
         for position, row, insertion in offered:
             try:
-                suppressed = await insertion
+                inserted = await insertion
             except StoreUnavailableError as error:
                 answers[position] = error
                 continue
-            if suppressed is None:
+            if inserted is None:
                 pruned = StoreUnavailableError("An older notification with this id was being deleted")
                 later[position] = asyncio.create_task(self._answer_repeat(row, otherwise=pruned))
                 continue
-            self.metrics.accepted("immediate" if row.phase is Phase.CLAIMED else "deferred").inc()
-            answers[position] = Accepted(row.status)
-            if row.phase is Phase.READY:
+            self.metrics.accepted("immediate" if inserted.phase is Phase.CLAIMED else "deferred").inc()
+            answers[position] = Accepted(inserted.status)
+            if inserted.phase is Phase.READY:
                 copies.append(copy_of(row))
-            elif row.phase is Phase.CLAIMED and origin.is_listening:
+            elif inserted.phase is Phase.CLAIMED and origin.is_listening:
                 notification = notifications[position]
-                later[position] = self.inline.send(
-                    notification, row, suppressed, deadline, origin.is_listening
-                )
+                later[position] = self.inline.send(notification, row, inserted, started, origin.is_listening)
         if copies:
             await self.dispatcher.offer(copies)
         for position, answer in later.items():

@@ -4,7 +4,9 @@ import asyncio
 import json
 import re
 import time
+from base64 import b64encode, urlsafe_b64encode
 from collections.abc import Iterable, Mapping
+from urllib.parse import unquote
 
 from shared.actions.clients import find_client
 from shared.actions.views import View
@@ -12,7 +14,7 @@ from shared.channels.base import Channel
 from shared.channels.contacts import stored_forms
 from shared.model.errors import ConflictError, InvalidInputError
 from shared.model.keys import BEFORE_ALL_KEYS
-from shared.model.notification import DEFAULT_CLIENT, ERASED, Contact, Notification
+from shared.model.notification import DEFAULT_CLIENT, ERASED, Contact, NewerFormatError, Notification
 from shared.model.status import UNFINISHED
 from shared.store.clients import ClientStore
 from shared.store.database import Database
@@ -51,35 +53,64 @@ class Eraser:
             await find_client(self._clients, client or "")
         erased = Erased()
         for digest, contact in forms.items():
-            while page := await self._erasure.addressed_to(digest, client, _PAGE):
-                rows = [self._scrubbed(row, contact) for row in page]
-                erased.cancelled += await self._cancel([row.key for row in rows if row.whole])
-                erased.dead_letters += await self._erasure.scrub(rows, digest)
-                erased.notifications += len(rows)
+            await self._erase_contact(digest, contact, client, erased)
             await self._erasure.forget_address(digest, client)
-            if erased.notifications or client is None:
-                await self._erasure.unquote(contact.value)
+        if erased.notifications or client is None:
+            await self._erasure.unquote()
         if client is None:
             erased.dead_letters += await self._discard_mentions(forms.values())
         return erased
 
+    async def _erase_contact(
+        self,
+        digest: str,
+        contact: Contact,
+        client: str | None,
+        erased: Erased,
+        about: list[str] | None = None,
+    ) -> None:
+        """With `about`, only the callbacks about the notifications with those ids."""
+        while page := await self._erasure.addressed_to(digest, client, _PAGE, about):
+            rows = [self._scrubbed(row, contact) for row in page]
+            # First, as these rows are the only way to find their callbacks should this be cut short.
+            if named := [row for row, new in zip(page, rows, strict=True) if new.drops_callback]:
+                await self._erasure.stop_callbacks([row.key for row in named])
+                for url in {row.callback_url or "" for row in named}:
+                    receiver, ids = Contact(type="webhook", value=url), [row.id for row in named]
+                    await self._erase_contact(
+                        self._channels["webhook"].digest(url), receiver, client, erased, ids
+                    )
+            erased.cancelled += await self._cancel([row.key for row in rows if row.whole])
+            erased.dead_letters += await self._erasure.scrub(rows, digest)
+            erased.notifications += len(rows)
+
     def _scrubbed(self, row: Addressed, person: Contact) -> Scrubbed:
-        notification = Notification.model_validate_json(row.body)
+        notification = Notification.known_part_of(row.body)
         channel = self._channels[person.type]
-        identities = {
-            (each.type, self._channels[each.type].identity(each.value)) for each in notification.contacts
-        }
-        if (person.type, channel.identity(person.value)) in identities:
-            blanks = [Contact(type=contact.type, value=ERASED) for contact in notification.contacts]
-            blank = Notification.model_construct(
+        is_theirs = any(
+            each.type == person.type and channel.identity(each.value) == channel.identity(person.value)
+            for each in notification.contacts
+        )
+        addresses = [each.value for each in notification.contacts] if is_theirs else [person.value]
+        drops_callback = any(_is_in_url(address, row.callback_url or "") for address in addresses)
+        if is_theirs:
+            notification = Notification.model_construct(
                 id=notification.id,
-                contacts=blanks,
+                contacts=[Contact(type=contact.type, value=ERASED) for contact in notification.contacts],
                 message=ERASED,
                 correlation_id=notification.correlation_id,
             )
-            return Scrubbed(row.key, blank.to_json(), whole=True)
-        channel.remove_other_address(notification, person.value)
-        return Scrubbed(row.key, notification.to_json(), whole=False)
+        else:
+            try:
+                notification = Notification.from_json(row.body, row.format)
+            except NewerFormatError:
+                raise ConflictError(
+                    "A newer version of Tidings stored some of it; erase with that version"
+                ) from None
+            channel.remove_other_address(notification, person.value)
+            if drops_callback:
+                notification.callback_url = None
+        return Scrubbed(row.key, notification.to_json(), is_theirs, drops_callback)
 
     async def _cancel(self, keys: list[str]) -> int:
         """Waits for calls under way, whose outcomes may quote the address."""
@@ -104,6 +135,14 @@ class Eraser:
             if ids := [letter_id for letter_id, body in page if any(each.match(body) for each in mentions)]:
                 discarded += await self._letters.discard(ids)
         return discarded
+
+
+def _is_in_url(address: str, url: str) -> bool:
+    """As a whole, in any letter case, percent-encoded or as base64. A phone number may lack its `+`."""
+    text, bare = unquote(unquote(url)), address.removeprefix("+")
+    encoded = (encode(address.encode()).decode().rstrip("=") for encode in (b64encode, urlsafe_b64encode))
+    spellings = "|".join(map(re.escape, {unquote(bare), bare.replace("+", " "), *encoded}))
+    return bool(re.search(rf"(?<![^\W_])(?:{spellings})(?![^\W_])", text, re.IGNORECASE))
 
 
 def _mention(contact: Contact) -> re.Pattern[bytes]:

@@ -1,7 +1,8 @@
 """Sends immediate notifications while their callers wait."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+import math
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from shared.actions.dispatch import Dispatcher
@@ -10,7 +11,7 @@ from shared.delivery.deliver import Caller, Courier
 from shared.model.notification import Notification
 from shared.model.status import Status
 from shared.model.work import INLINE_TRY, Claim, Phase
-from shared.store.intake import NewRow
+from shared.store.intake import Inserted, NewRow
 from shared.telemetry.logs import get_logger
 
 log = get_logger("Delivery")
@@ -48,10 +49,11 @@ class InlineSender:
         self,
         notification: Notification,
         row: NewRow,
-        suppressed: Collection[str],
-        deadline: float,
+        inserted: Inserted,
+        started: float,
         is_listening: Callable[[], Awaitable[bool]],
     ) -> asyncio.Future[Accepted]:
+        """`started` is the time, on time.monotonic(), from before the row was inserted."""
         claim = Claim(
             key=row.key,
             version=0,
@@ -62,9 +64,10 @@ class InlineSender:
             priority=row.priority,
             client=row.client,
             notification=notification,
-            deadline=deadline,
+            deadline=started + (row.due_in or 0.0),
             traceparent=row.traceparent,
-            suppressed=suppressed,
+            suppressed=inserted.suppressed,
+            expires_by=math.inf if inserted.expires_in is None else started + inserted.expires_in,
         )
         caller = _WaitingCaller(is_listening)
         # A task of its own: if PostgreSQL goes away the caller is answered, and the outcome is kept for later.

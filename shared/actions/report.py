@@ -13,7 +13,7 @@ from shared.channels.contacts import display
 from shared.model.keys import created_at
 from shared.model.notification import DEFAULT_LANE, Notification, Strategy, Wording
 from shared.model.outcome import Result
-from shared.model.progress import Progress, Reach
+from shared.model.progress import Reach, progress_of
 from shared.model.receipt import Receipt, final_state
 from shared.model.request import Contact
 from shared.model.status import UNFINISHED, DeadReason, Status
@@ -85,6 +85,7 @@ class Detail(Summary):
     category: str | None
     cc: list[str] | None
     bcc: list[str] | None
+    copies: list[ContactView] = Field(description="Each `cc` and `bcc`, with a status of its own.")
     attachments: list[AttachmentView]
     attempts: list[AttemptView]
     events: list[EventView] = Field(
@@ -132,20 +133,37 @@ class Reporter:
     def _detail(self, stored: Stored, attempts: Sequence[Attempt], events: Sequence[Event]) -> Detail:
         summary, notification = self._summary(stored, attempts, events), stored.notification
         copied = Detail.model_fields.keys() & Notification.model_fields.keys() - Summary.model_fields.keys()
+        copies = self._copies(stored, attempts)
         return Detail(
             **dict(summary),
+            copies=copies,
             **{name: getattr(notification, name) for name in copied - {"attachments"}},
             attachments=[AttachmentView(**dict(each)) for each in notification.attachments or ()],
-            attempts=[_attempt_view(attempt, summary.contacts[attempt.contact]) for attempt in attempts],
+            attempts=[_attempt_view(attempt, summary.contacts, copies) for attempt in attempts],
             events=[EventView(at=event.at, type=event.kind, detail=event.detail) for event in events],
         )
 
+    def _copies(self, stored: Stored, attempts: Sequence[Attempt]) -> list[ContactView]:
+        """A copy with no attempt of its own went with a contact's email, if one has gone."""
+        notification = stored.notification
+        progress = progress_of(len(notification.contacts), attempts, stored.epoch, None)
+        mailed = [
+            each
+            for contact, each in zip(notification.contacts, progress, strict=True)
+            if contact.type == "email" and each.reach is Reach.SENT
+        ]
+        views = []
+        for number, address in enumerate(self._channels["email"].copies(notification)):
+            reaches = [each.copies[number].reach if number in each.copies else Reach.SENT for each in mailed]
+            reach = min(reaches, key=lambda each: each is Reach.SENT, default=Reach.PENDING)
+            views.append(
+                ContactView(type="email", value=address, status=_contact_status(reach, stored.status))
+            )
+        return views
+
     def _summary(self, stored: Stored, attempts: Sequence[Attempt], events: Sequence[Event]) -> Summary:
         notification = stored.notification
-        progress = [Progress() for _ in notification.contacts]
-        for attempt in attempts:
-            if attempt.epoch == stored.epoch or attempt.outcome == Result.SENT:
-                progress[attempt.contact].note(attempt)
+        progress = progress_of(len(notification.contacts), attempts, stored.epoch, None)
         return Summary(
             id=notification.id,
             client=stored.client,
@@ -159,7 +177,7 @@ class Reporter:
             contacts=[
                 ContactView(
                     type=contact.type,
-                    value=display(contact, self._channels),
+                    value=display(contact, self._channels) if contact.type in self._channels else "",
                     status=_receipt_status(events, index)
                     or _contact_status(progress[index].reach, stored.status),
                 )
@@ -183,13 +201,16 @@ def _contact_status(reach: Reach, status: Status) -> str:
     return {Reach.PENDING: "skipped", Reach.RETRYING: Reach.FAILED}.get(reach, reach)
 
 
-def _attempt_view(attempt: Attempt, contact: ContactView) -> AttemptView:
+def _attempt_view(attempt: Attempt, contacts: list[ContactView], copies: list[ContactView]) -> AttemptView:
+    contact = contacts[attempt.contact]
+    # An erased notification has no copies left, and its contact is blank too.
+    shown = copies[attempt.copy] if attempt.copy is not None and copies else contact
     return AttemptView(
         at=attempt.at,
-        contact=Contact(type=contact.type, value=contact.value),
+        contact=Contact(type=contact.type, value=shown.value),
         retry_count=max(attempt.try_number, 0),
         inline=attempt.try_number == INLINE_TRY,
-        part=attempt.part + 1,
+        part=attempt.part + 1 if attempt.copy is None else 1,
         outcome=Result(attempt.outcome),
         detail=attempt.detail,
         provider_id=attempt.provider_id,

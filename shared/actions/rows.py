@@ -1,6 +1,5 @@
 """The row that a notification starts as."""
 
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
@@ -29,25 +28,18 @@ def new_row(
     key = new_key()
     if not notification.id:
         notification.id = key
-    status, phase, send_at = Status.QUEUED, Phase.READY, None
-    due_in: float | None = PUBLISH_GRACE
-    if notification.expires_at and notification.expires_at.timestamp() <= time.time():
-        status, phase, due_in = Status.EXPIRED, Phase.DONE, None
-    elif notification.send_at and notification.send_at.timestamp() > time.time():
-        status, phase, send_at = Status.SCHEDULED, Phase.PARKED, notification.send_at
-    elif notification.is_immediate and origin.is_listening:
-        # Stored already claimed, so that no relay publishes it in the middle of its inline send.
-        phase, due_in = Phase.CLAIMED, lease
+    # Stored already claimed, so that no relay publishes it in the middle of its inline send.
+    is_inline = notification.is_immediate and origin.is_listening
     queued_priority = Priority.OTHER_LANE if notification.lane else Priority.DEFAULT_LANE
     return NewRow(
         key,
         origin.client.name,
         notification.id,
         notification.to_json(),
-        status,
-        phase,
+        Status.QUEUED,
+        Phase.CLAIMED if is_inline else Phase.READY,
         Priority.IMMEDIATE if notification.is_immediate else queued_priority,
-        due_in,
+        lease if is_inline else PUBLISH_GRACE,
         ",".join(digests_of(notification, channels)),
         notification.lane or DEFAULT_LANE,
         origin.retry_count,
@@ -55,7 +47,7 @@ def new_row(
         origin.traceparent,
         notification.category,
         None if notification.event else notification.callback_url or origin.client.callback_url,
-        send_at,
+        notification.send_at,
         notification.expires_at,
         [attachment.content for attachment in notification.attachments] if notification.attachments else (),
     )

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2s
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from shared.channels.urls import parse_url
 from shared.model.keys import contact_digest
@@ -27,6 +27,14 @@ class CallFailedError(Exception):
         self.outcome = outcome
 
 
+class Judge(Protocol):
+    """Weighs an account's word that an address is dead against its other replies."""
+
+    def note_success(self, account: str) -> None: ...
+
+    async def believes(self, account: str, envelope: "Envelope", digest: str, domain: str) -> bool: ...
+
+
 @dataclass(slots=True)
 class Envelope:
     """One provider call: one part of one notification for one contact."""
@@ -42,6 +50,12 @@ class Envelope:
     attachments: Sequence[bytes] = ()
     #: Those of `other_addresses` that have opted out.
     suppressed: Collection[str] = ()
+    #: One of `copies`, if the contact has had the message and this call is for that address alone.
+    copy: str | None = None
+    claim: int = 0
+    judge: Judge | None = None
+    #: For a call that times out. A channel clears it while it knows that the provider has none of the message.
+    may_have_arrived: bool = True
 
     @property
     def delivery_id(self) -> str:
@@ -91,6 +105,10 @@ class Channel(ABC):
 
         It may also put the fields that only it uses into their clean form.
         """
+
+    def copies(self, notification: Notification) -> Sequence[str]:
+        """The clean addresses that get a copy. Each keeps its place for good, even once it is erased."""
+        return ()
 
     def other_addresses(self, notification: Notification) -> Sequence[str]:
         """Clean addresses that each message names besides the contact, such as those that get a copy."""

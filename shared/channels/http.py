@@ -179,7 +179,7 @@ def _failure(error: Exception, dialling: _Dialling, url: URL) -> Outcome:
         case aiohttp.ConnectionTimeoutError():
             cause = f"cannot connect to {host}: no answer"
         case aiohttp.ClientResponseError():
-            cause = f"the reply from {host} is not valid HTTP, so the outcome is unknown"
+            return Outcome.unknown(f"the reply from {host} is not valid HTTP, so the outcome is unknown")
         case _:
-            cause = f"{host} closed the connection without a reply, so the outcome is unknown"
+            return Outcome.unknown(f"{host} closed the connection without a reply, so the outcome is unknown")
     return Outcome.transient(cause)

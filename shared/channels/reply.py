@@ -70,5 +70,7 @@ class Reply:
         if self.ok and not self.accepted:
             cause = "the reply is a web page, not the provider's; check the URL"
         elif self.ok and not cause:
-            cause = f"the reply is unreadable, so the outcome is unknown: {self.text}"
+            return Outcome.unknown(
+                self.describe(f"the reply is unreadable, so the outcome is unknown: {self.text}")
+            )
         return Outcome.transient(self.describe(cause))

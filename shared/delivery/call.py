@@ -29,16 +29,22 @@ async def call_provider(channel: Channel, envelope: Envelope, gate: Gate, timeou
             outcome = await channel.send(envelope)
     except TimeoutError:
         gate.timed_out()
-        outcome = Outcome.transient(f"no reply within {format_duration(timeout)}; the outcome is unknown")
+        cause = f"no reply within {format_duration(timeout)}"
+        if envelope.may_have_arrived:
+            outcome = Outcome.unknown(f"{cause}; the outcome is unknown")
+        else:
+            outcome = Outcome.transient(f"{cause}; nothing was sent")
     except Exception as error:
         log.exception("A channel failed unexpectedly", channel=channel.name, key=envelope.key)
-        outcome = Outcome.transient(f"the channel failed with {type(error).__name__}; the outcome is unknown")
+        outcome = Outcome.unknown(f"the channel failed with {type(error).__name__}; the outcome is unknown")
     else:
         if outcome.result is Result.THROTTLED:
             gate.overloaded()
         else:
             gate.answered(time.monotonic() - started, success=outcome.result is Result.SENT)
     outcome.detail = redact(outcome.detail, channel, envelope.address)
+    for copy in outcome.copies.values() if outcome.copies else ():
+        copy.detail = redact(copy.detail, channel, envelope.address)
     if outcome.provider_id:
         outcome.provider_id = printable(outcome.provider_id, MAX_PROVIDER_ID_LENGTH)
     return Call(outcome, time.monotonic() - started)

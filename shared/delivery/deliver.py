@@ -6,14 +6,15 @@ from collections.abc import Mapping, Sequence
 
 from shared.channels.base import Channel, Envelope
 from shared.delivery.call import Call, call_provider
+from shared.delivery.evidence import Evidence
 from shared.delivery.journal import Journal, Try
 from shared.delivery.leases import Leases
 from shared.delivery.pacing import Pacer, destination_of
 from shared.delivery.settlement import conclude
-from shared.delivery.strategy import Decision, decide
+from shared.delivery.strategy import Decision, decide, with_copies
 from shared.delivery.waits import HAND_OVER, Cause, Wait
 from shared.model.errors import StoreUnavailableError
-from shared.model.notification import Contact, Strategy
+from shared.model.notification import ERASED, Contact, Notification, Strategy
 from shared.model.outcome import Outcome, Result
 from shared.model.progress import Reach, progress_of
 from shared.model.units import format_duration
@@ -46,6 +47,8 @@ class Courier:
         journal: Journal,
         tracer: Tracer,
         settings: DeliverySettings,
+        evidence: Evidence,
+        tries: int,
     ) -> None:
         self.leases = Leases(claims)
         self._channels = channels
@@ -54,6 +57,8 @@ class Courier:
         self._journal = journal
         self._tracer = tracer
         self._settings = settings
+        self._evidence = evidence
+        self._tries = tries
         self._stopping = False
 
     def stop(self) -> None:
@@ -70,10 +75,10 @@ class Courier:
                 if claim.number > 1:
                     history = await persistently(lambda: self._claims.history(claim.key))
                 progress = progress_of(
-                    len(claim.notification.contacts), history, claim.epoch, claim.try_number
+                    len(claim.notification.contacts), history, claim.epoch, claim.try_number, self._tries
                 )
                 current = Try(claim, progress, caller.release)
-                decision = await self._reach_contacts(current)
+                decision = await self._reach_all(current)
                 current.caller_hears = decision is Decision.FAILED and await caller.will_hear()
                 settlement = conclude(claim, decision, progress, current.waits, self._receiver_of)
                 span.note(key=claim.key, retry_count=claim.try_number, status=settlement.status)
@@ -84,6 +89,21 @@ class Courier:
     async def abandon(self, claim: Claim, settlement: Settlement) -> Settlement | None:
         """Ends a claim without sending."""
         return settlement if await self._journal.commit(Try(claim), settlement) else None
+
+    async def _reach_all(self, current: Try) -> Decision:
+        decision = await self._reach_contacts(current)
+        copies = [
+            (index, number, copy)
+            for index, contact in enumerate(current.progress)
+            for number, copy in contact.copies.items()
+        ]
+        if not copies:
+            return decision
+        for index, number, copy in copies:
+            if copy.reach is Reach.PENDING:
+                await self._send_copy(current, index, number)
+        is_last_try = current.claim.try_number + 1 >= self._tries
+        return with_copies(decision, [copy.reach for _, _, copy in copies], is_last_try=is_last_try)
 
     async def _reach_contacts(self, current: Try) -> Decision:
         pending = [index for index, contact in enumerate(current.progress) if contact.reach is Reach.PENDING]
@@ -112,38 +132,66 @@ class Courier:
 
     async def _reach(self, current: Try, index: int) -> None:
         """Sends a contact's remaining parts in order, until one fails or has to wait."""
-        claim, progress = current.claim, current.progress[index]
-        contact = claim.notification.contacts[index]
-        channel = self._channels[contact.type]
-        notification = claim.notification.worded_for(channel.name)
-        parts = channel.parts(notification)
+        progress = current.progress[index]
+        channel, notification, parts = self._content(current.claim, index)
         for part in range(progress.parts_sent, len(parts)):
-            if current.unsaved:
-                await self._journal.commit(current)
-            envelope = Envelope(
-                claim.key, claim.client, notification, index, contact.value, parts[part], part
-            )
-            try:
-                call, wait = await self._call_or_wait(claim, channel, envelope)
-            except StoreUnavailableError:
-                call, wait = None, HAND_OVER
-            if wait and wait.is_destinations_doing:
-                call, wait = self._within_max_wait(claim, call, wait)
-            if call:
-                self._journal.note(current, channel, envelope, len(parts), call)
-            if wait:
-                current.waits += (wait,)
+            envelope = self._envelope(current.claim, notification, index, parts[part], part)
+            await self._send(current, channel, envelope, len(parts))
             if progress.parts_sent <= part:
                 return
+
+    async def _send_copy(self, current: Try, index: int, number: int) -> None:
+        """Sends the contact's message again, to one `cc` or `bcc` alone."""
+        channel, notification, parts = self._content(current.claim, index)
+        envelope = self._envelope(current.claim, notification, index, parts[0], len(parts) + number)
+        envelope.copy = channel.copies(notification)[number]
+        await self._send(current, channel, envelope, len(parts))
+
+    def _content(self, claim: Claim, index: int) -> tuple[Channel, Notification, Sequence[str]]:
+        channel = self._channels[claim.notification.contacts[index].type]
+        notification = claim.notification.worded_for(channel.name)
+        return channel, notification, channel.parts(notification)
+
+    def _envelope(
+        self, claim: Claim, notification: Notification, index: int, text: str, part: int
+    ) -> Envelope:
+        address = notification.contacts[index].value
+        return Envelope(
+            claim.key,
+            claim.client,
+            notification,
+            index,
+            address,
+            text,
+            part,
+            claim=claim.number,
+            judge=self._evidence,
+        )
+
+    async def _send(self, current: Try, channel: Channel, envelope: Envelope, parts: int) -> None:
+        if current.unsaved:
+            await self._journal.commit(current)
+        try:
+            call, wait = await self._call_or_wait(current.claim, channel, envelope)
+        except StoreUnavailableError:
+            call, wait = None, HAND_OVER
+        if wait and wait.is_destinations_doing:
+            call, wait = self._within_max_wait(current.claim, call, wait)
+        if call:
+            self._journal.note(current, channel, envelope, parts, call)
+        if wait:
+            current.waits += (wait,)
 
     async def _call_or_wait(
         self, claim: Claim, channel: Channel, envelope: Envelope
     ) -> tuple[Call | None, Wait | None]:
         if self._stopping:
             return None, HAND_OVER
+        if envelope.copy == ERASED:
+            return Call(Outcome(Result.SUPPRESSED, "the address has been erased"), 0.0), None
         if claim.suppressed:
-            if channel.digest(envelope.address) in claim.suppressed:
-                return Call(Outcome(Result.SUPPRESSED, "the contact is on the suppression list"), 0.0), None
+            if channel.digest(envelope.copy or envelope.address) in claim.suppressed:
+                return Call(Outcome.suppressed(), 0.0), None
             copies = channel.other_addresses(envelope.notification)
             envelope.suppressed = [each for each in copies if channel.digest(each) in claim.suppressed]
         lacks_attachments = bool(envelope.notification.attachments) and channel.carries_attachments
@@ -174,9 +222,7 @@ class Courier:
 
     def _must_not_call(self, claim: Claim) -> bool:
         """After a freeze the claim may be someone else's by now, and the notification cancelled or stale."""
-        expires_at = claim.notification.expires_at
-        expired = expires_at is not None and expires_at.timestamp() <= time.time()
-        return self._stopping or expired or time.monotonic() >= claim.deadline
+        return self._stopping or time.monotonic() >= min(claim.deadline, claim.expires_by)
 
     def _within_max_wait(
         self, claim: Claim, call: Call | None, wait: Wait

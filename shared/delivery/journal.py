@@ -10,7 +10,7 @@ from shared.delivery.call import Call
 from shared.delivery.tally import Tallies
 from shared.delivery.waits import Wait
 from shared.model.keys import new_key
-from shared.model.outcome import Result
+from shared.model.outcome import Outcome, Result
 from shared.model.progress import Progress
 from shared.model.work import Attempt, Claim, Phase, Settlement
 from shared.store.claims import Claims, Commit
@@ -33,6 +33,10 @@ class Try:
     dead_contacts: tuple[Suppression, ...] = ()
     waits: tuple[Wait, ...] = ()
     caller_hears: bool = False  # of its failure, which then needs no dead letter
+
+    def add(self, attempt: Attempt) -> None:
+        self.progress[attempt.contact].note(attempt)
+        self.unsaved.append(attempt)
 
     def release_caller(self) -> None:
         self.caller_hears = False
@@ -62,9 +66,16 @@ class Journal:
             outcome.detail,
             outcome.provider_id,
             round(call.seconds * 1000),
+            outcome.may_have_arrived,
         )
-        current.progress[envelope.contact_index].note(attempt)
-        current.unsaved.append(attempt)
+        current.add(attempt)
+        if outcome.result is Result.SENT and not envelope.copy and (outcome.copies or envelope.suppressed):
+            left_out = dict.fromkeys(envelope.suppressed, Outcome.suppressed()) | dict(outcome.copies or {})
+            for part, address in enumerate(channel.copies(envelope.notification), parts):
+                if copy := left_out.get(address):
+                    current.add(
+                        attempt._replace(part=part, outcome=copy.result, detail=copy.detail, provider_id=None)
+                    )
         self._metrics.attempts(channel.name, outcome.result).inc()
         if outcome.result is Result.SUPPRESSED:
             return

@@ -102,7 +102,7 @@ class RateLimits:
         return None
 
     async def allow(self, client: Client, wanted: int) -> tuple[int, float]:
-        """How many of a client's notifications are within its rate, and the seconds until the next would be.
+        """How many of a client's notifications are within its rate, and the seconds until the rest would be.
 
         Turns are booked a whole period ahead and not waited for, so a period's worth may come at once.
         """
@@ -111,7 +111,8 @@ class RateLimits:
         clock = Clock(f"client:{client.name}", client.rate.interval)
         request = _Request(clock, client.rate.seconds - clock.spacing * 0.999, -1)
         turns = await asyncio.gather(*(self._requests.submit(request) for _ in range(wanted)))
-        return wanted - turns.count(None), clock.spacing
+        refused = turns.count(None)
+        return wanted - refused, min(refused * clock.spacing, client.rate.seconds)
 
     async def release(self) -> dict[str, int]:
         """How many of the rows parked behind each clock may come out now."""

@@ -1,14 +1,14 @@
 """The state in which the end of a try leaves its row."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from shared.delivery.strategy import Decision
 from shared.delivery.waits import Wait
 from shared.model.keys import new_key
 from shared.model.notification import Contact
 from shared.model.outcome import Result
-from shared.model.progress import Progress
+from shared.model.progress import Progress, Reach
 from shared.model.status import DeadReason, Status
 from shared.model.work import INLINE_TRY, Claim, Phase, Settlement
 from shared.store.outbox import PUBLISH_GRACE
@@ -29,7 +29,12 @@ def conclude(
     base = Settlement(claim.key, claim.version, Status.SENT, Phase.DONE, queued_try)
     if decision is Decision.SENT:
         return base
-    if failures := [contact.failure for contact in progress if contact.failure]:
+    copies = (
+        [] if decision is Decision.FAILED else [copy for each in progress for copy in each.copies.values()]
+    )
+    if failures := [
+        each.failure for each in (*progress, *copies) if each.failure and each.reach is not Reach.SENT
+    ]:
         latest = max(failures, key=lambda attempt: (attempt.outcome != Result.SUPPRESSED, attempt.at))
         base = base._replace(
             channel=latest.channel,
@@ -50,7 +55,9 @@ def conclude(
             held_by_destination=wait.is_destinations_doing,
         )
     if decision is Decision.FAILED:
-        return base._replace(status=Status.FAILED, dead_reason=DeadReason.PERMANENT, letter_id=new_key())
+        is_exhausted = any(failure.may_have_arrived for failure in failures)
+        reason = DeadReason.RETRIES_EXHAUSTED if is_exhausted else DeadReason.PERMANENT
+        return base._replace(status=Status.FAILED, dead_reason=reason, letter_id=new_key())
     if claim.try_number == INLINE_TRY:
         return base._replace(status=Status.QUEUED, phase=Phase.READY, due_in=PUBLISH_GRACE)
     # The copy in hand goes on to the router, which replaces this mark. But if its connection was lost during
@@ -60,9 +67,9 @@ def conclude(
     )
 
 
-def unsendable(claim: Claim, delivery_limit: int) -> Settlement | None:
+def unsendable(claim: Claim, delivery_limit: int, channels: Container[str]) -> Settlement | None:
     """The end of a claim that must make no call."""
-    if claim.is_newer:
+    if claim.is_newer or not all(contact.type in channels for contact in claim.notification.contacts):
         return Settlement(
             claim.key,
             claim.version,

@@ -26,3 +26,12 @@ def decide(strategy: Strategy, contacts: Collection[Reach]) -> Decision:
         return Decision.UNFINISHED
     # Even when `all` can no longer succeed, the contacts that can still be reached get their tries.
     return Decision.RETRY if Reach.RETRYING in contacts else Decision.FAILED
+
+
+def with_copies(decision: Decision, copies: Collection[Reach], *, is_last_try: bool) -> Decision:
+    """A `cc` or `bcc` that was put off gets the remaining tries, but never fails its notification."""
+    if Reach.PENDING in copies:
+        return Decision.UNFINISHED
+    if Reach.RETRYING in copies and decision is not Decision.UNFINISHED and not is_last_try:
+        return Decision.RETRY
+    return decision

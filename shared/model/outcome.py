@@ -1,5 +1,6 @@
 """The one vocabulary in which every channel reports a provider call."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -20,6 +21,9 @@ class Outcome:
     retry_after: float = 0.0
     dead_contact: bool = False
     bad_credentials: bool = False
+    may_have_arrived: bool = False
+    #: By address, the outcome of each `cc` or `bcc` that did not go with a message that was sent.
+    copies: Mapping[str, "Outcome"] | None = None
 
     @classmethod
     def sent(cls, detail: str = "", provider_id: str | None = None) -> "Outcome":
@@ -30,9 +34,18 @@ class Outcome:
         return cls(Result.TRANSIENT, detail)
 
     @classmethod
+    def unknown(cls, detail: str) -> "Outcome":
+        """The provider may have taken it, so a retry may be a repeat."""
+        return cls(Result.TRANSIENT, detail, may_have_arrived=True)
+
+    @classmethod
     def misconfigured(cls, detail: str) -> "Outcome":
         """Our credentials or set-up are wrong. Transient, as the operator can mend it before the next try."""
         return cls(Result.TRANSIENT, detail, bad_credentials=True)
+
+    @classmethod
+    def suppressed(cls) -> "Outcome":
+        return cls(Result.SUPPRESSED, "the contact is on the suppression list")
 
     @classmethod
     def throttled(cls, detail: str, retry_after: float) -> "Outcome":

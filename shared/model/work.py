@@ -86,6 +86,11 @@ class Attempt(NamedTuple):
     duration_ms: int
     may_have_arrived: bool = False
 
+    @property
+    def copy(self) -> int | None:
+        """For an attempt at a `cc` or `bcc` alone, its number. Such attempts follow the contact's own parts."""
+        return self.part - self.parts if self.part >= self.parts else None
+
 
 class Settlement(NamedTuple):
     """The state in which a claim leaves its row."""

@@ -10,7 +10,8 @@ _FIRST_MARKS = ", ".join(f"(SELECT min(due_at) FROM states WHERE priority = {eac
 _DUE = f"""
 SELECT least({_FIRST_MARKS}, (SELECT min(due_at) FROM dead_letters)) <= now() IS TRUE,
        least(
-           (SELECT min(expires_at) FROM states WHERE phase <> 'done'), (SELECT min(due_at) FROM callbacks)
+           (SELECT min(expires_at) FROM states WHERE phase <> 'done'), (SELECT min(due_at) FROM callbacks),
+           (SELECT min(due_at) FROM refusals)
        ) <= now() IS TRUE,
        (SELECT min(waits_for) FROM states WHERE phase = 'parked') IS NOT NULL
 """
@@ -18,7 +19,7 @@ SELECT least({_FIRST_MARKS}, (SELECT min(due_at) FROM dead_letters)) <= now() IS
 
 class Due(NamedTuple):
     marks: bool  # of notifications or dead letters
-    endings: bool  # expiries, and the callbacks of final statuses
+    endings: bool  # expiries, the callbacks of final statuses, and refusals to take back
     parked: bool  # behind a destination or a rate limit
 
 

@@ -113,7 +113,7 @@ SELECT key::text FROM allowed
 
 _HISTORY = f"""
 SELECT key::text, {", ".join(Attempt._fields[1:])} FROM attempts
-WHERE key = ANY($1::uuid[]) AND outcome <> 'throttled' ORDER BY at
+WHERE key = ANY($1::uuid[]) AND outcome <> 'throttled' ORDER BY claim, at
 """
 
 _ATTACHMENTS = "SELECT key::text, content FROM attachments WHERE key = ANY($1::uuid[]) ORDER BY position"

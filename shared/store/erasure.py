@@ -8,31 +8,38 @@ from shared.store.batcher import columns
 from shared.store.database import LONG_TIMEOUT, Database
 
 _ADDRESSED = """
-SELECT key::text, body FROM recipients r, LATERAL (SELECT body FROM notifications WHERE key = r.key LIMIT 1) n
-WHERE digest = $1::uuid AND coalesce(client = $2, true) LIMIT $3
+SELECT key::text, n.* FROM recipients r, LATERAL (
+    SELECT id, body, format, callback_url FROM notifications WHERE key = r.key LIMIT 1
+) n
+WHERE digest = $1::uuid AND coalesce(client = $2, true)
+  AND ($4::text[] IS NULL OR body::jsonb ? 'event' AND body::jsonb -> 'data' ->> 'id' = ANY($4))
+LIMIT $3
 """
 
 _SCRUB = f"""
 WITH scrubbed AS (
-    SELECT * FROM unnest($1::uuid[], $2::bytea[], $3::bool[]) AS s (key, body, whole)
+    SELECT * FROM unnest($1::uuid[], $2::bytea[], $3::bool[], $4::bool[]) AS s (key, body, whole, drops_callback)
 ), dropped AS (
-    SELECT key, client, unnest(CASE WHEN whole THEN digests ELSE ARRAY[$4::uuid] END) AS digest
+    SELECT key, client, unnest(CASE WHEN whole THEN digests ELSE ARRAY[$5::uuid] END) AS digest
     FROM scrubbed JOIN notifications USING (key)
 ), contents AS (
     UPDATE notifications n SET
         body = convert_from(s.body, 'UTF8'),
-        digests = CASE WHEN whole THEN '{{}}' ELSE array_remove(digests, $4) END
+        digests = CASE WHEN whole THEN '{{}}' ELSE array_remove(digests, $5) END,
+        callback_url = CASE WHEN NOT drops_callback THEN callback_url END
     FROM scrubbed s WHERE n.key = s.key
 ), unindexed AS (
     DELETE FROM recipients r USING dropped d WHERE (r.digest, r.client, r.key) = (d.digest, d.client, d.key)
 ), calls AS (
     UPDATE attempts SET detail = '{ERASED}', provider_id = NULL WHERE key = ANY($1)
 ), errors AS (
-    UPDATE states SET error = '{ERASED}' WHERE key = ANY(ARRAY(
-        SELECT key FROM states WHERE key = ANY($1) AND error IS NOT NULL ORDER BY key FOR NO KEY UPDATE
-    ))
+    UPDATE states SET
+        error = CASE WHEN error IS NOT NULL THEN '{ERASED}' END,
+        destination = CASE WHEN key <> ALL(ARRAY(SELECT key FROM scrubbed WHERE whole)) THEN destination END
+    WHERE key = ANY(ARRAY(SELECT key FROM states WHERE key = ANY($1) ORDER BY key FOR NO KEY UPDATE))
 ), receipts AS (
-    UPDATE events SET detail = detail - 'providerId' WHERE key = ANY($1) AND kind = 'receipt'
+    UPDATE events SET detail = detail - 'providerId' || '{{"detail": "{ERASED}"}}'
+    WHERE key = ANY($1) AND kind = 'receipt'
 ), files AS (
     DELETE FROM attachments WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE whole))
 ), letters AS (
@@ -55,33 +62,46 @@ _FORGET_ADDRESS = f"""
 UPDATE suppressions SET address = '{ERASED}', detail = '' WHERE digest = $1::uuid AND coalesce(client = $2, true)
 """
 
-_UNQUOTE = f"""
-UPDATE incidents SET summary = regexp_replace(summary, $1, '{ERASED}', 'gi') WHERE summary ~* $1
+# A reply can quote anything of a person's, in any spelling. An open incident is soon worded again.
+_UNQUOTE = "UPDATE incidents SET summary = regexp_replace(summary, ' (Latest|Most): .*', '')"
+
+# So that no callback is made of a final status between the scrub of its callbacks and that of its own row.
+_STOP_CALLBACKS = """
+WITH unsent AS (DELETE FROM callbacks WHERE key = ANY($1::uuid[]))
+UPDATE states SET calls_back = false
+WHERE key = ANY(ARRAY(SELECT key FROM states WHERE key = ANY($1) ORDER BY key FOR NO KEY UPDATE))
 """
 
 
 class Addressed(NamedTuple):
     key: str
+    id: str
     body: str
+    format: int
+    callback_url: str | None
 
 
 class Scrubbed(NamedTuple):
     key: str
     body: bytes
     whole: bool  # False if the person is only named in someone else's
+    drops_callback: bool
 
 
 class Erasure:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def addressed_to(self, digest: str, client: str | None, limit: int) -> list[Addressed]:
+    async def addressed_to(
+        self, digest: str, client: str | None, limit: int, about: Sequence[str] | None
+    ) -> list[Addressed]:
         """What has been scrubbed is no longer found."""
-        return [Addressed(*row) for row in await self._database.fetch(_ADDRESSED, digest, client, limit)]
+        rows = await self._database.fetch(_ADDRESSED, digest, client, limit, about, timeout=LONG_TIMEOUT)
+        return [Addressed(*row) for row in rows]
 
     async def scrub(self, rows: Sequence[Scrubbed], digest: str) -> int:
         """Returns the number of dead letters that were deleted or scrubbed with them."""
-        [(letters,)] = await self._database.fetch(_SCRUB, *columns(rows, 3), digest, timeout=LONG_TIMEOUT)
+        [(letters,)] = await self._database.fetch(_SCRUB, *columns(rows, 4), digest, timeout=LONG_TIMEOUT)
         return int(letters)
 
     async def rowless_bodies(self, after: str, limit: int) -> list[tuple[str, bytes]]:
@@ -91,7 +111,9 @@ class Erasure:
     async def forget_address(self, digest: str, client: str | None) -> None:
         await self._database.fetch(_FORGET_ADDRESS, digest, client)
 
-    async def unquote(self, address: str) -> None:
-        """From the providers' replies that alerts repeat."""
-        literally = "***="
-        await self._database.fetch(_UNQUOTE, literally + address)
+    async def stop_callbacks(self, keys: Sequence[str]) -> None:
+        await self._database.fetch(_STOP_CALLBACKS, keys)
+
+    async def unquote(self) -> None:
+        """Removes the providers' replies that alerts repeat."""
+        await self._database.fetch(_UNQUOTE)

@@ -12,15 +12,19 @@ from shared.store.batcher import Batcher, columns
 from shared.store.database import Database
 from shared.store.suppressions import SUPPRESSED_DIGESTS
 
-# Sorted, so that the arrays [a, b] and [b, a] cannot deadlock.
+# Sorted, so that the arrays [a, b] and [b, a] cannot deadlock. The database's clock says what is due or expired,
+# since the clock of a gateway may be wrong.
 _INSERT = f"""
 WITH offered AS (
-    SELECT * FROM unnest(
+    SELECT *,
+           CASE WHEN expires_at <= now() THEN 'expired' WHEN send_at > now() THEN 'scheduled' ELSE if_due END AS status,
+           CASE WHEN expires_at <= now() THEN 'done' WHEN send_at > now() THEN 'parked' ELSE phase_if_due END AS phase
+    FROM unnest(
         $1::uuid[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::text[], $7::int[], $8::float8[],
         $9::text[], $10::text[], $11::int[], $12::text[], $13::text[], $14::text[], $15::text[],
         $16::timestamptz[], $17::timestamptz[]
     ) AS o (
-        key, client, id, body, status, phase, priority, due_in, digests, lane, try_number, correlation_id,
+        key, client, id, body, if_due, phase_if_due, priority, due_in, digests, lane, try_number, correlation_id,
         traceparent, category, callback_url, send_at, expires_at
     )
 ), stored AS (
@@ -31,13 +35,14 @@ WITH offered AS (
            string_to_array(digests, ',')::uuid[], convert_from(body, 'UTF8'), {FORMAT}
     FROM offered ORDER BY id COLLATE "C", client COLLATE "C"
     ON CONFLICT (id, client) DO NOTHING
-    RETURNING key, client, category, digests
+    RETURNING key, client, digests
 ), marked AS (
     INSERT INTO states (
         key, status, phase, priority, try_number, retry_count, claims, due_at, expires_at, calls_back
     )
     SELECT key, status, phase, priority, try_number, try_number, (phase = 'claimed')::int,
-           coalesce(send_at, now() + due_in * interval '1 second'), expires_at, callback_url IS NOT NULL
+           CASE phase WHEN 'done' THEN NULL WHEN 'parked' THEN send_at ELSE now() + due_in * interval '1 second' END,
+           expires_at, callback_url IS NOT NULL
     FROM offered WHERE (key IN (SELECT key FROM stored)) IS TRUE
 ), indexed AS (
     INSERT INTO recipients (digest, client, key) SELECT unnest(digests), client, key FROM stored
@@ -46,10 +51,13 @@ WITH offered AS (
     SELECT * FROM unnest($18::uuid[], $19::int[], $20::bytea[]) AS a (key, position, content)
     WHERE (key IN (SELECT key FROM stored)) IS TRUE
 )
-SELECT key::text, NULL FROM offered WHERE key NOT IN (SELECT key FROM stored)
+SELECT key::text, NULL, NULL, NULL, NULL FROM offered WHERE key NOT IN (SELECT key FROM stored)
 UNION ALL
-SELECT key::text, {SUPPRESSED_DIGESTS} FROM stored n
-WHERE (key IN (SELECT key FROM offered WHERE phase = 'claimed')) IS TRUE
+SELECT key::text, status, phase, date_part('epoch', expires_at - now()), CASE WHEN phase = 'claimed' THEN (
+    SELECT {SUPPRESSED_DIGESTS}
+    FROM (SELECT client, category, string_to_array(digests, ',')::uuid[] AS digests) n
+) END
+FROM offered WHERE phase <> 'ready' AND (key IN (SELECT key FROM stored)) IS TRUE
 """
 
 _FIND = """
@@ -82,6 +90,17 @@ class NewRow(NamedTuple):
     attachments: Sequence[bytes] = ()
 
 
+class Inserted(NamedTuple):
+    status: Status
+    phase: Phase
+    #: These two are set for a claimed row.
+    expires_in: float | None = None
+    suppressed: Sequence[str] = ()
+
+
+_QUEUED = Inserted(Status.QUEUED, Phase.READY)
+
+
 class Existing(NamedTuple):
     body: str
     format: int
@@ -92,17 +111,22 @@ class Existing(NamedTuple):
 class Intake:
     def __init__(self, database: Database) -> None:
         self._database = database
-        #: None if its client has already used its id. Else, for a claimed row, its suppressed digests.
+        #: None if its client has already used its id.
         self.insert = Batcher(self._insert, database.batch_size, weight=_weight).submit
         self.find = Batcher(self._find, database.batch_size, identity=attrgetter("id", "client")).submit
 
-    async def _insert(self, rows: list[NewRow]) -> list[Sequence[str] | None]:
+    async def _insert(self, rows: list[NewRow]) -> list[Inserted | None]:
         files = [
             (row.key, *numbered) for row in rows if row.attachments for numbered in enumerate(row.attachments)
         ]
         arrays = columns(rows, len(NewRow._fields))[:-1]
-        noteworthy = dict(await self._database.fetch(_INSERT, *arrays, *columns(files, 3)))
-        return [noteworthy.get(row.key, ()) for row in rows]
+        noteworthy = {
+            key: Inserted(Status(status), Phase(phase), expires_in, suppressed or ()) if status else None
+            for key, status, phase, expires_in, suppressed in await self._database.fetch(
+                _INSERT, *arrays, *columns(files, 3)
+            )
+        }
+        return [noteworthy.get(row.key, _QUEUED) for row in rows]
 
     async def _find(self, rows: list[NewRow]) -> list[Existing | None]:
         wanted = [(row.id, row.client) for row in rows]

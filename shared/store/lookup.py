@@ -10,14 +10,15 @@ import sqlalchemy as sa
 from shared.model.notification import Notification
 from shared.model.status import DeadReason, Status
 from shared.model.work import Attempt
+from shared.store.batcher import Batcher, columns
 from shared.store.database import LONG_TIMEOUT, Database
 from shared.store.schema import attempts, events, notifications, states
 from shared.store.search import Search as Search
 from shared.store.search import search_statement
 
 _STATUSES = """
-SELECT wanted, status FROM unnest($2::text[]) wanted, LATERAL (
-    SELECT status FROM notifications JOIN states USING (key) WHERE id = wanted AND client = $1 LIMIT 1
+SELECT wanted.*, status FROM unnest($1::text[], $2::text[]) AS wanted (client, id), LATERAL (
+    SELECT status FROM notifications JOIN states USING (key) WHERE id = wanted.id AND client = wanted.client LIMIT 1
 ) found
 """
 
@@ -45,6 +46,7 @@ class Event(NamedTuple):
 class Lookup:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._statuses = Batcher(self._statuses_of_all, database.batch_size).submit
 
     async def search(self, search: Search) -> list[Stored]:
         """Newest first."""
@@ -55,11 +57,21 @@ class Lookup:
         ]
 
     async def statuses(self, client: str, ids: Sequence[str]) -> dict[str, Status]:
-        return {id_: Status(status) for id_, status in await self._database.fetch(_STATUSES, client, ids)}
+        return await self._statuses((client, ids))
+
+    async def _statuses_of_all(self, asked: list[tuple[str, Sequence[str]]]) -> list[dict[str, Status]]:
+        wanted = [(client, id_) for client, ids in asked for id_ in ids]
+        rows = await self._database.fetch(_STATUSES, *columns(wanted, 2))
+        found = {(client, id_): Status(status) for client, id_, status in rows}
+        return [{id_: found[client, id_] for id_ in ids if (client, id_) in found} for client, ids in asked]
 
     async def attempts(self, keys: Sequence[str]) -> list[Attempt]:
         fields = [sa.cast(attempts.c.key, sa.Text), *(attempts.c[name] for name in Attempt._fields[1:])]
-        query = sa.select(*fields).where(attempts.c.key.in_(keys)).order_by(attempts.c.at, attempts.c.contact)
+        query = (
+            sa.select(*fields)
+            .where(attempts.c.key.in_(keys))
+            .order_by(attempts.c.claim, attempts.c.at, attempts.c.contact, attempts.c.part)
+        )
         return [Attempt(*row) for row in await self._database.run(query)] if keys else []
 
     async def events(self, keys: Sequence[str]) -> list[Event]:

@@ -184,6 +184,7 @@ class TestFailover:
             ("MAIL", HANG),
             ("MAIL", "421 4.3.2 Going down"),
             ("RCPT", DROP),
+            ("RCPT", "554 5.7.1 Recipient address rejected: Access denied"),
             ("RCPT", "454 Sending quota exceeded"),
         ],
     )
@@ -212,6 +213,23 @@ class TestFailover:
         assert outcome.result is Result.TRANSIENT
         assert "outcome is unknown" in outcome.detail
         assert (len(server.bodies), backup.connections) == (2, 0)
+
+    @pytest.mark.parametrize(
+        "reply",
+        ["550 5.4.5 Daily user sending quota exceeded", "554 Account suspended", "451 4.3.0 Queue error"],
+    )
+    async def test_when_the_body_is_refused_through_no_fault_of_its_own(
+        self, server, backup, email_via, reply
+    ):
+        email = email_via(server.url, backup.url)
+        server.script("DATA", None, reply)
+        assert [(await send(email, TO)).result for _ in range(3)] == ["sent"] * 3
+        assert (len(server.bodies), len(server.accepted), len(backup.accepted)) == (2, 1, 2)
+
+    async def test_not_for_a_message_that_is_refused_for_what_it_is(self, server, backup, email_via):
+        server.script("DATA", "552 5.3.4 Message too big")
+        assert (await send(email_via(server.url, backup.url), TO)).result is Result.PERMANENT
+        assert backup.connections == 0
 
     async def test_not_for_a_mailbox_that_does_not_exist(self, server, backup, email_via):
         server.script("RCPT", "550 5.1.1 No such user")

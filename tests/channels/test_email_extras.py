@@ -125,7 +125,7 @@ async def test_the_contact_alone_decides_the_outcome(server, channel):
 
     outcome = await send(channel, cc=["dead@example.com", "a@example.com"])
     assert (outcome.result, outcome.dead_contact) == ("sent", False)
-    assert outcome.detail.endswith("; no copy to dead@example.com: 550 5.1.1 No such user")
+    assert outcome.detail.endswith("; no copy to dead@example.com: 550 5.1.1 No such user (at RCPT TO)")
 
     assert (await send(channel, to="dead@example.com", cc="a@example.com")).dead_contact
     assert [mail.copies for mail in server.bodies] == [["a@example.com"]]

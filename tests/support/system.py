@@ -39,7 +39,7 @@ class Service:
         self.name = f"{arguments[0]}-{len(system.services)}"
         self.url = f"http://127.0.0.1:{self._port.number}"
         self.log = system.directory / f"{self.name}.log"
-        self._command = [sys.executable, "-m", module, *arguments, "--port", str(self._port.number)]
+        self._command = [system.python, "-m", module, *arguments, "--port", str(self._port.number)]
         self._system, self._settings = system, settings
         self.start()
 
@@ -97,6 +97,8 @@ class Service:
 
 class System:
     open_systems: ClassVar[list] = []
+    #: What its processes run. The upgrade test points these at a released version.
+    python, checkout = sys.executable, Path(__file__).parents[2]
 
     def __init__(self, servers, *, migrated=True, **settings):
         self.servers = servers
@@ -136,10 +138,9 @@ class System:
             f"TIDINGS_{name.upper()}" if name.islower() else name: value
             for name, value in (self.settings | overrides).items()
         }
-        checkout = str(Path(__file__).parents[2])
         return {
             **os.environ,
-            "PYTHONPATH": checkout,
+            "PYTHONPATH": str(self.checkout),
             **{name: str(value) for name, value in given.items() if value is not None},
         }
 
@@ -151,7 +152,7 @@ class System:
 
     def cli(self, *arguments, stdin="", module="tidings", **overrides):
         return subprocess.run(
-            [sys.executable, "-m", module, *arguments],
+            [self.python, "-m", module, *arguments],
             env=self.environment(**overrides),
             cwd=self.directory,
             input=stdin,

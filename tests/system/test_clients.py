@@ -170,3 +170,14 @@ def test_a_rate_limit_holds_across_gateways_and_a_clients_callback_url_is_used(n
             403,
         ]
         assert api.post("/notifications", json=notification(receiver.contact())).status_code == 403
+
+
+def test_repeats_do_not_use_up_a_clients_rate(system, receiver):
+    _, key = add(system, "--rate", "100/s")
+    items = [notification(receiver.contact()) for _ in range(300)]
+    with calling(system, key) as api:
+        first = api.post("/notifications", json=items)
+        assert (first.status_code, first.headers["retry-after"]) == (207, "1")
+        eventually(lambda: api.post("/notifications", json=items).status_code == 202, interval=0.1)
+        assert {api.post("/notifications", json=items).status_code for _ in range(3)} == {202}
+    eventually(lambda: len(receiver.calls) == 300)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import uuid
+from urllib.parse import quote
 
 from shared.store.schema import metadata
 from tests.support.waiting import eventually
@@ -74,6 +75,32 @@ def test_erase_cancels_what_is_pending_and_leaves_no_trace(new_system, smtp):
     assert system.get(sent)["contacts"][0]["value"] == "[erased]"
     assert system.api.get("/notifications", params={"contact": address}).json()["items"] == []
     system.wait_for(system.send(person), "suppressed")
+
+
+def test_erase_reaches_callback_urls_and_the_replies_that_alerts_quote(new_system, smtp, new_receiver):
+    system = new_system(smtp_url=smtp.url, email_from="a@example.com", retry_delays="100ms").start()
+    name, failing, working = uuid.uuid4().hex, new_receiver(then=500), new_receiver()
+    address = f"{name}+tag@example.com"
+    person, bystander = ({"type": "email", "value": each} for each in (address, "bystander@example.com"))
+    shared_url = f"{working.url}/notify?also={quote(address).upper()}"
+    theirs = system.send(person, callbackUrl=f"{failing.url}/users/{quote(address)}")
+    system.send(person, callbackUrl=shared_url)
+    copied = system.send(bystander, cc=address, callbackUrl=f"{failing.url}/?cc={address}", sendAt=FUTURE)
+    plain = system.send(person, callbackUrl=f"{working.url}/plain", sendAt=FUTURE)
+    system.wait_for(theirs, "sent")
+    smtp.always("RCPT", f"530 5.7.0 Authentication required to write to {name.upper()}", to=address)
+    system.wait_for(system.send(person), "failed")
+    eventually(lambda: system.count("incidents WHERE summary ILIKE $1", f"%{name}%"))
+    eventually(lambda: working.calls and system.count("dead_letters WHERE channel = 'webhook'"))
+
+    system.api.post("/erase", json={"contact": address}).raise_for_status()
+
+    assert name not in everything_stored(system).lower()
+    assert system.queues.browse("dlq") == []
+    assert (system.get(copied)["status"], system.get(copied)["cc"]) == ("scheduled", ["[erased]"])
+    eventually(
+        lambda: [call.json["data"]["id"] for call in working.calls if call.path == "/plain"] == [plain]
+    )
 
 
 def test_the_audit_trail_exports_as_lines_and_as_csv_whose_cells_stay_text(system, new_receiver):

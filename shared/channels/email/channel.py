@@ -25,7 +25,7 @@ from shared.channels.http import Pools
 from shared.channels.settings import checked_by, require_together
 from shared.channels.unsubscribe import OptOut, UnsubscribeLinks
 from shared.model.errors import InvalidInputError
-from shared.model.notification import Notification
+from shared.model.notification import ERASED, Notification
 from shared.model.outcome import Outcome, Result
 from shared.settings import CommaList, DeliverySettings, Section, load
 
@@ -91,17 +91,20 @@ class Email(Channel):
             cause = "cannot go with `cc` or `bcc`, whose readers would get the contact's unsubscribe link"
             raise InvalidInputError.of("category", cause)
 
+    def copies(self, notification: Notification) -> Sequence[str]:
+        return copies_of(notification)
+
     def other_addresses(self, notification: Notification) -> Sequence[str]:
         reply_to = [split_name(notification.reply_to)[1]] if notification.reply_to else []
         return [*copies_of(notification), *reply_to]
 
     def remove_other_address(self, notification: Notification, address: str) -> None:
-        def stays(written: str) -> bool:
-            return self.identity(split_name(written)[1]) != self.identity(address)
+        def scrubbed(written: str) -> str:
+            return ERASED if self.identity(split_name(written)[1]) == self.identity(address) else written
 
-        notification.cc = list(filter(stays, notification.cc or ())) or None
-        notification.bcc = list(filter(stays, notification.bcc or ())) or None
-        if notification.reply_to and not stays(notification.reply_to):
+        notification.cc = notification.cc and list(map(scrubbed, notification.cc))
+        notification.bcc = notification.bcc and list(map(scrubbed, notification.bcc))
+        if notification.reply_to and scrubbed(notification.reply_to) == ERASED:
             notification.reply_to = None
 
     def destination(self, address: str) -> str:
@@ -112,6 +115,7 @@ class Email(Channel):
             return Outcome.misconfigured(str(self._not_configured()))
         if envelope.notification.category and self._links.obstacle:
             return Outcome.misconfigured(f"`category` {self._links.obstacle}")
+        envelope.may_have_arrived = False
         message_id = f"<{envelope.delivery_id}@{self._domain}>"
         if envelope.notification.attachment_bytes > _COMPOSED_IN_A_THREAD:
             mail = await asyncio.to_thread(self._mail, envelope, message_id)
@@ -122,16 +126,33 @@ class Email(Channel):
         failures = []
         for relay in relays:
             try:
-                outcome = await relay.send(mail, None if relay is relays[-1] else self._patience)
+                outcome = await self._send_through(relay, mail, envelope, is_last=relay is relays[-1])
             except RelayFailedError as error:
                 failures.append(error.outcome)
                 if error.outcome.result is not Result.PERMANENT:
                     self._resting_until[relay] = time.monotonic() + REST_SECONDS
                 continue
+            finally:
+                envelope.may_have_arrived = mail.is_unanswered
             if outcome.result is Result.SENT:
                 outcome.provider_id = message_id
             return outcome
         return _combined(failures)
+
+    async def _send_through(self, relay: Relay, mail: Mail, envelope: Envelope, *, is_last: bool) -> Outcome:
+        outcome = await relay.send(mail, None if is_last else self._patience)
+        if envelope.copy:
+            outcome.dead_contact = False
+        if not (judge := envelope.judge):
+            return outcome
+        if outcome.result is Result.SENT:
+            judge.note_success(relay.account)
+        elif outcome.dead_contact:
+            digest, domain = self.digest(envelope.address), envelope.address.rpartition("@")[2]
+            if not await judge.believes(relay.account, envelope, digest, domain):
+                cause = f"{relay.url} refuses every address, so its set-up is in doubt: {outcome.detail}"
+                raise RelayFailedError(Outcome.misconfigured(cause))
+        return outcome
 
     async def verify(self) -> Outcome | None:
         if not self._relays:
@@ -159,6 +180,8 @@ class Email(Channel):
         if notification.category:
             headers += self._links.headers(OptOut(envelope.client, notification.category, envelope.address))
         content = compose(envelope, shown_sender, message_id, headers)
+        if envelope.copy:
+            return Mail(sender.address, envelope.copy, content)
         return Mail(sender.address, envelope.address, content, copies)
 
     def _not_configured(self) -> NotConfiguredError:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shared.channels.base import Envelope
 from shared.channels.email.address import clean_address, split_name
 from shared.model.errors import InvalidInputError
-from shared.model.notification import Notification, Strategy
+from shared.model.notification import ERASED, Notification, Strategy
 
 MAX_NAME_LENGTH = 200
 
@@ -66,7 +66,7 @@ def copies_of(notification: Notification) -> list[str]:
 def copies_due(envelope: Envelope) -> list[str]:
     """Leaves out whoever has opted out, or gets the email as a contact."""
     notification = envelope.notification
-    left_out = [envelope.address, *envelope.suppressed]
+    left_out = [envelope.address, ERASED, *envelope.suppressed]
     if notification.strategy is not Strategy.FIRST:
         left_out += [contact.value for contact in notification.contacts if contact.type == "email"]
     identities = {address.lower() for address in left_out}

@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from aiosmtplib import SMTP, SMTPException, SMTPResponse, SMTPResponseException
 
+from shared.channels.base import fingerprint
 from shared.channels.email.relay_url import RelayUrl, Tls
 from shared.channels.email.replies import Stage, classify
 from shared.model.outcome import Outcome, Result
@@ -21,15 +21,18 @@ _LARGE_BYTES = 256 * 1024
 _LACKS_UTF8 = "lacks SMTPUTF8, which non-ASCII letters before the @ need"
 
 
-class Mail(NamedTuple):
+@dataclass(slots=True)
+class Mail:
     sender: str
     recipient: str
     content: bytes
     copies: Sequence[str] = ()
+    #: A relay has been given the body, and has neither taken nor refused it.
+    is_unanswered: bool = False
 
 
 class RelayFailedError(Exception):
-    """The relay failed before it had any of the body, so another may be tried with no risk of a double."""
+    """The relay has certainly not taken the message, so another may be tried with no risk of a double."""
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -52,6 +55,7 @@ class _Connection:
 class Relay:
     def __init__(self, url: RelayUrl, own_name: str) -> None:
         self.url = url
+        self.account = f"smtp:{url}:{fingerprint(url.username or '')}"
         self._own_name = own_name
         self._tls = _tls_context(url.tls)
         self._idle: deque[_Connection] = deque()
@@ -64,8 +68,10 @@ class Relay:
                 return await self._transact(pooled, mail, deadline)
             except RelayFailedError as error:
                 # Relays close idle connections, and refuse one that has carried its share of messages.
-                if error.outcome.result is Result.PERMANENT or (
-                    error.outcome.result is Result.THROTTLED and pooled.stage is not Stage.MAIL
+                if (
+                    error.outcome.result is Result.PERMANENT
+                    or pooled.stage is Stage.DATA
+                    or (error.outcome.result is Result.THROTTLED and pooled.stage is not Stage.MAIL)
                 ):
                     raise
         return await self._transact(self._new_connection(), mail, deadline)
@@ -76,7 +82,7 @@ class Relay:
             await _connect(connection.client)
             await _quit(connection)
         except (SMTPException, OSError) as error:
-            return self._failure(Stage.CONNECT, error)
+            return self._failure(Stage.CONNECT, error, None)
         finally:
             connection.abort()
         return Outcome.sent(f"{self.url} accepted the {'login' if self.url.username else 'connection'}")
@@ -90,22 +96,28 @@ class Relay:
         try:
             async with asyncio.timeout_at(deadline):
                 refusals = await self._announce(connection, mail)
-            connection.stage = Stage.DATA
+            connection.stage, mail.is_unanswered = Stage.DATA, True
             reply = await _data(connection.client, mail.content)
             reusable = True
-            return Outcome.sent(f"{reply.code} {_printable(reply.message)}{refusals}")
+            notes = "".join(f"; no copy to {address}: {each.detail}" for address, each in refusals.items())
+            return Outcome(Result.SENT, f"{reply.code} {_printable(reply.message)}{notes}", copies=refusals)
         except (SMTPException, OSError) as error:
-            outcome = self._failure(connection.stage, error)
-            answered = isinstance(error, SMTPResponseException) and error.code >= 400 and error.code != 421
-            about_recipient = (
-                answered
-                and connection.stage is Stage.RCPT
-                and not (outcome.bad_credentials or outcome.result is Result.THROTTLED)
-            )
-            if not (about_recipient or connection.stage is Stage.DATA):
-                raise RelayFailedError(outcome) from None
+            outcome = self._failure(connection.stage, error, mail)
+            mail.is_unanswered = outcome.may_have_arrived
+            code = error.code if isinstance(error, SMTPResponseException) else 0
+            answered = code >= 400 and code != 421
+            if connection.stage is Stage.DATA:
+                is_final = outcome.may_have_arrived or outcome.result is Result.PERMANENT
+            else:
+                is_unclear = code >= 500 and outcome.result is Result.TRANSIENT
+                is_relays = outcome.bad_credentials or outcome.result is Result.THROTTLED or is_unclear
+                is_final = answered and connection.stage is Stage.RCPT and not is_relays
             # A relay may refuse a large body while the rest of it is still being written.
-            reusable = connection.needs_reset = answered and len(mail.content) < _LARGE_BYTES
+            reusable = connection.needs_reset = (
+                answered and (is_final or connection.stage is Stage.DATA) and len(mail.content) < _LARGE_BYTES
+            )
+            if not is_final:
+                raise RelayFailedError(outcome) from None
             return outcome
         finally:
             if reusable:
@@ -114,8 +126,8 @@ class Relay:
             else:
                 connection.abort()
 
-    async def _announce(self, connection: _Connection, mail: Mail) -> str:
-        """Returns a note on the copies that the relay refused."""
+    async def _announce(self, connection: _Connection, mail: Mail) -> dict[str, Outcome]:
+        """Returns the copies that the relay refused."""
         client = connection.client
         if connection.stage is Stage.CONNECT:
             await _connect(client)
@@ -133,11 +145,7 @@ class Relay:
         await _command(client, f"MAIL FROM:<{mail.sender}>{options}")
         connection.stage = Stage.RCPT
         await _command(client, f"RCPT TO:<{mail.recipient}>")
-        refusals = ""
-        for address in mail.copies:
-            if cause := await _add_copy(client, address):
-                refusals += f"; no copy to {address}: {cause}"
-        return refusals
+        return {each: refusal for each in mail.copies if (refusal := await _add_copy(client, mail, each))}
 
     def _take_idle(self) -> _Connection | None:
         idle, oldest_usable = self._idle, time.monotonic() - _IDLE_SECONDS
@@ -160,14 +168,13 @@ class Relay:
         )
         return _Connection(client)
 
-    def _failure(self, stage: Stage, error: Exception) -> Outcome:
+    def _failure(self, stage: Stage, error: Exception, mail: Mail | None) -> Outcome:
         if isinstance(error, SMTPResponseException) and error.code >= 400:
-            return classify(stage, error.code, _printable(error.message))
+            sender, recipient = (mail.sender, mail.recipient) if mail else ("", "")
+            return classify(stage, error.code, _printable(error.message), sender=sender, recipient=recipient)
         cause = _printable(str(error)) or "no answer in time"
         if stage is Stage.DATA:
-            return Outcome.transient(
-                f"{self.url} did not confirm the body, so the outcome is unknown: {cause}"
-            )
+            return Outcome.unknown(f"{self.url} did not confirm the body, so the outcome is unknown: {cause}")
         # aiosmtplib raises the bare class when a server lacks STARTTLS or a way to log in.
         if type(error) is SMTPException or isinstance(error.__cause__, ssl.SSLError):
             return Outcome.misconfigured(f"{self.url}: {cause} (check TIDINGS_SMTP_URL)")
@@ -200,16 +207,21 @@ async def _command(client: SMTP, line: str) -> None:
         raise SMTPResponseException(reply.code, reply.message)
 
 
-async def _add_copy(client: SMTP, address: str) -> str | None:
+async def _add_copy(client: SMTP, mail: Mail, address: str) -> Outcome | None:
     """Why the relay will not take it, if it will not."""
     if not (address.isascii() or client.supports_extension("smtputf8")):
-        return f"the relay {_LACKS_UTF8}"
+        return Outcome.permanent(f"the relay {_LACKS_UTF8}")
     try:
         await _command(client, f"RCPT TO:<{address}>")
     except SMTPResponseException as error:
         if error.code < 400 or error.code == 421:  # the connection is lost, for the recipient too
             raise
-        return f"{error.code} {_printable(error.message)}"
+        outcome = classify(
+            Stage.RCPT, error.code, _printable(error.message), sender=mail.sender, recipient=address
+        )
+        return Outcome(
+            Result.PERMANENT if outcome.result is Result.PERMANENT else Result.TRANSIENT, outcome.detail
+        )
     return None
 
 

@@ -1,0 +1,60 @@
+"""Decides whether to believe an account that says an address is dead.
+
+A relay that is set up wrongly says so of everyone. So a long run of such replies, across several domains and with
+no success, puts the account in doubt: its refusals are retried, and the earlier ones of that run are taken back.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from shared.channels.base import Envelope
+from shared.model.errors import StoreUnavailableError
+from shared.model.keys import contact_digest
+from shared.store.batcher import Batcher
+from shared.store.refusals import RefusalStore, RefusedAddress
+
+_REPORT_INTERVAL = 1.0
+
+
+class Evidence:
+    def __init__(self, store: RefusalStore) -> None:
+        self._store = store
+        self._unreported_successes: dict[str, float] = {}
+        self._reporting = asyncio.Lock()
+        self._judge = Batcher(self._judge_all, 500).submit
+
+    def note_success(self, account: str) -> None:
+        self._unreported_successes[account] = time.monotonic()
+
+    async def believes(self, account: str, envelope: Envelope, digest: str, domain: str) -> bool:
+        refused = RefusedAddress(
+            envelope.key,
+            envelope.claim,
+            envelope.contact_index,
+            account,
+            digest,
+            contact_digest("domain", domain),
+        )
+        try:
+            return await self._judge(refused)
+        except StoreUnavailableError:
+            return False
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_REPORT_INTERVAL)
+            with suppress(StoreUnavailableError):
+                await self._report_successes()
+
+    async def _judge_all(self, refused: list[RefusedAddress]) -> list[bool]:
+        await self._report_successes()
+        return await self._store.add(refused)
+
+    async def _report_successes(self) -> None:
+        async with self._reporting:
+            if successes := dict(self._unreported_successes):
+                await self._store.end_runs(
+                    {account: time.monotonic() - at for account, at in successes.items()}
+                )
+                self._unreported_successes = dict(self._unreported_successes.items() - successes.items())
