@@ -55,7 +55,8 @@ def test_every_extra_survives_a_retry(shop, smtp, immediate):
     }
     sent = shop.wait_for(shop.send(email(to), isImmediate=immediate, **fields), "sent")
 
-    assert [attempt["outcome"] for attempt in sent["attempts"]] == ["transient", "sent"]
+    outcomes = [(attempt["contact"]["value"], attempt["outcome"]) for attempt in sent["attempts"]]
+    assert outcomes == [(to, "transient"), (to, "sent"), (dead, "permanent")]
     assert f"no copy to {dead}: 550" in sent["attempts"][1]["detail"]
     (mail,) = smtp.accepted_for(to)
     message = mail.message
