@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from shared.channels.base import Channel
+from shared.channels.pasted import clean_pasted
 from shared.model.errors import InvalidInputError
 from shared.model.fields import printable, suggest
 from shared.model.notification import ERASED, Contact
@@ -18,9 +19,11 @@ def channel_named(name: str, channels: Mapping[str, Channel], field: str) -> Cha
 
 def clean_contact(contact: Contact, channels: Mapping[str, Channel], path: str = "") -> Channel:
     """Puts the contact's value into its clean form, and returns its channel."""
+    if not contact.type.isascii():
+        contact.type = clean_pasted(contact.type)
     channel = channel_named(contact.type, channels, f"{path}type")
     try:
-        address = channel.parse(contact.value)
+        address = channel.parse(clean_pasted(contact.value))
     except ValueError as error:
         raise InvalidInputError.of(f"{path}value", str(error)) from None
     if address != contact.value:
@@ -47,11 +50,12 @@ def stored_forms(text: str, channels: Mapping[str, Channel], *, strictly: bool =
     A search also takes it as typed, since its channel may no longer be configured. `strictly`, it must be readable.
     """
     kind, _, rest = text.partition(":")
-    if named := channels.get(kind.strip().lower()):
+    if named := channels.get(clean_pasted(kind).lower()):
         text, channels = rest, {named.name: named}
+    text = clean_pasted(text)
     forms, causes = {}, {}
     for channel in channels.values():
-        address = text.strip()
+        address = text
         try:
             address = channel.parse(address)
         except ValueError as error:

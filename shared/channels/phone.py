@@ -3,13 +3,15 @@
 import phonenumbers
 from phonenumbers import NumberParseException, PhoneNumberFormat, ValidationResult
 
+from shared.channels.pasted import clean_pasted
+
 REGIONS = phonenumbers.SUPPORTED_REGIONS
 
 
 def clean_number(text: str, region: str | None) -> str:
     """The E.164 form. Only its length is checked: new ranges open faster than installations are updated."""
     try:
-        number = phonenumbers.parse(text, region)
+        number = phonenumbers.parse(clean_pasted(text), region)
     except NumberParseException as error:
         if error.error_type != NumberParseException.INVALID_COUNTRY_CODE:
             raise ValueError("not a phone number; write it as +14155552671") from None

@@ -5,10 +5,12 @@ from functools import lru_cache
 
 import email_validator
 
+from shared.channels.pasted import INVISIBLE, clean_pasted, trim
+
 # Companies relay to .local names, and development to localhost. This list is the library's way to allow them.
 email_validator.SPECIAL_USE_DOMAIN_NAMES[:] = ["arpa", "invalid", "onion"]
 
-_NAMED = re.compile(r'(?:"((?:[^"\\]|\\.)*)"\s*|([^<>@]*|[^<>,;\s]+\s*))<([^<>]*)>')
+_NAMED = re.compile(rf'(?:"((?:[^"\\]|\\.)*)"[\s{INVISIBLE}]*|([^<>@]*|[^<>,;\s]+\s*))<([^<>]*)>')
 _ATOM = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
 _PLAIN = re.compile(rf"(?=[^@]{{1,64}}@){_ATOM}(?:\.{_ATOM})*@([A-Za-z0-9.-]{{1,180}})")
 _LONGEST = 1000
@@ -16,9 +18,11 @@ _LONGEST = 1000
 
 def split_name(text: str) -> tuple[str, str]:
     """The name, which may be empty, and the address in `Name <a@b.example>`."""
+    text = trim(text)
     if text.endswith(">") and (match := _NAMED.fullmatch(text)):
         quoted, bare, address = match.groups()
-        return re.sub(r"\\(.)", r"\1", quoted or "") or (bare or "").strip(), address.strip()
+        name = re.sub(r"\\(.)", r"\1", quoted or "") or (bare or "").strip()
+        return name if trim(name) else "", address.strip()
     return "", text
 
 
@@ -26,7 +30,7 @@ def clean_address(text: str, *, any_host: bool = False) -> str:
     """The bare address, with its domain in lower-case ASCII. `any_host` allows a domain with no dot."""
     if len(text) > _LONGEST:
         raise ValueError("not an email address: it is too long")
-    address = split_name(text)[1].removeprefix("mailto:")
+    address = clean_pasted(split_name(text)[1]).removeprefix("mailto:")
     # The library is slow, and for a plain address its verdict depends only on the domain, which repeats.
     if plain := _PLAIN.fullmatch(address):
         return address[: plain.start(1)] + _clean_domain(plain[1], any_host)
