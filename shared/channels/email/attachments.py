@@ -4,7 +4,8 @@ import mimetypes
 import re
 from collections.abc import Iterable
 from functools import cache
-from urllib.parse import quote
+from html import unescape
+from urllib.parse import quote, unquote
 
 from shared.model.errors import InvalidInputError
 from shared.model.notification import Attachment
@@ -25,6 +26,15 @@ _CONTENT_ID = re.compile(r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~.@-]+")
 _PLAIN_NAME = re.compile(r"(?!.*=\?)[ !#-\[\]-~]+")
 # Some readers decode each piece of a long name by itself, so a piece holds whole characters.
 _PIECE = re.compile(r"(?:%..|[^%]){1,20}(?!%[89AB])")
+# In an attribute or in CSS. A comment uses nothing, unless it is one of those that Outlook reads.
+_COMMENT_OR_REFERENCE = re.compile(
+    r"""<!--(?!\[if|>).*?(?:-->|\Z)|[=(,]\s*+(?:["']|&#?\w{2,4};)?\s*+cid:<?([^\s"<>()]{1,2000})""",
+    re.IGNORECASE | re.DOTALL,
+)
+_METHOD = re.compile(rb"[\r\n]METHOD(?:;[^:\r\n]*+)?:[ \t]*+([A-Z0-9-]{1,64})", re.IGNORECASE)
+_FOLD = re.compile(rb"\r?\n[ \t]")
+# A calendar's own properties come before its events.
+_CALENDAR_HEAD = 64 * 1024
 
 
 def check_attachments(attachments: Iterable[Attachment]) -> None:
@@ -46,17 +56,36 @@ def check_attachments(attachments: Iterable[Attachment]) -> None:
             attachment.content_id = content_id
 
 
-def attachment_headers(attachment: Attachment, *, inline: bool) -> str:
+def content_ids_in(html: str) -> set[str]:
+    """Those that `cid:` URLs refer to, in lower case."""
+    references = {unquote(unescape(url)).lower() for url in set(_COMMENT_OR_REFERENCE.findall(html))}
+    # An apostrophe may be part of the id, or end the URL.
+    return references | {re.split("[\"',]", reference)[0] for reference in references}
+
+
+def attachment_headers(attachment: Attachment, content: bytes, *, inline: bool) -> str:
     content_type = attachment.content_type or _guess_type(attachment.filename)
     if content_type.startswith(("message/", "multipart/")):  # RFC 2046 forbids base64 for these
         content_type = _BYTES
-    has_name = re.search(r"; *name[*=]", content_type, re.IGNORECASE)
+    if content_type.startswith("text/calendar") and not _has_parameter(content_type, "method"):
+        content_type += _method_parameter(content)
+    has_name = _has_parameter(content_type, "name")
     return (
         f"Content-Type: {content_type}{'' if has_name else _parameter('name', attachment.filename)}\r\n"
         f"Content-Disposition: {'inline' if inline else 'attachment'}"
         f"{_parameter('filename', attachment.filename)}\r\n"
         + (f"Content-ID: <{attachment.content_id}>\r\n" if attachment.content_id else "")
     )
+
+
+def _has_parameter(content_type: str, name: str) -> bool:
+    return bool(re.search(rf"; *{name}[*=]", content_type, re.IGNORECASE))
+
+
+def _method_parameter(calendar: bytes) -> str:
+    """Mail readers show an invitation's buttons only if the type repeats the file's METHOD (RFC 6047)."""
+    method = _METHOD.search(_FOLD.sub(b"", calendar[:_CALENDAR_HEAD]))
+    return f"; method={method[1].decode().upper()}" if method else ""
 
 
 def _guess_type(filename: str) -> str:

@@ -8,13 +8,21 @@ from email.utils import formatdate
 
 from shared.channels.base import Envelope
 from shared.channels.email.address import split_name
-from shared.channels.email.attachments import attachment_headers
+from shared.channels.email.attachments import attachment_headers, content_ids_in
 from shared.channels.email.parties import Party
 
 _DEFAULT_SUBJECT_LENGTH = 70
 _SAFE_IN_HEADER = re.compile(r"(?!.*=\?)[ -~]{0,900}")
-# Whole characters only, and few enough for the encoded word to fit a 76-column line.
-_WORD = re.compile(rb".{1,39}(?![\x80-\xbf])", re.DOTALL)
+# What one encoded word holds: whole words if it can, or else whole characters.
+_PIECE = rb"(?s).{1,%(bytes)d}(?:\Z|(?<= ))|.{1,%(bytes)d}(?![\x80-\xbf])"
+# Few enough bytes to fit a 76-column line.
+_SUBJECT_PIECE = re.compile(_PIECE % {b"bytes": 39})
+# Some readers, Python's among them, show a space between the encoded words of a name. So a name is one encoded
+# word, even past RFC 2047's 75 characters, as long as it fits the longest line that SMTP allows.
+_NAME_PIECE = re.compile(_PIECE % {b"bytes": 720})
+_LONGEST_QUOTED_NAME = 300
+_LINE_LENGTH = 76
+_FIRST_HALF = re.compile(rb".{38,40}(?<!=)(?<!=.)")
 # Whole lines of base64, and few enough that no step keeps the interpreter from other threads for long.
 _SLICE = 57 * 1024
 
@@ -27,8 +35,8 @@ def compose(envelope: Envelope, sender: str, message_id: str, headers: str = "")
     notification = envelope.notification
     head = (
         f"From: {sender}\r\n"
-        f"To: {envelope.address}\r\n"
-        f"Subject: {_header_text(notification.subject or _first_line(envelope.text))}\r\n"
+        f"To: {mailbox(notification.contacts[envelope.contact_index].name or '', envelope.address)}\r\n"
+        f"Subject: {_subject(notification.subject or _first_line(envelope.text))}\r\n"
         f"Date: {formatdate(usegmt=True)}\r\n"
         f"Message-ID: {message_id}\r\n"
         f"{headers}"
@@ -39,9 +47,13 @@ def compose(envelope: Envelope, sender: str, message_id: str, headers: str = "")
 
 
 def mailbox(name: str, address: str) -> str:
-    if not name or _SAFE_IN_HEADER.fullmatch(name):
+    if not name:
+        return address
+    if len(name) <= _LONGEST_QUOTED_NAME and _SAFE_IN_HEADER.fullmatch(name):
         return str(Party(name, address))
-    return f"{_header_text(name)} <{address}>"
+    encoded = _encoded_words(name, _NAME_PIECE)
+    space = " " if len(encoded) < _LINE_LENGTH else "\r\n "
+    return f"{encoded}{space}<{address}>"
 
 
 def address_header(name: str, parties: Iterable[str]) -> str:
@@ -55,9 +67,12 @@ def _body(envelope: Envelope) -> _Entity:
     body = _text("plain", envelope.text)
     images: list[_Entity] = []
     files: list[_Entity] = []
-    for attachment, content in zip(notification.attachments or (), envelope.attachments, strict=True):
-        inline = bool(attachment.content_id and notification.html)
-        (images if inline else files).append(_file(attachment_headers(attachment, inline=inline), content))
+    attachments = notification.attachments or ()
+    used = content_ids_in(notification.html or "") if any(each.content_id for each in attachments) else ()
+    for attachment, content in zip(attachments, envelope.attachments, strict=True):
+        inline = bool(attachment.content_id and attachment.content_id.lower() in used)
+        headers = attachment_headers(attachment, content, inline=inline)
+        (images if inline else files).append(_file(headers, content))
     if notification.html:
         html = _text("html", notification.html)
         if images:
@@ -86,19 +101,32 @@ def _first_line(text: str) -> str:
     return line if len(line) <= _DEFAULT_SUBJECT_LENGTH else f"{line[: _DEFAULT_SUBJECT_LENGTH - 1]}…"
 
 
-def _header_text(text: str) -> str:
-    if _SAFE_IN_HEADER.fullmatch(text):
-        return text
-    words = _WORD.findall(" ".join(text.splitlines()).encode())
+def _subject(text: str) -> str:
+    return text if _SAFE_IN_HEADER.fullmatch(text) else _encoded_words(text, _SUBJECT_PIECE)
+
+
+def _encoded_words(text: str, piece: re.Pattern[bytes]) -> str:
+    words = piece.findall(" ".join(text.splitlines()).encode())
     return "\r\n ".join(f"=?utf-8?b?{b64encode(word).decode()}?=" for word in words)
 
 
 def _text(subtype: str, text: str) -> _Entity:
     data = text.replace("\r\n", "\n").replace("\r", "\n").encode()
     if text.isascii():
-        # A soft line break ends the last line, so that SMTP adds no line break to the text.
-        encoding, content = "quoted-printable", b2a_qp(data) + (b"" if data.endswith(b"\n") else b"=\n")
+        encoding, content = "quoted-printable", _quoted_printable(data)
     else:
         encoding, content = "base64", encodebytes(data.replace(b"\n", b"\r\n"))
     head = f"Content-Type: text/{subtype}; charset=utf-8\r\nContent-Transfer-Encoding: {encoding}\r\n\r\n"
     return [head.encode(), content.replace(b"\n", b"\r\n")]
+
+
+def _quoted_printable(data: bytes) -> bytes:
+    # A soft line break ends the last line, so that SMTP adds no line break to the text.
+    content = b2a_qp(data) + (b"" if data.endswith(b"\n") else b"=\n")
+    # That `=` can make a full line too long, as can the `=20` that `b2a_qp` writes for a space at a line's end.
+    lines = content.split(b"\n")
+    if max(map(len, lines)) <= _LINE_LENGTH:
+        return content
+    return b"\n".join(
+        _FIRST_HALF.sub(rb"\g<0>=\n", line, count=1) if len(line) > _LINE_LENGTH else line for line in lines
+    )
