@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shared.actions.alertmanager_links import shortened
 from shared.actions.alertmanager_text import MAX_SUBJECT, brief_wording, clipped, full_wording, read_group
 from shared.actions.templates.service import Templates
 from shared.actions.validate import check_content
 from shared.channels.base import Channel
 from shared.channels.contacts import read_typed_contact
 from shared.model.errors import InvalidInputError
-from shared.model.fields import printable
 from shared.model.intake import MAX_DATA_LENGTH
 from shared.model.notification import Notification, Strategy, Wording
 from shared.monitoring.wording import alert_wording
@@ -31,7 +31,9 @@ class Composer:
         self, client: str, raw: Any, to: Sequence[str], template: str, lane: str
     ) -> Notification:
         group = read_group(raw)
-        contacts = [read_typed_contact(text, self.channels, "to").model_dump() for text in to]
+        contacts = [
+            read_typed_contact(text, self.channels, "to").model_dump(exclude_none=True) for text in to
+        ]
         fields = {"contacts": contacts, "strategy": Strategy.ALL.value, "lane": lane}
         kinds = {contact["type"] for contact in contacts}
         if template.strip():
@@ -50,7 +52,7 @@ class Composer:
             }
         wordings = notification.wordings or {}
         for kind in kinds:
-            if shorter := _shortened(notification.worded_for(kind), self.channels[kind]):
+            if shorter := _fitted(notification.worded_for(kind), self.channels[kind]):
                 wordings[kind] = shorter
         notification.wordings = wordings or None
         check_content(notification, self.channels)
@@ -68,7 +70,7 @@ def _as_data(body: dict[str, Any]) -> dict[str, Any]:
     return body
 
 
-def _shortened(notification: Notification, channel: Channel) -> Wording | None:
+def _fitted(notification: Notification, channel: Channel) -> Wording | None:
     """As much as one message on this channel holds; None if that is all of it."""
 
     def overflows(candidate: Notification) -> bool:
@@ -79,12 +81,13 @@ def _shortened(notification: Notification, channel: Channel) -> Wording | None:
         return len(channel.parts(candidate)) > 1
 
     def cut(length: int) -> Wording:
-        subject = notification.subject and printable(notification.subject, MAX_SUBJECT)
-        return Wording(subject=subject, message=notification.message[:length].rstrip() + "…")
+        subject = notification.subject and shortened(notification.subject, MAX_SUBJECT)
+        return Wording(subject=subject, message=shortened(notification.message, length))
 
     if not overflows(notification):
         return None
-    lengths = range(1, len(notification.message))
-    return cut(
-        bisect_left(lengths, True, key=lambda n: overflows(notification.model_copy(update=dict(cut(n)))))
+    lengths = range(1, len(notification.message) + 1)
+    longest = bisect_left(
+        lengths, True, key=lambda n: overflows(notification.model_copy(update=dict(cut(n))))
     )
+    return cut(max(longest, 1))

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
+from shared.actions.alertmanager_links import shortened
 from shared.model.errors import InvalidInputError
 from shared.model.fields import build, kind_of, printable
 from shared.model.notification import MAX_MESSAGE_LENGTH, Wording
@@ -13,7 +14,15 @@ from shared.model.notification import MAX_MESSAGE_LENGTH, Wording
 MAX_ALERTS_SHOWN = 10
 MAX_SUBJECT = 200
 _MAX_LINE = 1000
+#: What links may add to a line. A link to a graph holds its whole query.
+_LINK_ROOM = 30_000
+_BRIEF_LINE = 160
+#: A few alerts share this much, since a description is longer than a summary.
+_BRIEF_TEXT = 480
+_BRIEF_LABELS = 60
 _MAX_OTHER_ANNOTATIONS = 5
+#: Older rules call it `message`.
+_DESCRIPTIONS = ("description", "message")
 
 _Status = Annotated[Literal["firing", "resolved"], BeforeValidator(lambda text: str(text).strip().lower())]
 
@@ -63,19 +72,25 @@ def full_wording(group: AlertGroup) -> Wording:
 
 
 def brief_wording(group: AlertGroup) -> Wording:
-    """One line for each alert and no links, for a phone's lock screen."""
-    shared = _shared_labels(group)
+    """One line for each alert, without its runbook, source and silence links, for a phone's lock screen."""
+    shared, shown = _shared_labels(group), _shown(group)
+    limit = max(_BRIEF_LINE, _BRIEF_TEXT // len(shown))
     lines = []
-    for alert in _shown(group):
-        own = _own_labels(alert, shared)
-        lines.append(printable(_headline(alert) + (f" ({own})" if own else ""), 160))
+    for alert in shown:
+        text = _one_line(_headline(alert, "summary", *_DESCRIPTIONS), limit)
+        own = _one_line(_own_labels(alert, shared), max(_BRIEF_LABELS, limit - len(text)))
+        lines.append(f"{text} ({own})" if own else text)
     return Wording(subject=_subject(group), message="\n".join([*lines, *_remainder(group)]))
 
 
-def clipped(text: str, limit: int) -> str:
-    """Like `printable`, but it keeps line breaks."""
-    text = text if len(text) <= limit else text[: limit - 1] + "…"
-    return "\n".join(printable(line, limit) for line in text.splitlines())
+def clipped(text: str, limit: int, *, link_room: int = 0) -> str:
+    """Like `printable`, but it keeps line breaks and cuts no link."""
+    lines = shortened(text, limit, link_room=link_room).splitlines()
+    return "\n".join(printable(line, len(line)) for line in lines)
+
+
+def _one_line(text: str, limit: int, *, link_room: int = 0) -> str:
+    return " ".join(clipped(text, limit, link_room=link_room).split())
 
 
 def _subject(group: AlertGroup) -> str:
@@ -84,7 +99,7 @@ def _subject(group: AlertGroup) -> str:
     state = ", ".join(f"{status}:{count}" for status, count in counts.items() if count)
     names = ", ".join(dict.fromkeys(_name(alert) for alert in group.alerts))
     where = ", ".join(value for name, value in group.group_labels.items() if name != "alertname")
-    return " ".join(printable(f"[{state}] {names}" + (f" ({where})" if where else ""), MAX_SUBJECT).split())
+    return _one_line(f"[{state}] {names}" + (f" ({where})" if where else ""), MAX_SUBJECT)
 
 
 def _shown(group: AlertGroup) -> list[Alert]:
@@ -110,14 +125,21 @@ def _name(alert: Alert) -> str:
     return alert.labels.get("alertname") or "Alert"
 
 
-def _headline(alert: Alert) -> str:
-    return f"{alert.status.capitalize()}: {alert.annotations.get('summary') or _name(alert)}"
+def _annotation(alert: Alert, *names: str) -> str:
+    """The key, in whatever letter case it has, of the first of these that holds text."""
+    keys = {key.lower(): key for key, text in alert.annotations.items() if text and not text.isspace()}
+    return next((keys[name] for name in names if name in keys), "")
+
+
+def _headline(alert: Alert, *annotations: str) -> str:
+    text = alert.annotations.get(_annotation(alert, *annotations)) or _name(alert)
+    return f"{alert.status.capitalize()}: {text.strip()}"
 
 
 def _lines(alert: Alert, shared: dict[str, str]) -> list[str]:
-    notes = _public(alert.annotations)
-    notes.pop("summary", None)
-    lines = [_headline(alert), notes.pop("description", "")]
+    notes = {name: text.strip() for name, text in _public(alert.annotations).items()}
+    notes.pop(_annotation(alert, "summary"), None)
+    lines = [_headline(alert, "summary"), notes.pop(_annotation(alert, *_DESCRIPTIONS), "")]
     runbook = notes.pop("runbook_url", "")
     facts = {
         "Labels": _own_labels(alert, shared),
@@ -125,12 +147,17 @@ def _lines(alert: Alert, shared: dict[str, str]) -> list[str]:
         **dict(list(notes.items())[:_MAX_OTHER_ANNOTATIONS]),
         "Since": _moment(alert.starts_at),
         "Ended": _moment(alert.ends_at) if alert.status == "resolved" else "",
-        "Runbook": runbook,
-        "Source": alert.panel_url or alert.generator_url,
-        "Silence": alert.silence_url if alert.status == "firing" else "",
+        "Runbook": _link(runbook),
+        "Source": _link(alert.panel_url or alert.generator_url),
+        "Silence": _link(alert.silence_url) if alert.status == "firing" else "",
     }
     lines += [f"{name}: {value}" for name, value in facts.items() if value]
-    return [clipped(line.strip(), _MAX_LINE) for line in lines if line.strip()]
+    return [clipped(line.strip(), _MAX_LINE, link_room=_LINK_ROOM) for line in lines if line.strip()]
+
+
+def _link(url: str) -> str:
+    """A label's value, put into a URL by a rule's template, may hold spaces."""
+    return url.strip().replace(" ", "%20") if url.lstrip().startswith(("http://", "https://")) else url
 
 
 def _public(pairs: dict[str, Any]) -> dict[str, Any]:
@@ -139,7 +166,8 @@ def _public(pairs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _pairs(pairs: dict[str, Any]) -> str:
-    return printable(", ".join(f"{name}={value}" for name, value in _public(pairs).items()), _MAX_LINE)
+    text = ", ".join(f"{name}={value}" for name, value in _public(pairs).items())
+    return _one_line(text, _MAX_LINE, link_room=_LINK_ROOM)
 
 
 def _moment(moment: datetime | None) -> str:
