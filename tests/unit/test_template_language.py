@@ -157,6 +157,7 @@ def test_an_expression_gives_what_was_meant(expression, expected):
         ),
         ("{% filter truncate(8)|replace('H', 'J') %}{{ long }}{% endfilter %}", "Jello..."),
         ("{% set x | string | upper %}a{% endset %}{% do items.append(x) %}{{ items.last }}", "A"),
+        ("{%\xa0if\xa0name\xa0%}{{\xa0name ~ '\xa0!'\xa0}}{% endif %}", "Ana\xa0!"),
         ("{% block a %}x{% endblock %}{{ self.a() }}", "xx"),
     ],
 )

@@ -17,6 +17,7 @@ _END_OF_RAW = re.compile(r"\{%[-+]?\s*endraw\s*[-+]?%\}")
 _CODE_ELEMENT = re.compile(r"<(/?)(?:style|script)[\s>]", re.IGNORECASE)
 _BRACE = re.compile("[{}]")
 _BLANK = " \t"
+_NO_BREAK_SPACE = "\xa0"
 
 
 @dataclass(slots=True)
@@ -92,11 +93,18 @@ def _read_tag(tag: Tag, source: str, start: int) -> int:
         tag.body = source[start:]
         return len(source)
     tag.body, tag.closer = source[start:end], closer
+    if closer != "#}" and _NO_BREAK_SPACE in tag.body:
+        tag.body = TOKEN.sub(_with_plain_spaces, tag.body)
     if tag.body.startswith(("-", "+")):
         tag.left_mark, tag.body = tag.body[0], tag.body[1:]
     if tag.body.endswith(("-", "+")):
         tag.body, tag.right_mark = tag.body[:-1], tag.body[-1]
     return end + 2
+
+
+def _with_plain_spaces(token: re.Match[str]) -> str:
+    """Text pasted from an editor or a web page has no-break spaces. In a string they are meant."""
+    return token[0] if token[0][0] in "'\"" else token[0].replace(_NO_BREAK_SPACE, " ")
 
 
 def _end_of_code(source: str, start: int, closer: str) -> int:
