@@ -38,6 +38,14 @@ async def _no_query(request: Request) -> None:
         raise InvalidInputError.of(printable(name), "is no query parameter here; filters go in the JSON body")
 
 
+async def _no_repeats(request: Request) -> None:
+    for name, value in request.query_params.multi_items():
+        if value != request.query_params[name]:
+            raise InvalidInputError.of(printable(name), "is given twice, with different values")
+
+
+#: Otherwise only the last value of a repeated parameter would count.
+NO_REPEATS = Depends(_no_repeats)
 #: A filter that was put in the wrong place must not be ignored by a call that changes data.
 NO_QUERY = Depends(_no_query)
 Services = Annotated[Runtime, Depends(_runtime)]

@@ -1,93 +1,124 @@
 """Opt-outs."""
 
-from typing import Annotated
+import asyncio
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
-from pydantic import AfterValidator, Field
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
 
 from gateway.api.bodies import NO_BODY, JsonBody, body_schema
-from gateway.api.queries import ONLY_CLIENT, ClientFilters, Cursor, Filters, Limit, Name, Services, Text
+from gateway.api.queries import NO_REPEATS, ONLY_CLIENT, Services
+from gateway.api.suppression_input import EntriesToLift, EntryPage, NewEntry, explain_no_match
 from gateway.auth import Client, KnownClient
-from gateway.problems import BODY_PROBLEMS, NO_SUCH_CLIENT, documented
+from gateway.problems import BODY_PROBLEMS, NO_SUCH_CLIENT, Problem, RefusedError, documented, problem_of
 from shared.actions.suppress import SuppressionView
 from shared.actions.views import Page, View
-from shared.channels.contacts import clean_contact, stored_forms
 from shared.model.errors import InvalidInputError
-from shared.model.fields import build, read_name
-from shared.model.notification import MAX_CONTACT_LENGTH, Contact
-from shared.store.suppressions import SuppressionFilter, Why
+from shared.model.fields import build
+from shared.model.intake import MAX_ARRAY_LENGTH
+from shared.store.suppressions import Why
 
 router = APIRouter(
-    prefix="/suppressions", tags=["suppressions"], responses=documented(_422="A bad parameter.")
+    prefix="/suppressions",
+    tags=["suppressions"],
+    responses=documented(_422="A bad parameter.") | NO_SUCH_CLIENT,
 )
 
-
-class Entries(ClientFilters):
-    id: Cursor | None = None
-    contact: Text | None = Field(
-        default=None, description="An address, alone or as `email:user@example.com`."
-    )
-    category: Name | None = None
-
-    def wanted(self, client: str, runtime: Services) -> SuppressionFilter:
-        digests = list(stored_forms(self.contact, runtime.channels)) if self.contact else ()
-        return SuppressionFilter(client, self.id, digests, self.category)
+#: Few enough that reading the slowest kind of address does not hold the event loop.
+_ITEMS_AT_ONCE = 50
 
 
-class EntriesToLift(Entries):
-    changes_data = True
+class AddedEntry(SuppressionView):
+    code: int = 200
 
 
-class EntryPage(Entries):
-    cursor: Cursor | None = None
-    limit: Limit = 50
+class RefusedEntry(View):
+    code: int = 422
+    error: Problem
 
 
-class NewEntry(Filters):
-    type: Name
-    value: Text = Field(max_length=MAX_CONTACT_LENGTH)
-    category: Annotated[str, AfterValidator(lambda name: read_name(name, "category"))] | None = Field(
-        default=None, description="By default it holds for everything."
-    )
-    detail: Text = Field(default="", max_length=500, description="A note on why.")
-
-    async def add(self, client: str, runtime: Services) -> SuppressionView:
-        contact = Contact.model_construct(type=self.type, value=self.value)
-        clean_contact(contact, runtime.channels)
-        return await runtime.suppressions.add(client, contact, Why.MANUAL, self.category, self.detail)
+class EntryResults(View):
+    results: list[AddedEntry | RefusedEntry] = Field(description="One for each item, in order.")
 
 
 class Lifted(View):
     lifted: int
+    unsubscribes_kept: int = Field(
+        default=0,
+        exclude_if=lambda count: not count,
+        description="They match, but need `reason=unsubscribed`. Absent if there are none.",
+    )
+    dry_run: bool = Field(default=False, exclude_if=lambda dry: not dry, description="Absent unless true.")
 
 
-@router.get("", summary="List suppressed contacts, newest first")
+def _one_or_array() -> dict[str, Any]:
+    extra = body_schema(NewEntry, {"type": "email", "value": "quiet@example.com", "category": "offers"})
+    content = extra["requestBody"]["content"]["application/json"]
+    array = {"type": "array", "items": content["schema"], "minItems": 1, "maxItems": MAX_ARRAY_LENGTH}
+    content["schema"] = {"oneOf": [content["schema"], array]}
+    return extra
+
+
+@router.get("", summary="List suppressed contacts, newest first", dependencies=[NO_REPEATS])
 async def list_suppressions(
     client: Client, runtime: Services, filters: Annotated[EntryPage, Query()]
 ) -> Page[SuppressionView]:
-    return await runtime.suppressions.page(filters.wanted(client, runtime), filters.cursor, filters.limit)
+    return await filters.find(client, await filters.search(runtime), runtime)
 
 
 @router.post(
     "",
-    summary="Suppress a contact",
-    openapi_extra=body_schema(
-        NewEntry, {"type": "email", "value": "quiet@example.com", "category": "offers"}
-    ),
+    summary="Suppress one contact or an array of them",
+    openapi_extra=_one_or_array(),
     dependencies=[ONLY_CLIENT],
-    responses=BODY_PROBLEMS | NO_SUCH_CLIENT,
+    responses={
+        **BODY_PROBLEMS,
+        207: {"model": EntryResults, "description": "Some items of the array were added."},
+        422: documented(_422="It is invalid; for an array, no item was added.")[422]
+        | {"model": EntryResults},
+    },
 )
-async def add_suppression(client: KnownClient, runtime: Services, body: JsonBody) -> SuppressionView:
-    return await build(NewEntry, body).add(client, runtime)
+async def add_suppression(
+    client: KnownClient, runtime: Services, body: JsonBody, response: Response
+) -> SuppressionView | EntryResults:
+    """Safe to repeat. An entry that exists gains the note, and becomes `manual` if it was `dead-contact`."""
+    if not isinstance(body, list):
+        return await build(NewEntry, body).add(client, runtime)
+    if not 0 < len(body) <= MAX_ARRAY_LENGTH:
+        code = 413 if body else 422
+        raise RefusedError(code, f"An array holds 1 to {MAX_ARRAY_LENGTH:,} items, not {len(body):,}.")
+
+    async def add(item: Any) -> AddedEntry | RefusedEntry:
+        try:
+            return AddedEntry(**dict(await build(NewEntry, item).add(client, runtime)))
+        except InvalidInputError as error:
+            return RefusedEntry(error=problem_of(error))
+
+    results: list[AddedEntry | RefusedEntry] = []
+    for start in range(0, len(body), _ITEMS_AT_ONCE):
+        results += await asyncio.gather(*map(add, body[start : start + _ITEMS_AT_ONCE]))
+    added = sum(isinstance(result, AddedEntry) for result in results)
+    response.status_code = 200 if added == len(results) else 207 if added else 422
+    return EntryResults(results=results)
 
 
-@router.delete("", summary="Lift a contact's suppressions", dependencies=[NO_BODY], responses=NO_SUCH_CLIENT)
+@router.delete(
+    "", summary="Lift a contact's suppressions, or all that match", dependencies=[NO_BODY, NO_REPEATS]
+)
 async def lift_suppressions(
     client: Client, runtime: Services, filters: Annotated[EntriesToLift, Query()]
 ) -> Lifted:
-    """Without `category`, all of that contact's."""
-    if not (filters.id or filters.contact):
-        raise InvalidInputError.of("contact", "is required, unless there is an `id`")
-    if not (lifted := await runtime.suppressions.lift(filters.wanted(client, runtime))):
-        await runtime.keys.require_client(client)
-    return Lifted(lifted=lifted)
+    """An unsubscribe is lifted only by `contact`, `id` or `reason=unsubscribed`."""
+    suppressions, search = runtime.suppressions, await filters.search(runtime)
+    wanted = filters.to_lift(client, search.digests)
+    lifted = (
+        (await suppressions.count(wanted)).total() if filters.dry_run else await suppressions.lift(wanted)
+    )
+    if not lifted:
+        await explain_no_match(client, search, runtime)
+        if search.guesses and await suppressions.count(filters.wanted(client, search.guesses)):
+            raise InvalidInputError.of("contact", "may be a suppressed phone number; start it with `+`")
+    kept = 0
+    if wanted.without_unsubscribes:
+        kept = (await suppressions.count(filters.wanted(client)._replace(reason=Why.UNSUBSCRIBED))).total()
+    return Lifted(lifted=lifted, unsubscribes_kept=kept, dry_run=filters.dry_run)

@@ -47,6 +47,8 @@ def page(request: Request, name: str, status: int = 200, /, **context: Any) -> R
         "me": visitor
         and {"name": visitor.client.name, "is_operator": visitor.is_operator, "csrf": visitor.csrf},
         "query": dict(request.query_params),
+        # The referrer policy sends one only from the console's own links and forms.
+        "follows_click": "referer" in request.headers,
         "notice": unquote(request.cookies.get(_NOTICE_COOKIE, "")),
     }
     response = frame(_render(name, common | context), status, _PAGE_POLICY)

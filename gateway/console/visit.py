@@ -6,9 +6,10 @@ from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request, Response
+from pydantic import BeforeValidator
 
 from gateway.api.bodies import MAX_OTHER_BODY_BYTES, ReadBody
-from gateway.api.queries import Filters
+from gateway.api.queries import Filters, Moment
 from gateway.auth import client_in_scope, require_operator
 from gateway.console.tokens import LIFETIME, ROOT, Seal, Session
 from gateway.problems import RefusedError
@@ -21,6 +22,8 @@ from shared.store.clients import ClientStore
 
 SESSION_COOKIE = "tidings_session"
 _Filters = TypeVar("_Filters", bound=Filters)
+#: A browser's time field sends no offset, and is labelled UTC.
+FieldMoment = Annotated[Moment, BeforeValidator(lambda text: f"{text}Z" if len(text) == 16 else text)]
 
 
 class SignedOutError(Exception):

@@ -54,7 +54,8 @@ async def unsubscribe(token: str, runtime: Services) -> HTMLResponse:
 
 
 def _what(opt_out: OptOut) -> str:
-    return f"<b>{escape(opt_out.category)}</b> email to <b>{escape(opt_out.address)}</b>"
+    # A category may be named `all`, which must not read as "all email".
+    return f"email in the category <b>{escape(opt_out.category)}</b> to <b>{escape(opt_out.address)}</b>"
 
 
 def _broken_link() -> HTMLResponse:

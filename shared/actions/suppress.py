@@ -1,5 +1,6 @@
 """Lists, adds and lifts opt-outs."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
@@ -31,14 +32,11 @@ class Suppressions:
     async def add(
         self, client: str, contact: Contact, reason: Why, category: str | None = None, detail: str = ""
     ) -> SuppressionView:
-        """The contact must be clean. If it is suppressed already, that entry stays and is returned."""
+        """The contact must be clean. An entry that it already has keeps the stronger reason, and both notes."""
         channel = self._channels[contact.type]
         digest, shown = self._digest(contact), channel.display(contact.value)
         added = Suppression(new_key(), client, digest, category or "", channel.name, shown, reason, detail)
-        if await self._store.add(added):
-            return _view(added)
-        stored = await self._store.page(SuppressionFilter(client, None, [digest], added.category), None, 1)
-        return _view(stored[0] if stored else added)
+        return _view(await self._store.add(added))
 
     async def page(self, wanted: SuppressionFilter, cursor: str | None, limit: int) -> Page[SuppressionView]:
         return paged(await self._store.page(wanted, cursor, limit + 1), limit, lambda entry: entry.id, _view)
@@ -46,6 +44,9 @@ class Suppressions:
     async def of_contacts(self, client: str, contacts: Sequence[Contact]) -> list[SuppressionView]:
         """The entries that hold for everything, so at most one for each of these clean contacts."""
         return list(map(_view, await self._store.for_everything(client, list(map(self._digest, contacts)))))
+
+    async def count(self, wanted: SuppressionFilter) -> Counter[Why]:
+        return await self._store.count(wanted)
 
     async def lift(self, wanted: SuppressionFilter) -> int:
         return await self._store.lift(wanted)

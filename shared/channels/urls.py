@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -13,6 +14,7 @@ from shared.model.notification import MAX_CONTACT_LENGTH
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
+_BARE_HOST = re.compile(r"[^\s:/?#@]{1,253}|\[[0-9a-fA-F:.]{2,45}\]")
 _ENDS_IN_NUMBER = re.compile(r"(?:^|\.)(?:[0-9]+|0x[0-9a-f]*)\.?$")
 # Receivers sign and compare URLs byte for byte, so only what cannot be sent is escaped.
 _SENT_AS_TYPED = "%/?:@!$&'()*+,;=[]"
@@ -65,6 +67,15 @@ def parse_url(text: str) -> Target:
     user, _, password = userinfo.partition(":")
     authorization = basic_auth(unquote_to_bytes(user), unquote_to_bytes(password)) if userinfo else None
     return Target(clean, origin, URL(origin + rest, encoded=True), ip, userinfo, authorization)
+
+
+def clean_domain(text: str) -> str:
+    """A domain or host as clean addresses hold it: in lower-case ASCII. It may start with `@`."""
+    host = text.strip().removeprefix("@").removesuffix(".")
+    if _BARE_HOST.fullmatch(host):
+        with suppress(ValueError):
+            return parse_url(f"http://{host}").origin.removeprefix("http://")
+    raise ValueError("must be one domain alone, such as example.com, with no mailbox, port, path or wildcard")
 
 
 def basic_auth(user: bytes, password: bytes) -> str:

@@ -1,13 +1,19 @@
 """Contacts that a client must not write to, at all or in one category."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple
+from itertools import starmap
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from shared.model.keys import first_key_at
 from shared.store.batcher import Batcher, columns
-from shared.store.database import Database
+from shared.store.database import LONG_TIMEOUT, STATEMENT_TIMEOUT, Database
 from shared.store.schema import suppressions
 
 #: For the notification `n`. It rides along in the statements that claim, so that the check costs no round trip.
@@ -16,29 +22,50 @@ SUPPRESSED_DIGESTS = """ARRAY(
     WHERE digest = ANY(n.digests) AND client || '' = n.client AND category IN ('', n.category)
 )"""
 
+_COLUMNS = "id::text, client, replace(digest::text, '-', ''), category, channel, address, reason, detail"
+#: Past this, the oldest notes on an entry are cut off.
+MAX_DETAIL_LENGTH = 2000
+#: Many batches' worth: just after a burst of entries, stale statistics make each search sort them all.
+_IDS_PER_SEARCH = 10_000
 
-def add_statement(first_parameter: int) -> str:
+
+class Why(StrEnum):
+    """Weakest first. A contact has one entry for each category, which keeps the strongest reason given."""
+
+    DEAD_CONTACT = "dead-contact"
+    MANUAL = "manual"
+    UNSUBSCRIBED = "unsubscribed"
+
+
+def add_statement(first_parameter: int, on_conflict: str = "DO NOTHING") -> str:
     """Takes the columns of Suppression. A commit includes it, so that a dead contact and its attempt land together."""
     kinds = ("uuid", "text", "uuid", "text", "text", "text", "text", "text")
     arrays = ", ".join(f"${number}::{kind}[]" for number, kind in enumerate(kinds, first_parameter))
     return f"""
-    INSERT INTO suppressions (id, client, digest, category, channel, address, reason, detail)
-    SELECT * FROM unnest({arrays}) ORDER BY 3, 2, 4 ON CONFLICT DO NOTHING
+    INSERT INTO suppressions AS entry (id, client, digest, category, channel, address, reason, detail)
+    SELECT * FROM unnest({arrays}) ORDER BY 3, 2, 4 ON CONFLICT {on_conflict}
     """
 
 
-_ADD = f"{add_statement(1)} RETURNING id::text"
-
-_FOR_EVERYTHING = """
-SELECT id::text, client, digest::text, category, channel, address, reason, detail FROM suppressions
-WHERE digest = ANY($1::uuid[]) AND client || '' = $2 AND category = ''
+_REASONS = f"ARRAY{[why.value for why in Why]}"
+_IS_STRONGER = (
+    f"array_position({_REASONS}, excluded.reason::text) > array_position({_REASONS}, entry.reason::text)"
+)
+# A stronger reason takes a new id, so that a lift aimed at the weaker entry, by id or by time, misses it.
+_MERGE = f"""(digest, client, category) DO UPDATE SET
+    id = CASE WHEN {_IS_STRONGER} THEN excluded.id ELSE entry.id END,
+    reason = CASE WHEN {_IS_STRONGER} THEN excluded.reason ELSE entry.reason END,
+    detail = CASE
+        WHEN excluded.reason = '{Why.DEAD_CONTACT}' OR excluded.detail = ''
+            OR strpos('; ' || entry.detail || '; ', '; ' || excluded.detail || '; ') > 0 THEN entry.detail
+        ELSE left(concat_ws('; ', excluded.detail, nullif(entry.detail, '')), {MAX_DETAIL_LENGTH})
+    END
 """
+_ADD = f"{add_statement(1, _MERGE)} RETURNING {_COLUMNS}"
 
-
-class Why(StrEnum):
-    DEAD_CONTACT = "dead-contact"
-    UNSUBSCRIBED = "unsubscribed"
-    MANUAL = "manual"
+_FOR_EVERYTHING = f"""
+SELECT {_COLUMNS} FROM suppressions WHERE digest = ANY($1::uuid[]) AND client || '' = $2 AND category = ''
+"""
 
 
 class Suppression(NamedTuple):
@@ -56,38 +83,85 @@ class SuppressionFilter(NamedTuple):
     client: str | None = None
     id: str | None = None
     digests: Sequence[str] = ()
-    category: str | None = None
+    category: str | tuple[str, ...] | None = None
+    reason: Why | None = None
+    domain: str | None = None  # of an email address or a URL, in lower-case ASCII
+    since: datetime | None = None
+    until: datetime | None = None
+    without_unsubscribes: bool = False
+
+
+_identity = attrgetter("digest", "client", "category")
 
 
 class SuppressionStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-        #: False if that contact already had such an entry.
-        self.add = Batcher(self._add, database.batch_size).submit
+        #: The entry as it is stored, merged with any that the contact already had in that category.
+        self.add = Batcher(self._add, database.batch_size, _identity).submit
 
     async def page(self, wanted: SuppressionFilter, before: str | None, limit: int) -> list[Suppression]:
         """Newest first."""
-        query = sa.select(*(sa.cast(suppressions.c[name], sa.Text) for name in Suppression._fields))
-        query = query.where(*_conditions(wanted)).order_by(suppressions.c.id.desc()).limit(limit)
-        rows = await self._database.run(query.where(suppressions.c.id < before) if before else query)
-        return [Suppression(*row) for row in rows]
+        return list(starmap(Suppression, await self._newest(Suppression._fields, wanted, before, limit)))
+
+    async def count(self, wanted: SuppressionFilter) -> Counter[Why]:
+        reason = suppressions.c.reason
+        query = sa.select(reason, sa.func.count()).where(*_conditions(wanted)).group_by(reason)
+        return Counter({Why(why): count for why, count in await self._database.run(query, LONG_TIMEOUT)})
 
     async def for_everything(self, client: str, digests: Sequence[str]) -> list[Suppression]:
         """Plain SQL, since every alert asks, and building a query would triple its cost."""
         return [Suppression(*row) for row in await self._database.fetch(_FOR_EVERYTHING, digests, client)]
 
     async def lift(self, wanted: SuppressionFilter) -> int:
-        statement = sa.delete(suppressions).where(*_conditions(wanted)).returning(suppressions.c.id)
-        return len(await self._database.run(statement))
+        """In short commits, newest first, so an entry that is added or gets a stronger reason meanwhile stays."""
+        lifted, before, size = 0, None, self._database.batch_size
+        while True:
+            ids = [row[0] for row in await self._newest(["id"], wanted, before, _IDS_PER_SEARCH)]
+            for start in range(0, len(ids), size):
+                lifted += await self._delete(ids[start : start + size])
+            if len(ids) < _IDS_PER_SEARCH:
+                return lifted
+            before = ids[-1]
 
-    async def _add(self, added: list[Suppression]) -> list[bool]:
+    async def _newest(
+        self, names: Sequence[str], wanted: SuppressionFilter, before: str | None, limit: int
+    ) -> list[Any]:
+        c = suppressions.c
+        query = sa.select(*(sa.cast(c[name], sa.Text) for name in names)).where(*_conditions(wanted))
+        query = (query.where(c.id < before) if before else query).order_by(c.id.desc()).limit(limit)
+        # No index covers these two, so finding a rare value reads all of a client's entries.
+        timeout = LONG_TIMEOUT if wanted.reason or wanted.domain else STATEMENT_TIMEOUT
+        return await self._database.run(query, timeout)
+
+    async def _delete(self, ids: list[str]) -> int:
+        c = suppressions.c
+        chosen = sa.select(c.id).where(c.id == sa.any_(sa.literal(ids, sa.ARRAY(sa.Uuid))))
+        # In the order in which adding locks them, so that the two cannot deadlock.
+        locked = chosen.order_by(c.digest, c.client, c.category).with_for_update().correlate(None)
+        statement = sa.delete(suppressions).where(c.id == sa.any_(sa.func.array(locked.scalar_subquery())))
+        return len(await self._database.run(statement.returning(c.id)))
+
+    async def _add(self, added: list[Suppression]) -> list[Suppression]:
         rows = await self._database.fetch(_ADD, *columns(added, len(Suppression._fields)))
-        new = {row[0] for row in rows}
-        return [each.id in new for each in added]
+        stored = {_identity(entry): entry for entry in starmap(Suppression, rows)}
+        return [stored[_identity(each)] for each in added]
 
 
-def _conditions(wanted: SuppressionFilter) -> list[sa.ColumnElement[bool]]:
+def _conditions(wanted: SuppressionFilter) -> Iterator[sa.ColumnElement[bool]]:
     c = suppressions.c
-    given = ((c.client, wanted.client), (c.id, wanted.id), (c.category, wanted.category))
-    conditions = [column == value for column, value in given if value is not None]
-    return [*conditions, c.digest.in_(wanted.digests)] if wanted.digests else conditions
+    for column, value in ((c.client, wanted.client), (c.id, wanted.id), (c.reason, wanted.reason)):
+        if value is not None:
+            yield column == value
+    if wanted.digests:
+        yield c.digest.in_(wanted.digests)
+    if wanted.category is not None:
+        yield c.category.in_([wanted.category] if isinstance(wanted.category, str) else wanted.category)
+    if wanted.domain is not None:
+        yield c.address.regexp_match(rf"^(.+@|https?://){re.escape(wanted.domain)}\.?(:[0-9]+)?(/[^@]*)?$")
+    if wanted.since:
+        yield c.id >= first_key_at(wanted.since)
+    if wanted.until:
+        yield c.id < first_key_at(wanted.until)
+    if wanted.without_unsubscribes:
+        yield c.reason != Why.UNSUBSCRIBED

@@ -22,6 +22,7 @@ FORMS = [
     "/letters/discard",
     "/suppressions",
     "/suppressions/lift",
+    "/suppressions/lift-all",
     "/template",
     "/template/preview",
     "/send",
@@ -94,7 +95,7 @@ def test_every_form_needs_its_own_token(operator, stranger):
 def test_a_client_sees_only_its_own(system, client, operator, receiver):
     foreign = system.send(receiver.contact(), html="<b>Hello</b>")
     own = client.post("/console/send", message="Hi", **receiver.contact()).url.params["id"]
-    operator.post("/console/suppressions", type="email", value="not-theirs@example.com")
+    operator.post("/console/suppressions?client=default", type="email", value="not-theirs@example.com")
 
     listed = client.read("/console/notifications")
     assert own in listed and foreign not in listed

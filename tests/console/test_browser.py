@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.receiver import HOLD
+from tests.support.suppressions import Shop
 from tests.support.system import API_KEY
 
 pytestmark = pytest.mark.debian
@@ -73,13 +74,94 @@ def test_html_is_styled_but_neither_runs_nor_loads(system, page):
 def test_every_page_fits_and_keeps_to_its_policy(system, page, new_receiver, width, scheme):
     id_ = system.send(new_receiver(then=(400, {}, "x" * 300)).contact(), id=scheme * 25, subject="y" * 300)
     system.wait_for(id_, "failed")
+    Shop(system).add(f"{'z' * 60}@example.com", detail="n" * 300)
     complaints = []
     page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(error))
     page.set_viewport_size({"width": width, "height": 800})
     page.emulate_media(color_scheme=scheme)
     others = ["notifications", "letters", "letters/replay", "suppressions", "templates", "template", "send"]
+    others += ["suppressions?reason=manual", "suppressions/lift-all?reason=manual"]
     for path in ("", f"notification?id={id_}", *others):
         assert page.goto(f"/console/{path}").ok
         assert page.evaluate("document.documentElement.scrollWidth") <= width, path
     assert complaints == []
+
+
+def centre_of(control):
+    control.scroll_into_view_if_needed()
+    box = control.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def posts_of(page):
+    posts = []
+    page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
+    return posts
+
+
+def shop_with_entries(system):
+    shop = Shop(system)
+    shop.call("POST", [{"type": "email", "value": f"{n:02}@example.com"} for n in range(30)])
+    return shop
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_a_double_click_on_lift_lifts_one_and_moves_nothing(system, page, width):
+    shop, posts = shop_with_entries(system), posts_of(page)
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto(f"/console/suppressions?client={shop.name}")
+    buttons = page.get_by_role("button", name="Lift ")
+    for gone, name in enumerate(("27@example.com", "10@example.com"), 1):
+        spot = centre_of(page.get_by_role("button", name=f"Lift {name}"))
+        boxes = [button.bounding_box() for button in buttons.all()]
+        page.mouse.dblclick(*spot)
+        expect(page.locator("#notice")).to_contain_text(f"Lifted {name}")
+        expect(page.locator("#notice")).to_be_in_viewport()
+        page.mouse.click(*spot)
+        assert [button.bounding_box() for button in buttons.all()] == boxes
+        assert (len(posts), len(shop.values()), name in shop.values()) == (gone, 30 - gone, False)
+
+
+def test_without_script_the_next_page_ignores_the_second_click(system, chromium, page):
+    shop = shop_with_entries(system)
+    with chromium.new_context(storage_state=page.context.storage_state(), java_script_enabled=False) as bare:
+        page = bare.new_page()
+        posts = posts_of(page)
+        # Holds the pause, however slow this machine is.
+        bare.new_cdp_session(page).send("Animation.setPlaybackRate", {"playbackRate": 0})
+        page.goto(f"{system.gateway.url}/console/suppressions?client={shop.name}")
+        lift = page.get_by_role("button", name="Lift ").first
+        page.mouse.click(*centre_of(lift))
+        expect(page.locator("#notice")).to_contain_text("Lifted ")
+        page.mouse.click(*centre_of(lift))
+        assert (len(shop.values()), len(posts)) == (29, 1)
+
+
+def test_a_confirmed_bulk_lift_is_sent_once(system, page):
+    shop, posts = shop_with_entries(system), posts_of(page)
+    page.goto(f"/console/suppressions?client={shop.name}")
+    page.get_by_label("Reason").select_option("manual")
+    page.get_by_label("From (UTC)").fill("2026-01-01T00:00")
+    page.get_by_role("button", name="Find").click()
+    page.get_by_role("link", name="Lift all that match").click()
+    confirm = page.get_by_role("button", name="Lift 30")
+    allowed = confirm.evaluate(
+        "button => [1, 2].map(() => button.form.dispatchEvent(new Event('submit', {bubbles: true, cancelable: true})))"
+    )
+    assert allowed == [True, False]
+    page.reload()
+    confirm.dblclick()
+    expect(page.locator("#notice")).to_have_text("Lifted 30 suppressions.")
+    assert (len(posts), shop.values()) == (1, [])
+
+
+def test_a_button_that_a_refresh_brings_ignores_the_pointer_at_first(system, page, new_receiver):
+    receiver = new_receiver(HOLD)
+    id_ = system.send(receiver.contact())
+    page.context.new_cdp_session(page).send("Animation.setPlaybackRate", {"playbackRate": 0})
+    page.goto(f"/console/notification?id={id_}")
+    expect(page.get_by_role("button", name="Cancel it")).to_have_css("pointer-events", "auto")
+    receiver.release()
+    expect(page.locator("h1")).to_contain_text("sent", timeout=15_000)
+    expect(page.get_by_role("button", name="Sign out")).to_have_css("pointer-events", "none")

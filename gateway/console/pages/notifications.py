@@ -1,16 +1,13 @@
 """Searching for notifications, and one notification's page."""
 
-from typing import Annotated
-
 from fastapi import APIRouter, Response
-from pydantic import BeforeValidator
 
 from gateway.api.notifications import NotificationFilters
-from gateway.api.queries import ClientFilters, Moment, Text
+from gateway.api.queries import ClientFilters, Text
 from gateway.console.formats import link
 from gateway.console.render import frame, page, redirect
 from gateway.console.timeline import timeline_of
-from gateway.console.visit import OPERATOR_ONLY, Visit
+from gateway.console.visit import OPERATOR_ONLY, FieldMoment, Visit
 from gateway.sweeps import sweep_soon
 from shared.actions.report import Detail
 from shared.model.errors import ConflictError, InvalidInputError, NotFoundError
@@ -20,13 +17,10 @@ from shared.store.lookup import Search
 
 router = APIRouter()
 
-#: A browser's time field sends no offset, and is labelled UTC.
-_FieldMoment = Annotated[Moment, BeforeValidator(lambda text: f"{text}Z" if len(text) == 16 else text)]
-
 
 class Wanted(NotificationFilters):
-    since: _FieldMoment | None = None
-    until: _FieldMoment | None = None
+    since: FieldMoment | None = None
+    until: FieldMoment | None = None
 
 
 class One(ClientFilters):
