@@ -44,6 +44,8 @@ class Webhook(UrlChannel):
         body = exact_json.dumps(event)
         delivery_id, now = envelope.delivery_id, datetime.now(UTC)
         signers = self._signers(envelope.client, target.origin)
+        if target.url.raw_path_qs != "/":
+            signers = self._signers(envelope.client, envelope.address) + signers
         headers = {
             "Content-Type": "application/json",
             "webhook-id": delivery_id,
@@ -62,8 +64,8 @@ class Webhook(UrlChannel):
             return Outcome.permanent(reply.describe(), dead_contact=True)
         return reply.failure()
 
-    def _new_signers(self, client: str, origin: str) -> list[Signer]:
-        return [Signer(webhook_secret(key, client, origin)) for key in self._require_keys()]
+    def _new_signers(self, client: str, url: str) -> list[Signer]:
+        return [Signer(webhook_secret(key, client, url)) for key in self._require_keys()]
 
     def _require_keys(self) -> list[str]:
         if not self._keys:

@@ -104,9 +104,9 @@ def test_only_the_origin_is_shown():
     assert parse_url("https://hooks.example").display == "https://hooks.example"
 
 
-def test_a_secret_belongs_to_one_key_client_and_origin():
+def test_a_secret_belongs_to_one_key_client_and_url():
     secret = webhook_secret("key", "shop", "https://hooks.example/a")
-    assert secret == webhook_secret("key", "shop", " HTTPS://me@Hooks.example:443/b?c ")
+    assert secret == webhook_secret("key", "shop", " HTTPS://me@Hooks.example:443/a ")
     assert secret not in {
         webhook_secret("other", "shop", "https://hooks.example/a"),
         webhook_secret("key", "other", "https://hooks.example/a"),

@@ -98,6 +98,7 @@ def test_a_webhook_verifies_under_the_new_key_and_the_old(shop, receiver):
     new, old = (webhook_secret(key, "default", receiver.url) for key in ("new-key", "old-key"))
     for secret in (new, old):
         assert Webhook(secret).verify(call.body, call.headers)["type"] == "notification"
+    shop.sql("INSERT INTO clients (name) VALUES ('billing')")
     printed = shop.cli("webhook-secret", receiver.url, "--client", "Billing").stdout.strip()
     assert printed == webhook_secret("new-key", "billing", receiver.url)
 

@@ -4,11 +4,14 @@ from typing import Annotated
 
 import typer
 
-from tidings.commands.options import GatewayUrl
+from tidings.commands.options import GatewayUrl, given
 
 
 def webhook_secret(
-    receiver: Annotated[str, typer.Argument(metavar="URL", help="The receiver. Only its origin counts.")],
+    receiver: Annotated[
+        str,
+        typer.Argument(metavar="URL", help="The receiver. A bare origin's secret holds for all of its URLs."),
+    ],
     client: Annotated[str, typer.Option(metavar="NAME", help="The client that sends them.")] = "default",
     url: GatewayUrl = None,
 ) -> None:
@@ -20,11 +23,59 @@ def webhook_secret(
     from tidings.client.target import find_secret_key
 
     try:
-        client = read_name(client, "") or DEFAULT_CLIENT
+        client = read_name(given(client, "--client"), "")
     except InvalidInputError as error:
         raise typer.BadParameter(str(error), param_hint="--client") from None
     secret_key = find_secret_key(url)
     try:
-        typer.echo(signing.webhook_secret(secret_key, client, receiver))
+        secret = signing.webhook_secret(secret_key, client, receiver)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="URL") from None
+    if client != DEFAULT_CLIENT:
+        _require_client(client, url)
+    typer.echo(secret)
+
+
+def _require_client(name: str, url: str | None) -> None:
+    """A misspelt name would give a secret that verifies nothing."""
+    from pydantic import SecretStr
+
+    from shared.model.errors import NotFoundError, SetupError
+    from shared.settings import Section, load
+
+    class Database(Section):
+        database_url: SecretStr | None = None
+
+    try:
+        in_database = not url and load(Database).database_url
+        exists = _is_in_database(name) if in_database else _is_known_to_gateway(name, url)
+    except SetupError as error:
+        raise SetupError(f"cannot check that the client `{name}` exists: {error}") from None
+    if not exists:
+        raise NotFoundError(f"there is no client `{name}`; `tidings clients list` shows them")
+
+
+def _is_in_database(name: str) -> bool:
+    from shared.store.clients import ClientStore
+    from shared.store.database import open_database
+    from tidings.operating import operate
+
+    async def ask() -> bool:
+        async with open_database() as database:
+            return await ClientStore(database).exists(name)
+
+    return operate(ask())
+
+
+def _is_known_to_gateway(name: str, url: str | None) -> bool:
+    from shared.model.errors import SetupError
+    from tidings.client.target import find_gateway
+    from tidings.terminal import inert
+
+    gateway = find_gateway(url)
+    # A cheap read that answers 404 for an unknown client, and that the client's own key opens too.
+    code, body = gateway.call("GET", f"/suppressions?limit=1&client={name}")
+    detail = str(body.get("detail"))
+    if code != 200 and not (code == 404 and f"`{name}`" in detail):
+        raise SetupError(f"{gateway.url} answered {code}: {inert(detail)}")
+    return code == 200
