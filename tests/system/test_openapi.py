@@ -80,7 +80,8 @@ def awkward_requests(document):
             url, body = path.format(name="order-shipped", id="x"), None
             if content := operation.get("requestBody", {}).get("content", {}).get("application/json"):
                 body = content.get("example") or content["examples"]["array"]["value"][0]
-            fields = content["schema"].get("properties", notification_fields) if content else ()
+            schema = content and content["schema"].get("oneOf", [content["schema"]])[0]
+            fields = schema.get("properties", notification_fields) if content else ()
             for value in AWKWARD_TEXTS:
                 if "{" in path:
                     yield (
