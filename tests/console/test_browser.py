@@ -134,7 +134,9 @@ def test_without_script_the_next_page_ignores_the_second_click(system, chromium,
         lift = page.get_by_role("button", name="Lift ").first
         page.mouse.click(*centre_of(lift))
         expect(page.locator("#notice")).to_contain_text("Lifted ")
+        expect(lift).to_have_css("pointer-events", "none")
         page.mouse.click(*centre_of(lift))
+        page.wait_for_load_state("networkidle")
         assert (len(shop.values()), len(posts)) == (29, 1)
 
 
