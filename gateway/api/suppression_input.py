@@ -11,6 +11,7 @@ from shared.actions.suppress import SuppressionView
 from shared.actions.views import Page
 from shared.channels.contact_search import ContactSearch, read_contact_search
 from shared.channels.contacts import clean_contact
+from shared.channels.pasted import clean_pasted
 from shared.channels.urls import clean_domain
 from shared.model.errors import InvalidInputError
 from shared.model.fields import read_name
@@ -22,7 +23,7 @@ _EVERYTHING = re.compile(r"\*|everything|(?:all|any)(?:[ _-]categor(?:y|ies))?")
 Category = Annotated[
     Name, AfterValidator(lambda name: name if _EVERYTHING.fullmatch(name) else read_name(name, "category"))
 ]
-Domain = Annotated[Text, AfterValidator(lambda text: text and clean_domain(text))]
+Domain = Annotated[Text, AfterValidator(lambda text: text and clean_domain(clean_pasted(text)))]
 Reason = Annotated[Why, BeforeValidator(lambda text: re.sub("[ _]", "-", str(text).strip().lower()))]
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shared.channels.base import Channel
 from shared.channels.contacts import stored_forms
+from shared.channels.pasted import clean_pasted
 from shared.model.errors import InvalidInputError
 
 #: Digits and punctuation. A leading minus is a Telegram group.
@@ -25,6 +26,7 @@ class ContactSearch(NamedTuple):
 
 
 async def read_contact_search(text: str, channels: Mapping[str, Channel]) -> ContactSearch:
+    text = clean_pasted(text)
     number = _NUMBER_WITHOUT_PLUS.fullmatch(text)
     readers, fault = [], None
     try:

@@ -27,7 +27,11 @@ def stored(servers):
     with System(servers) as system:
         run(fill(system.database_url, ROWS))
         database = Database(DatabaseSettings(database_url=system.database_url))
-        yield Lookup(database), system.sql(_ALL)
+
+        async def lookup():
+            return Lookup(database)
+
+        yield run(lookup()), system.sql(_ALL)
         run(database.aclose())
 
 

@@ -41,7 +41,12 @@ def test_a_domain_is_an_email_domain_or_a_host_in_any_spelling(shop):
     ):
         shop.add(value)
     shop.store("@localhost", channel="telegram")
-    for spelling in ("bücher.example", " @BÜCHER.Example. ", "XN--BCHER-KVA.example", "bu\u0308cher.example"):
+    for spelling in (
+        "bücher.example",
+        " @BÜCHER.Example. ",
+        "\u200b@XN--BCHER-KVA.example",
+        "bu\u0308cher.example",
+    ):
         assert shop.values(domain=spelling) == expected
     assert shop.values(domain="example") == shop.values(domain="localhost") == []
     assert shop.lift(domain="@bücher.example") == {"lifted": 3}
@@ -139,7 +144,7 @@ def test_a_lift_of_many_pages_misses_what_is_added_meanwhile(system, shop):
 
 def test_a_number_without_its_plus_is_found_but_not_lifted(shop):
     typed = {
-        "+14155552671": ["14155552671", "(415) 555-2671", "sms:415.555.2671", "0014155552671"],
+        "+14155552671": ["14155552671", "(415) 555-2671", "\u202asms:415\u202f555.2671", "0014155552671"],
         "+442079460958": ["020 7946 0958", "44 20 7946 0958"],
     }
     for number, spellings in typed.items():
