@@ -12,6 +12,7 @@ from shared.actions.clients import find_client
 from shared.actions.views import View
 from shared.channels.base import Channel
 from shared.channels.contacts import stored_forms
+from shared.channels.pasted import clean_pasted
 from shared.model.errors import ConflictError, InvalidInputError
 from shared.model.keys import BEFORE_ALL_KEYS
 from shared.model.notification import DEFAULT_CLIENT, ERASED, Contact, NewerFormatError, Notification
@@ -44,6 +45,7 @@ class Eraser:
 
     async def erase(self, text: str, client: str | None) -> Erased:
         """Safe to repeat. If it met dead letters, `dlq` needs a sweep afterwards."""
+        text = clean_pasted(text)
         if text.partition(":")[0].strip().lower() not in self._channels and not _SELF_EVIDENT.search(text):
             raise InvalidInputError.of(
                 "contact", "could be on several channels; write it as `channel:address`"

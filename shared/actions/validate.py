@@ -5,6 +5,7 @@ from typing import Any
 
 from shared.channels.base import Channel
 from shared.channels.contacts import clean_contact
+from shared.channels.pasted import clean_pasted
 from shared.model.errors import InvalidInputError
 from shared.model.fields import suggest
 from shared.model.intake import read_notification
@@ -30,7 +31,7 @@ def validate(raw: Any, channels: Mapping[str, Channel], lanes: Collection[str]) 
         raise InvalidInputError.of("lane", cause)
     if notification.callback_url:
         try:
-            notification.callback_url = channels["webhook"].parse(notification.callback_url)
+            notification.callback_url = channels["webhook"].parse(clean_pasted(notification.callback_url))
         except ValueError as error:
             raise InvalidInputError.of("callbackUrl", str(error)) from None
     if notification.attachments and not any(channels[kind].carries_attachments for kind, _ in distinct):

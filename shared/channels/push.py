@@ -97,7 +97,9 @@ class Push(HttpChannel):
         match reply.json():
             case {"name": str(name)} if reply.ok:
                 return Outcome.sent(provider_id=name)
-        return _failure(reply)
+            case {"error": _}:
+                return _failure(reply)
+        return Outcome.sent(f"HTTP {reply.status}") if reply.accepted else _failure(reply)
 
     def _require_login(self) -> "GoogleLogin":
         if self._login is None:

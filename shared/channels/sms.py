@@ -11,6 +11,7 @@ from shared.channels.base import Envelope, NotConfiguredError
 from shared.channels.chat import utf16_length
 from shared.channels.http import Pools
 from shared.channels.http_channel import FORM, HttpChannel
+from shared.channels.pasted import clean_pasted
 from shared.channels.reply import Reply
 from shared.channels.settings import BaseUrl, require_together
 from shared.channels.twilio_receipts import DEAD_NUMBER_CODES, read_callback
@@ -48,7 +49,7 @@ def _region(text: str) -> str:
 class SmsSettings(Section):
     twilio_account_sid: str | None = Field(default=None, pattern=r"^\w+$")
     twilio_auth_token: SecretStr | None = None
-    twilio_from: str | None = None
+    twilio_from: Annotated[str, AfterValidator(clean_pasted)] | None = None
     twilio_api_url: BaseUrl = "https://api.twilio.com"
     sms_region: Annotated[str, AfterValidator(_region)] | None = None
     public_url: BaseUrl | None = None

@@ -90,7 +90,6 @@ CASES = [
         Answer(400, {"error": {"message": "The registration token is not valid"}}),
         wrong_credentials=Answer(403, {"error": {"message": "Permission denied"}}),
         failure_behind_200=Answer(200, {"error": {"message": "Internal"}}),
-        needs_readable_reply=True,
     ),
     Case(
         providers.BitrixStandIn,

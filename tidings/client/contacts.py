@@ -2,12 +2,14 @@
 
 import re
 
+from shared.channels.pasted import trim
+
 _TYPED = re.compile(r"([a-z]+)\s*:(?!//)\s*(.+)", re.IGNORECASE | re.DOTALL)
 _EMAIL = re.compile(r"[^/]*[^/@\s]@[^/@\s]+")
 
 
 def parse_contact(text: str) -> dict[str, str]:
-    text = text.strip()
+    text = trim(text)
     if text.lower().startswith(("http://", "https://")):
         return {"type": "webhook", "value": text}
     if typed := _TYPED.fullmatch(text):

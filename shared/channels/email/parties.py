@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from shared.channels.base import Envelope
 from shared.channels.email.address import clean_address, split_name
+from shared.channels.pasted import clean_pasted
 from shared.model.errors import InvalidInputError
 from shared.model.notification import ERASED, Notification, Strategy
 
@@ -22,7 +23,7 @@ class Party(NamedTuple):
 
 def allowed_sender(text: str) -> str:
     """One item of TIDINGS_EMAIL_SENDERS, an address or `@domain`, in lower case."""
-    if text.startswith("@"):
+    if (text := clean_pasted(text)).startswith("@"):
         return clean_address(f"a{text}", any_host=True).removeprefix("a")
     return clean_address(text, any_host=True).lower()
 
