@@ -1,15 +1,18 @@
 """The work and the output of `tidings dlq`."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 import typer
 
-from shared.actions.letters import Causes, Letters, LetterView
+from shared.actions.letters import Causes, Letters, LetterView, read_destination
+from shared.actions.replay import Replay, Replayed, Skip
 from shared.actions.report import Reporter
+from shared.channels.base import Channel
 from shared.channels.contacts import channel_named
 from shared.model.errors import NotFoundError
 from shared.model.status import DeadReason
+from shared.settings import LaneSettings, load
 from shared.store.database import Database, open_database
 from shared.store.letters import LetterFilter, LetterStore
 from shared.store.lookup import Lookup
@@ -33,27 +36,41 @@ def wanted(
     ids: list[str] | None,
     reason: DeadReason | None,
     channel: str | None,
+    destination: str | None,
     client: str | None,
     lane: str | None,
     error: str | None,
+    cause: str | None,
     since: str | None,
     until: str | None,
 ) -> LetterFilter:
+    try:
+        origin = (text := given(destination, "--destination")) and read_destination(text)
+    except ValueError as fault:
+        raise typer.BadParameter(str(fault), param_hint="--destination") from None
     return LetterFilter(
         ids=[given(each, "ID") or "" for each in ids or ()],
         client=name(client, "--client"),
         reason=reason,
         channel=name(channel, "--channel"),
+        destination=origin,
         lane=name(lane, "--lane"),
         error=given(error, "--error"),
+        cause=given(cause, "--cause"),
         since=moment(since, "--since"),
         until=moment(until, "--until"),
     )
 
 
+def narrowed(chosen: LetterFilter, everything: bool) -> LetterFilter:
+    if not (everything or any(chosen)):
+        raise typer.BadParameter("give ids, a filter, or --all")
+    return chosen
+
+
 def print_list(chosen: LetterFilter, limit: int | None, as_json: bool) -> None:
     async def command() -> None:
-        async with _open(chosen) as (_, letters):
+        async with _open(chosen) as (_, _, letters):
             causes = await letters.causes(chosen)
             await (_list_as_json if as_json else _list_as_text)(causes, _pages(letters, chosen, limit))
 
@@ -62,7 +79,7 @@ def print_list(chosen: LetterFilter, limit: int | None, as_json: bool) -> None:
 
 def print_one(any_id: str, client: str | None, as_json: bool) -> None:
     async def command() -> None:
-        async with _open(LetterFilter()) as (_, letters):
+        async with _open(LetterFilter()) as (_, _, letters):
             letter = await letters.show(any_id, name(client, "--client"))
         if as_json:
             return print_json(letter)
@@ -74,22 +91,52 @@ def print_one(any_id: str, client: str | None, as_json: bool) -> None:
     operate(command())
 
 
-def change(verb: str, chosen: LetterFilter, *, yes: bool, dry_run: bool, as_json: bool) -> None:
-    async def command() -> int:
-        async with _open(chosen) as (database, letters):
-            pinned = chosen.pinned()
-            causes = await letters.causes(pinned)
-            if chosen.ids and not causes.total:
-                raise NotFoundError("there is no dead letter with such an id")
-            if not as_json:
-                _print_causes(causes)
+def replay(chosen: LetterFilter, *, lift: bool, yes: bool, dry_run: bool, as_json: bool) -> None:
+    async def command() -> Replayed:
+        async with _open(chosen) as (database, channels, letters):
+            pinned, lanes = chosen.pinned(), load(LaneSettings).lanes
+            total = await _announce(letters, pinned, as_json)
+
+            async def run(title: str, dry_run: bool) -> Replayed:
+                replay = Replay(database, channels, lanes, lift_suppressions=lift, dry_run=dry_run)
+                with progress(title, total) as advance:
+                    return await replay.run(pinned, advance)
+
             if dry_run:
-                return causes.total
-            if causes.total:
-                confirm(f"{verb.title()} {causes.total:,} dead letters?", yes)
-            with progress(f"{verb.title()}ing", causes.total) as advance:
-                count = await (letters.replay if verb == "replay" else letters.discard)(pinned, advance)
+                return await run("Checking", dry_run=True)
+            if yes or _confirm_replay(plan := await run("Checking", dry_run=True)):
+                replayed = await run("Replaying", dry_run=False)
+            else:
+                replayed = plan.model_copy(update={"dry_run": False})
             # Also when nothing matched: an earlier run may have been killed between the two steps.
+            await sweep_dlq_if_possible(database)
+            return replayed
+
+    replayed = operate(command())
+    if as_json:
+        return print_json(replayed)
+    verbs = ("Would replay", "Would lift", "Would skip") if dry_run else ("Replayed", "Lifted", "Skipped")
+    typer.echo(f"{verbs[0]} {replayed.count:,}.")
+    if replayed.lifted:
+        typer.echo(f"{verbs[1]} {replayed.lifted:,} suppressions.")
+    for each in replayed.skip_reasons:
+        examples = inert(", ".join(each.examples)) + (", …" if each.count > len(each.examples) else "")
+        hint = " Add --lift-suppressions." if each.reason is Skip.SUPPRESSED else ""
+        typer.echo(f"{verbs[2]} {each.count:,}, {each.reason} ({examples}): {each.explanation}{hint}")
+    return None
+
+
+def discard(chosen: LetterFilter, *, yes: bool, dry_run: bool, as_json: bool) -> None:
+    async def command() -> int:
+        async with _open(chosen) as (database, _, letters):
+            pinned = chosen.pinned()
+            total = await _announce(letters, pinned, as_json)
+            if dry_run:
+                return total
+            if total:
+                confirm(f"Discard {total:,} dead letters?", yes)
+            with progress("Discarding", total) as advance:
+                count = await letters.discard(pinned, advance)
             await sweep_dlq_if_possible(database)
             return count
 
@@ -97,15 +144,34 @@ def change(verb: str, chosen: LetterFilter, *, yes: bool, dry_run: bool, as_json
     if as_json:
         print_json({"count": count, "dryRun": dry_run})
     else:
-        typer.echo(f"Would {verb} {count:,}." if dry_run else f"{verb.title()}ed {count:,}.")
+        typer.echo(f"Would discard {count:,}." if dry_run else f"Discarded {count:,}.")
+
+
+async def _announce(letters: Letters, chosen: LetterFilter, as_json: bool) -> int:
+    """Shows what is about to change, and counts it."""
+    causes = await letters.causes(chosen)
+    if chosen.ids and not causes.total:
+        raise NotFoundError("there is no dead letter with such an id")
+    if not as_json:
+        _print_causes(causes)
+    return causes.total
+
+
+def _confirm_replay(plan: Replayed) -> bool:
+    """False if there is nothing to ask."""
+    if plan.count:
+        lifting = f", lift {plan.lifted:,} suppressions" if plan.lifted else ""
+        skipping = f", and skip {plan.skipped:,} that cannot be sent" if plan.skipped else ""
+        confirm(f"Replay {plan.count:,} dead letters{lifting}{skipping}?", yes=False)
+    return bool(plan.count)
 
 
 @asynccontextmanager
-async def _open(chosen: LetterFilter) -> AsyncIterator[tuple[Database, Letters]]:
+async def _open(chosen: LetterFilter) -> AsyncIterator[tuple[Database, Mapping[str, Channel], Letters]]:
     async with open_database() as database, open_channels() as channels:
         if chosen.channel:
             channel_named(chosen.channel, channels, "--channel")
-        yield database, Letters(LetterStore(database), Reporter(Lookup(database), channels))
+        yield database, channels, Letters(LetterStore(database), Reporter(Lookup(database), channels))
 
 
 async def _pages(
@@ -144,12 +210,16 @@ async def _list_as_json(causes: Causes, pages: AsyncIterator[list[LetterView]]) 
 def _print_causes(causes: Causes) -> None:
     typer.echo(f"{causes.total:,} dead letters" if causes.total else "No dead letters.")
     if causes.groups:
-        rows = [(f"{g.count:,}", g.reason, g.channel, f"{g.latest:%F %T}Z", g.cause) for g in causes.groups]
-        print_table(("COUNT", "REASON", "CHANNEL", "LATEST", "CAUSE"), rows)
+        rows = [
+            (f"{g.count:,}", g.reason, g.channel, g.destination, f"{g.latest:%F %T}Z", g.cause)
+            for g in causes.groups
+        ]
+        print_table(("COUNT", "REASON", "CHANNEL", "DESTINATION", "LATEST", "CAUSE"), rows)
 
 
 def _print_letters(letters: list[LetterView]) -> None:
     rows = [
-        (f"{e.died_at:%F %T}Z", e.id, e.message_id, e.client, e.reason, e.channel, e.error) for e in letters
+        (f"{e.died_at:%F %T}Z", e.id, e.message_id, e.client, e.reason, e.channel, e.destination, e.error)
+        for e in letters
     ]
-    print_table(("DIED", "LETTER", "ID", "CLIENT", "REASON", "CHANNEL", "ERROR"), rows)
+    print_table(("DIED", "LETTER", "ID", "CLIENT", "REASON", "CHANNEL", "DESTINATION", "ERROR"), rows)

@@ -1,17 +1,17 @@
 """Dead letters."""
 
-from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from gateway.api.bodies import JsonBody, body_schema
 from gateway.api.queries import NO_QUERY, AnyCase, Cursor, Filters, Limit, Moment, Name, Services, Text
 from gateway.auth import OPERATOR_ONLY
 from gateway.problems import BODY_PROBLEMS, documented
 from gateway.sweeps import sweep_soon
-from shared.actions.letters import Causes, LetterDetail, LetterView
+from shared.actions.letters import Causes, LetterDetail, LetterView, read_destination
+from shared.actions.replay import Replay, Replayed
 from shared.actions.views import Page, View
 from shared.model.errors import InvalidInputError
 from shared.model.fields import build
@@ -33,6 +33,9 @@ class LetterFilters(Filters):
     client: Name | None = None
     reason: Annotated[DeadReason, AnyCase] | None = None
     channel: Name | None = None
+    destination: Annotated[Text, AfterValidator(read_destination)] | None = Field(
+        default=None, description="A URL's origin, as in `https://hooks.example.com`."
+    )
     lane: Name | None = None
     error: Text | None = Field(default=None, description="A part of the error, in any letter case.")
     cause: Text | None = Field(default=None, description="A group's `cause`, whole.")
@@ -54,6 +57,18 @@ class Selection(LetterFilters):
     all: bool = Field(default=False, description="Needed when there is no filter.")
     dry_run: bool = Field(default=False, description="Only count them.")
 
+    def wanted(self) -> LetterFilter:
+        if not (any(wanted := super().wanted()) or self.all):
+            raise InvalidInputError.of("all", "must be true when there is no filter")
+        return wanted
+
+
+class ReplaySelection(Selection):
+    lift_suppressions: bool = Field(
+        default=False,
+        description="Lift the `dead-contact` suppressions of the contacts to send to. Opt-outs always stay.",
+    )
+
 
 class Changed(View):
     count: int
@@ -61,7 +76,11 @@ class Changed(View):
     queue_agrees: bool = Field(description="False while the `dlq` queue is still being brought into line.")
 
 
-_SELECTION = body_schema(Selection, {"reason": "retries-exhausted", "channel": "email", "dryRun": True})
+class ReplayAnswer(Replayed, Changed):
+    pass
+
+
+_EXAMPLE = {"reason": "retries-exhausted", "channel": "email", "dryRun": True}
 
 
 @router.get("", summary="List dead letters, newest first")
@@ -69,7 +88,7 @@ async def list_letters(runtime: Services, filters: Annotated[LetterPageFilters, 
     return await runtime.letters.page(filters.wanted(), filters.cursor, filters.limit)
 
 
-@router.get("/causes", summary="Count dead letters by cause")
+@router.get("/causes", summary="Count dead letters by destination and cause")
 async def count_letters(runtime: Services, filters: Annotated[LetterFilters, Query()]) -> Causes:
     return await runtime.letters.causes(filters.wanted())
 
@@ -77,24 +96,35 @@ async def count_letters(runtime: Services, filters: Annotated[LetterFilters, Que
 @router.post(
     "/replay",
     summary="Send dead letters again",
-    openapi_extra=_SELECTION,
+    openapi_extra=body_schema(ReplaySelection, _EXAMPLE),
     dependencies=[NO_QUERY],
     responses=BODY_PROBLEMS,
 )
-async def replay_letters(request: Request, runtime: Services, body: JsonBody) -> Changed:
-    """Each starts at count 0, and skips the contacts that it has already reached."""
-    return await _change(request, runtime, build(Selection, body), runtime.letters.replay)
+async def replay_letters(request: Request, runtime: Services, body: JsonBody) -> ReplayAnswer:
+    """Each starts at count 0, and skips the contacts that it has already reached. One that cannot be sent stays."""
+    selection = build(ReplaySelection, body)
+    replay = new_replay(runtime, lift_suppressions=selection.lift_suppressions, dry_run=selection.dry_run)
+    replayed = await replay.run(selection.wanted())
+    agrees = selection.dry_run or not replayed.count or await sweep_soon(request.app, runtime)
+    return ReplayAnswer(**dict(replayed), queue_agrees=agrees)
 
 
 @router.post(
     "/discard",
     summary="Give dead letters up",
-    openapi_extra=_SELECTION,
+    openapi_extra=body_schema(Selection, _EXAMPLE),
     dependencies=[NO_QUERY],
     responses=BODY_PROBLEMS,
 )
 async def discard_letters(request: Request, runtime: Services, body: JsonBody) -> Changed:
-    return await _change(request, runtime, build(Selection, body), runtime.letters.discard)
+    selection = build(Selection, body)
+    wanted = selection.wanted()
+    if selection.dry_run:
+        return Changed(count=(await runtime.letters.causes(wanted)).total, dry_run=True, queue_agrees=True)
+    count = await runtime.letters.discard(wanted)
+    return Changed(
+        count=count, dry_run=False, queue_agrees=not count or await sweep_soon(request.app, runtime)
+    )
 
 
 @router.get(
@@ -108,18 +138,5 @@ async def show_letter(
     return await runtime.letters.show(any_id, client)
 
 
-async def _change(
-    request: Request,
-    runtime: Services,
-    selection: Selection,
-    change: Callable[[LetterFilter], Awaitable[int]],
-) -> Changed:
-    wanted = selection.wanted()
-    if not (selection.all or any(wanted)):
-        raise InvalidInputError.of("all", "must be true when there is no filter")
-    if selection.dry_run:
-        return Changed(count=(await runtime.letters.causes(wanted)).total, dry_run=True, queue_agrees=True)
-    count = await change(wanted)
-    return Changed(
-        count=count, dry_run=False, queue_agrees=not count or await sweep_soon(request.app, runtime)
-    )
+def new_replay(runtime: Services, **options: bool) -> Replay:
+    return Replay(runtime.database, runtime.channels, runtime.broker_settings.lanes, **options)

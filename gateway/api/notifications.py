@@ -2,13 +2,14 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
 from gateway.api.bodies import NO_BODY
 from gateway.api.queries import ONLY_CLIENT, AnyCase, ClientFilters, Cursor, Limit, Moment, Services, Text
 from gateway.auth import Client
 from gateway.problems import NO_SUCH_CLIENT, documented
+from gateway.sweeps import sweep_soon
 from shared.actions.cancel import Stopped
 from shared.actions.report import Detail, Summary
 from shared.actions.views import Page, View
@@ -24,6 +25,7 @@ router = APIRouter(
 
 NotificationId = Annotated[Text, Path(alias="id", examples=["notif-123"])]
 _NOT_FOUND = "This client has no notification with that id."
+_SWEEP_PATIENCE = 2.0
 
 
 class CountFilters(ClientFilters):
@@ -119,11 +121,12 @@ async def show_notification(client: Client, runtime: Services, notification_id: 
     "/{id:path}",
     summary="Cancel a notification",
     dependencies=[ONLY_CLIENT],
-    responses=documented(_404=_NOT_FOUND, _409="It is on its way, or has already ended."),
+    responses=documented(_404=_NOT_FOUND, _409="It is on its way, or was sent, suppressed or expired."),
 )
 async def cancel_notification(
-    client: Client, runtime: Services, notification_id: NotificationId
+    request: Request, client: Client, runtime: Services, notification_id: NotificationId
 ) -> Cancelled:
-    """A 200 means that nothing more will be sent."""
-    await runtime.canceller.cancel(client, notification_id)
+    """A 200 means that nothing more will be sent. A failed one is cancelled too, and its dead letter discarded."""
+    if await runtime.canceller.cancel(client, notification_id):
+        await sweep_soon(request.app, runtime, _SWEEP_PATIENCE)
     return Cancelled(id=notification_id)

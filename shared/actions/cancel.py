@@ -23,16 +23,17 @@ class Canceller:
         self._endings = Endings(database)
         self._lookup = Lookup(database)
 
-    async def cancel(self, client: str, notification_id: str) -> None:
-        """If this returns, nothing more will be sent."""
+    async def cancel(self, client: str, notification_id: str) -> bool:
+        """If this returns, nothing more will be sent. True if a dead letter went too, so `dlq` needs a sweep."""
         stored = await self._lookup.search(Search(client=client, id=notification_id, limit=1))
         found = await self._endings.cancel(stored[0].key) if stored else None
         if found is None:
             raise NotFoundError("There is no notification with this id")
         if found.claimed:
             raise ConflictError("It is already on its way")
-        if found.status not in (*UNFINISHED, Status.CANCELLED):
+        if found.status not in (*UNFINISHED, Status.FAILED, Status.CANCELLED):
             raise ConflictError(f"It has already ended as `{found.status}`")
+        return found.letter_discarded
 
     async def cancel_campaign(
         self, client: str | None, correlation_id: str, advance: Callable[[int], object] = int

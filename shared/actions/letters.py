@@ -1,24 +1,25 @@
-"""Lists, shows, replays and discards dead letters."""
+"""Lists, shows and discards dead letters."""
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 
 from pydantic import Field
 
 from shared.actions.report import Detail, Reporter
 from shared.actions.views import Page, View, paged
+from shared.channels.urls import parse_url
 from shared.model.errors import ConflictError, NotFoundError
 from shared.model.keys import created_at
 from shared.model.status import DeadReason
-from shared.store.letters import Letter, LetterFilter, LetterStore
+from shared.store.letters import STEP, Letter, LetterFilter, LetterStore
 from shared.store.lookup import Search
 
 MAX_GROUPS = 100
 MAX_SHOWN_BODY = 100_000
-_STEP = 1000
 #: Everything of a URL but its origin, also where JSON has escaped its slashes.
 _URL = re.compile(r"""(https?:\\?/\\?/)(?:[^\s"'/@]*@)?([^\s"'/\\?#]*)[^\s"]*""", re.IGNORECASE)
+_DESTINATION = "The origin of the URL that failed. Null on a channel that calls the operator's provider."
 
 
 class LetterView(View):
@@ -29,6 +30,7 @@ class LetterView(View):
     reason: DeadReason
     lane: str
     channel: str | None
+    destination: str | None = Field(description=_DESTINATION)
     error: str | None
     retry_count: int | None
 
@@ -43,7 +45,8 @@ class LetterDetail(LetterView):
 class GroupView(View):
     reason: DeadReason
     channel: str | None
-    cause: str = Field(description="The error, with `*` for addresses and ids. Use it as a filter.")
+    destination: str | None = Field(description=_DESTINATION)
+    cause: str = Field(description="The kind of failure, with `*` for what varies. Use it as a filter.")
     count: int
     latest: datetime
 
@@ -54,7 +57,7 @@ class Causes(View):
 
 
 class Letters:
-    """Replay and discard change the table in short commits. `DeadQueue.sweep` then makes `dlq` agree."""
+    """A discard changes the table in short commits. `DeadQueue.sweep` then makes `dlq` agree."""
 
     def __init__(self, store: LetterStore, reporter: Reporter) -> None:
         self._store = store
@@ -67,11 +70,7 @@ class Letters:
 
     async def causes(self, wanted: LetterFilter) -> Causes:
         groups, total = await self._store.groups(wanted, MAX_GROUPS)
-        views = [
-            GroupView(reason=g.reason, channel=g.channel, cause=g.cause, count=g.size, latest=g.latest)
-            for g in groups
-        ]
-        return Causes(total=total, groups=views)
+        return Causes(total=total, groups=[GroupView(**each._asdict(), count=each.size) for each in groups])
 
     async def show(self, any_id: str, client: str | None = None) -> LetterDetail:
         letters = await self._store.page(LetterFilter(ids=[any_id], client=client), None, 2)
@@ -90,24 +89,21 @@ class Letters:
             body=None if body is None else _URL.sub(r"\1\2/…", text or ""),
         )
 
-    async def replay(self, wanted: LetterFilter, advance: Callable[[int], object] = int) -> int:
-        return await self._in_steps(self._store.replay, wanted, advance)
-
     async def discard(self, wanted: LetterFilter, advance: Callable[[int], object] = int) -> int:
-        return await self._in_steps(self._store.discard, wanted, advance)
-
-    async def _in_steps(
-        self,
-        change: Callable[[Sequence[str]], Awaitable[int]],
-        wanted: LetterFilter,
-        advance: Callable[[int], object],
-    ) -> int:
-        changed, before = 0, None
-        while letters := await self._store.page(wanted, before, _STEP):
-            changed += await change([letter.id for letter in letters])
+        discarded, before = 0, None
+        while letters := await self._store.page(wanted, before, STEP):
+            discarded += await self._store.discard([letter.id for letter in letters])
             before = letters[-1].id
             advance(len(letters))
-        return changed
+        return discarded
+
+
+def read_destination(text: str) -> str:
+    """A longer URL is refused: its origin would match the letters of every other path too."""
+    target = parse_url(text.removesuffix("…"))
+    if target.text != f"{target.origin}/":
+        raise ValueError(f"must be an origin, without a login, path or query, as in {target.origin}")
+    return target.origin
 
 
 def _view(letter: Letter) -> LetterView:

@@ -12,30 +12,8 @@ from shared.store.database import LONG_TIMEOUT, Database
 from shared.store.outbox import PUBLISH_GRACE
 from shared.store.schema import dead_letters
 
-# One commit, so that a letter is never gone while its notification is not yet marked. The new epoch makes
-# every older copy spare.
-_REPLAY = """
-WITH locked AS (
-    SELECT key FROM states WHERE key = ANY(ARRAY(SELECT key FROM dead_letters WHERE id = ANY($1::uuid[])))
-    ORDER BY key FOR NO KEY UPDATE
-), taken AS (
-    DELETE FROM dead_letters WHERE id = ANY($1) AND (key IN (SELECT key FROM locked)) IS TRUE
-    RETURNING key, message_id
-), revived AS (
-    UPDATE states SET
-        status = 'queued', phase = 'ready', version = version + 1, epoch = epoch + 1, try_number = 0,
-        retry_count = 0, crashes = 0, quick_retries = 0, held_seconds = 0, due_at = now(), channel = NULL,
-        error = NULL, updated_at = now()
-    WHERE key = ANY(ARRAY(SELECT key FROM taken))
-), rowless AS (
-    UPDATE dead_letters SET replaying = true, due_at = now() WHERE id = ANY($1) AND key IS NULL AND NOT replaying
-    RETURNING key, message_id
-)
-INSERT INTO events (key, kind, detail)
-SELECT key, 'replayed', jsonb_strip_nulls(jsonb_build_object('messageId', message_id))
-FROM (SELECT * FROM taken UNION ALL SELECT * FROM rowless) AS replayed
-RETURNING 1
-"""
+#: How many letters one commit replays or discards.
+STEP = 1000
 
 _DISCARD = """
 WITH taken AS (DELETE FROM dead_letters WHERE id = ANY($1::uuid[]) AND NOT replaying RETURNING key, message_id)
@@ -76,6 +54,7 @@ class LetterFilter(NamedTuple):
     cause: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    destination: str | None = None
 
     def pinned(self) -> "LetterFilter":
         """Leaves out letters that die from now on: whoever confirms a count has not agreed to those."""
@@ -91,6 +70,7 @@ class Letter(NamedTuple):
     client: str | None
     message_id: str | None
     channel: str | None
+    destination: str | None
     error: str | None
     retry_count: int | None
 
@@ -101,6 +81,7 @@ class Group(NamedTuple):
     cause: str
     size: int
     latest: datetime
+    destination: str | None = None
 
 
 class Census(NamedTuple):
@@ -114,28 +95,32 @@ class LetterStore:
         self._database = database
 
     async def page(self, wanted: LetterFilter, before: str | None, limit: int) -> list[Letter]:
-        """Newest first, so that letters that die during a replay are never met by it."""
+        """Newest first, so that letters that die during a discard are never met by it."""
         c = dead_letters.c
         fields = [sa.cast(c[name], sa.Text) if name in ("id", "key") else c[name] for name in Letter._fields]
-        query = sa.select(*fields).where(*_conditions(wanted)).order_by(c.id.desc()).limit(limit)
+        query = sa.select(*fields).where(*matching(wanted)).order_by(c.id.desc()).limit(limit)
         rows = await self._database.run(query.where(c.id < before) if before else query, LONG_TIMEOUT)
         return [Letter(*row) for row in rows]
 
     async def groups(self, wanted: LetterFilter, limit: int) -> tuple[list[Group], int]:
-        """The largest groups by cause, and the number of letters in all of them, listed or not."""
+        """The largest groups by destination and cause, and the number of letters in all of them, listed or not."""
         c, size = dead_letters.c, sa.func.count()
         query = sa.select(
-            c.reason, c.channel, c.cause, size, sa.func.max(c.died_at), sa.func.sum(size).over()
+            c.reason,
+            c.channel,
+            c.cause,
+            size,
+            sa.func.max(c.died_at),
+            c.destination,
+            sa.func.sum(size).over(),
         )
-        query = query.where(*_conditions(wanted)).group_by(c.reason, c.channel, c.cause)
-        rows = await self._database.run(query.order_by(size.desc(), c.cause).limit(limit), LONG_TIMEOUT)
-        return [Group(*row[:5]) for row in rows], int(rows[0][5]) if rows else 0
+        kind = (c.cause, c.destination, c.channel, c.reason)
+        query = query.where(*matching(wanted)).group_by(*kind).order_by(size.desc(), *kind)
+        rows = await self._database.run(query.limit(limit), LONG_TIMEOUT)
+        return [Group(*row[:-1]) for row in rows], int(rows[0][-1]) if rows else 0
 
     async def body(self, letter_id: str) -> bytes | None:
         return next((row[0] for row in await self._database.fetch(_BODY, letter_id)), None)
-
-    async def replay(self, ids: Sequence[str]) -> int:
-        return len(await self._database.fetch(_REPLAY, ids, timeout=LONG_TIMEOUT))
 
     async def discard(self, ids: Sequence[str]) -> int:
         return len(await self._database.fetch(_DISCARD, ids, timeout=LONG_TIMEOUT))
@@ -154,10 +139,10 @@ class LetterStore:
         return await self._database.in_pages(_MARK_MISSING, since)
 
 
-def _conditions(wanted: LetterFilter) -> list[sa.ColumnElement[bool]]:
+def matching(wanted: LetterFilter) -> list[sa.ColumnElement[bool]]:
     c = dead_letters.c
     conditions: list[sa.ColumnElement[bool]] = [sa.not_(c.replaying)]
-    for name in ("client", "reason", "channel", "lane", "cause"):
+    for name in ("client", "reason", "channel", "destination", "lane", "cause"):
         if (value := getattr(wanted, name)) is not None:
             conditions.append(sa.func.coalesce(c[name], "") == value)
     if wanted.ids:

@@ -7,14 +7,13 @@ rewrites a narrow row and few indexes. There are no foreign keys: one statement 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = sa.MetaData()
 
 _Name = sa.Text(collation="C")
 _Time = sa.DateTime(timezone=True)
 _NOW = sa.func.now()
-_CAUSE = r"""left(regexp_replace(coalesce(error, ''), '\S+@\S+|[-\w]*\d[-\w]{5,}', '*', 'g'), 160)"""
 
 notifications = sa.Table(
     "notifications",
@@ -135,8 +134,8 @@ dead_letters = sa.Table(
     sa.Column("channel", _Name),
     sa.Column("destination", _Name),
     sa.Column("error", sa.Text),
-    # The error without the addresses and ids that would make each letter a group of its own.
-    sa.Column("cause", _Name, sa.Computed(_CAUSE, persisted=True)),
+    # The kind of failure: the error without what would make each letter a group of its own.
+    sa.Column("cause", _Name, sa.Computed("failure_kind(error)", persisted=True)),
     sa.Column("retry_count", sa.Integer),
     sa.Column("headers", JSONB, nullable=False, server_default="{}"),
     sa.Column("message_id", _Name),

@@ -75,7 +75,7 @@ def campaign(servers, receiver, count):
             lambda: system.api.get("/dlq/causes").raise_for_status(),
         )
         command(system, "`tidings dlq replay --all`, until `dlq` agrees", "dlq", "replay", "--all", "--yes")
-        assert (system.queues.depth("dlq"), system.queues.depth("notifications")) == (0, count // 100)
+        assert (system.queues.depth("dlq"), system.queues.depth("notifications")) == (count // 100, 0)
         assert system.count("states WHERE status = 'queued'") == count
 
 

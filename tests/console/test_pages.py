@@ -93,7 +93,7 @@ def test_nothing_is_added_for_a_client_that_does_not_exist(operator):
 def test_a_confirmation_covers_only_the_letters_that_it_counted(system, operator, new_receiver):
     # In letters, since a cause leaves numbers out.
     cause = "".join(chr(ord("a") + byte % 26) for byte in uuid.uuid4().bytes)
-    receiver = new_receiver(then=(503, {}, cause))
+    receiver = new_receiver(then=(400, {}, cause))
 
     def die():
         return system.wait_for(system.send(receiver.contact()), "failed")["id"]

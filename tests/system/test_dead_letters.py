@@ -3,9 +3,12 @@
 import json
 import subprocess
 import sys
+import uuid
 
 import pytest
 
+from tests.console.visitor import Visitor, addresses_in, text_of
+from tests.support.system import notification
 from tests.support.waiting import eventually
 
 
@@ -19,6 +22,15 @@ def listed(system, **filters):
     return [
         item["messageId"] for item in system.api.get("/dlq", params={"limit": 200, **filters}).json()["items"]
     ]
+
+
+def skips(answer):
+    assert answer["skipped"] == sum(each["count"] for each in answer["skipReasons"])
+    return {each["reason"]: each["count"] for each in answer["skipReasons"]}
+
+
+def dead(system, *contacts, **fields):
+    return system.wait_for(system.send(*contacts, **fields), "failed")["id"]
 
 
 def settle(system, letters):
@@ -81,8 +93,9 @@ def test_an_operator_sees_what_failed_and_mends_it(new_system, new_receiver, smt
     assert system.api.post("/retry-now", json={"channel": "email"}).status_code == 422
     assert system.api.post("/dlq/discard", json={"raeson": "invalid", "all": True}).status_code == 422
     assert system.api.post("/dlq/discard", json={"all": True, "dry_run": True}).json()["count"] == 6
-    assert printed(system, "dlq", "replay", "--all", "--dry-run") == {"count": 6, "dryRun": True}
-    assert printed(system, "dlq", "replay", "--channel", "webhook", "--yes") == {"count": 3, "dryRun": False}
+    planned = printed(system, "dlq", "replay", "--all", "--dry-run")
+    assert (planned["count"], planned["dryRun"], skips(planned)) == (3, True, {"suppressed": 2, "invalid": 1})
+    assert printed(system, "dlq", "replay", "--destination", broken.url, "--yes")["count"] == 3
     for each in outage:
         found = system.wait_for(each, "sent")
         assert (found["attempts"][-1]["retryCount"], found["events"][-1]["type"]) == (0, "replayed")
@@ -99,12 +112,95 @@ def test_an_operator_sees_what_failed_and_mends_it(new_system, new_receiver, smt
     )
     assert system.cli("dlq", "show", bounced[0]).returncode == 4
 
-    first_death = system.api.get("/dlq/invalid").json()["id"]
-    assert system.api.post("/dlq/replay", json={"reason": "invalid"}).json()["count"] == 1
-    eventually(lambda: system.api.get("/dlq/invalid").json().get("id", first_death) != first_death)
+    assert skips(system.api.post("/dlq/replay", json={"reason": "invalid"}).json()) == {"invalid": 1}
     settle(system, 2)
     assert system.dead_messages("invalid")[0].body == invalid
     assert_queue_agrees(system)
+
+
+def test_letters_are_grouped_by_destination_and_kind_of_failure(system, new_receiver):
+    noisy = new_receiver(then=lambda call: (503, {}, f"<html>{call.at} {uuid.uuid4()}"))
+    quiet = new_receiver(then=503)
+    ids = system.send_many(noisy.contact("/T0KEN?a=b"), 20) + system.send_many(quiet.contact(), 2)
+    eventually(lambda: len(listed(system, id=ids)) == 22)
+    groups = system.api.get("/dlq/causes", params={"id": ids}).json()["groups"]
+    assert [(each["count"], each["destination"], each["cause"]) for each in groups] == [
+        (20, noisy.url, "HTTP 503"),
+        (2, quiet.url, "HTTP 503"),
+    ]
+    assert set(listed(system, id=ids, destination=f" {quiet.url.upper()}/")) == set(ids[20:])
+    for too_much in (f"{noisy.url}/T0KEN", "example.com", ""):
+        refused = system.api.post("/dlq/discard", json={"destination": too_much})
+        assert (refused.status_code, "T0KEN" in refused.text) == (422, False)
+    with Visitor(system.gateway.url) as operator:
+        shown = operator.sign_in().get("/console/letters", destination=noisy.url)
+        assert (noisy.url in text_of(shown), "T0KEN" in shown.text) == (True, False)
+    quiet.then = 200
+    assert system.api.post("/dlq/replay", json={"id": ids, "destination": quiet.url}).json()["count"] == 2
+    assert system.api.post("/dlq/discard", json={"id": ids}).json()["count"] == 20
+
+
+@pytest.mark.parametrize("way", ["http", "cli", "console"])
+def test_a_letter_to_a_dead_contact_stays_until_the_suppression_is_lifted(system, new_receiver, way):
+    receiver = new_receiver(410)
+    gone = dead(system, receiver.contact())
+    if way == "http":
+        answer = system.api.post("/dlq/replay", json={"id": gone}).json()
+        assert (answer["count"], skips(answer)) == (0, {"suppressed": 1})
+        assert answer["skipReasons"][0]["examples"] == [gone]
+        answer = system.api.post("/dlq/replay", json={"id": gone, "liftSuppressions": True}).json()
+        assert (answer["count"], answer["lifted"], answer["skipped"]) == (1, 1, 0)
+    elif way == "cli":
+        assert f"Replayed 0.\nSkipped 1, suppressed ({gone})" in system.cli("dlq", "replay", gone).stdout
+        assert (
+            "Replayed 1.\nLifted 1" in system.cli("dlq", "replay", gone, "--lift-suppressions", "-y").stdout
+        )
+    else:
+        with Visitor(system.gateway.url) as operator:
+            question = operator.sign_in().post(f"/console/notification/replay?id={gone}")
+            assert "Lift 1 suppression" in text_of(question)
+            [replay] = addresses_in(question, "/console/letters/replay")
+            assert "Replayed 0 dead letters. Skipped 1: Every" in text_of(operator.post(replay, count=1))
+            done = operator.post(replay, count=1, liftSuppressions="true")
+            assert "Replayed 1 dead letter. Lifted 1 suppression." in text_of(done)
+    system.wait_for(gone, "sent")
+    assert len(receiver.calls) == 2
+
+
+def test_a_cancelled_campaigns_letter_stays_until_it_is_cancelled_itself(system, new_receiver):
+    campaign, receiver = uuid.uuid4().hex, new_receiver(then=500)
+    failed = dead(system, receiver.contact(), correlationId=campaign)
+    assert (
+        system.api.delete("/notifications", params={"correlationId": campaign}).json()["alreadyFinished"] == 1
+    )
+    assert skips(system.api.post("/dlq/replay", json={"id": failed}).json()) == {"cancelled": 1}
+    assert system.api.delete(f"/notifications/{failed}").status_code == 200
+    assert listed(system, id=failed) == []
+
+
+@pytest.mark.parametrize("way", ["http", "cli", "console"])
+def test_cancelling_a_failed_one_discards_its_letter(system, new_receiver, way):
+    failed = dead(system, new_receiver(410).contact())
+    system.dead_messages(failed)
+    if way == "http":
+        assert [system.api.delete(f"/notifications/{failed}").status_code for _ in range(2)] == [200, 200]
+    elif way == "cli":
+        assert system.cli("cancel", failed).returncode == 0
+    else:
+        with Visitor(system.gateway.url) as operator:
+            shown = operator.sign_in().get("/console/notification", id=failed)
+            assert "Cancelled." in operator.post(*addresses_in(shown, "/console/notification/cancel")).text
+    found = system.get(failed)
+    assert (found["status"], found["deadReason"]) == ("cancelled", None)
+    assert system.api.post("/dlq/replay", json={"id": failed, "liftSuppressions": True}).json()["count"] == 0
+    eventually(lambda: system.queues.depth("dlq") == system.count("dead_letters"), interval=0.1)
+
+
+def test_an_immediate_one_that_failed_without_a_letter_is_cancelled_too(system, new_receiver):
+    body = notification(new_receiver(410).contact(), isImmediate=True)
+    assert system.post(body).status_code == 424
+    assert system.api.delete(f"/notifications/{body['id']}").status_code == 200
+    assert system.get(body["id"])["status"] == "cancelled"
 
 
 def test_a_replay_that_is_killed_halfway_loses_nothing(new_system, new_receiver):
@@ -126,8 +222,8 @@ def test_a_replay_that_is_killed_halfway_loses_nothing(new_system, new_receiver)
 def test_workers_index_strangers_and_drop_spare_copies_by_themselves(new_system, new_receiver):
     system = new_system().start()
     sent = system.send(new_receiver(410).contact())
-    [dead] = system.dead_messages(sent)
-    system.queues.publish("dlq", dead.body, headers={"x-tidings-letter": dead.headers["x-tidings-letter"]})
+    [copy] = system.dead_messages(sent)
+    system.queues.publish("dlq", copy.body, headers={"x-tidings-letter": copy.headers["x-tidings-letter"]})
     system.queues.publish("no-such-lane", b"stray", exchange="notifications.x", message_id="stray")
     settle(system, 2)
     assert set(listed(system)) == {sent, "stray"}

@@ -1,6 +1,6 @@
 """`tidings dlq`: see what failed and why, and mend it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import typer
 
@@ -16,6 +16,10 @@ Ids = Annotated[
 ]
 Reason = Annotated[DeadReason | None, typer.Option(case_sensitive=False)]
 Name = Annotated[str | None, typer.Option()]
+Destination = Annotated[str | None, typer.Option(help="A URL's origin, as in https://hooks.example.com.")]
+Cause = Annotated[str | None, typer.Option(help="A group's cause, whole.")]
+Everything = Annotated[bool, typer.Option("--all", help="Needed when there is no filter.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count them.")]
 ErrorText = Annotated[str | None, typer.Option(help="A part of the error, in any letter case.")]
 
 
@@ -24,19 +28,21 @@ def list_letters(
     ids: Ids = None,
     reason: Reason = None,
     channel: Name = None,
+    destination: Destination = None,
     client: Name = None,
     lane: Name = None,
     error: ErrorText = None,
+    cause: Cause = None,
     since: Time = None,
     until: Time = None,
     limit: Annotated[int, typer.Option(min=0, help="How many letters to show below the counts.")] = 20,
     everything: Annotated[bool, typer.Option("--all", help="Show every letter.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Count dead letters by cause, and show the newest."""
+    """Count dead letters by destination and cause, and show the newest."""
     from tidings import letters
 
-    wanted = letters.wanted(ids, reason, channel, client, lane, error, since, until)
+    wanted = letters.wanted(ids, reason, channel, destination, client, lane, error, cause, since, until)
     letters.print_list(wanted, None if everything else limit, as_json)
 
 
@@ -52,32 +58,53 @@ def show(
     letters.print_one(any_id.strip(), client, as_json)
 
 
-def _changing(verb: Literal["replay", "discard"]) -> Any:
-    def command(
-        ids: Ids = None,
-        reason: Reason = None,
-        channel: Name = None,
-        client: Name = None,
-        lane: Name = None,
-        error: ErrorText = None,
-        since: Time = None,
-        until: Time = None,
-        everything: Annotated[bool, typer.Option("--all", help="Needed when there is no filter.")] = False,
-        yes: Yes = False,
-        dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
-        as_json: AsJson = False,
-    ) -> None:
-        from tidings import letters
+@app.command()
+def replay(
+    ids: Ids = None,
+    reason: Reason = None,
+    channel: Name = None,
+    destination: Destination = None,
+    client: Name = None,
+    lane: Name = None,
+    error: ErrorText = None,
+    cause: Cause = None,
+    since: Time = None,
+    until: Time = None,
+    everything: Everything = False,
+    lift: Annotated[
+        bool,
+        typer.Option("--lift-suppressions", help="Of the dead contacts to send to. Opt-outs always stay."),
+    ] = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Send dead letters again from count 0, skipping contacts already sent. Those that cannot be sent stay."""
+    from tidings import letters
 
-        wanted = letters.wanted(ids, reason, channel, client, lane, error, since, until)
-        if not (everything or any(wanted)):
-            raise typer.BadParameter("give ids, a filter, or --all")
-        letters.change(verb, wanted, yes=yes, dry_run=dry_run, as_json=as_json)
-
-    return command
+    wanted = letters.wanted(ids, reason, channel, destination, client, lane, error, cause, since, until)
+    letters.replay(letters.narrowed(wanted, everything), lift=lift, yes=yes, dry_run=dry_run, as_json=as_json)
 
 
-app.command("replay", help="Send dead letters again from count 0, skipping contacts already sent.")(
-    _changing("replay")
-)
-app.command("discard", help="Give dead letters up. Their notifications stay `failed`.")(_changing("discard"))
+@app.command()
+def discard(
+    ids: Ids = None,
+    reason: Reason = None,
+    channel: Name = None,
+    destination: Destination = None,
+    client: Name = None,
+    lane: Name = None,
+    error: ErrorText = None,
+    cause: Cause = None,
+    since: Time = None,
+    until: Time = None,
+    everything: Everything = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Give dead letters up. Their notifications stay `failed`."""
+    from tidings import letters
+
+    wanted = letters.wanted(ids, reason, channel, destination, client, lane, error, cause, since, until)
+    letters.discard(letters.narrowed(wanted, everything), yes=yes, dry_run=dry_run, as_json=as_json)

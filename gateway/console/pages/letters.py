@@ -2,25 +2,26 @@
 
 from fastapi import APIRouter, Response
 
-from gateway.api.letters import LetterPageFilters
+from gateway.api.letters import LetterPageFilters, new_replay
 from gateway.api.queries import Filters
 from gateway.console.formats import counted, link
 from gateway.console.pages.notifications import One
 from gateway.console.render import page, redirect
 from gateway.console.visit import OPERATOR_ONLY, Form, Visit
 from gateway.sweeps import sweep_soon
+from shared.actions.replay import Replayed
 from shared.model.errors import NotFoundError
 from shared.model.fields import build
 from shared.store.letters import LetterFilter
 
 router = APIRouter(dependencies=[OPERATOR_ONLY])
 
-_DONE = {"replay": "Replayed", "discard": "Discarded"}
 _PATIENCE = 0.1
 
 
 class _Agreed(Filters):
     count: int = 0
+    lift_suppressions: bool = False
 
 
 @router.get("/letters")
@@ -45,30 +46,51 @@ async def confirm(visit: Visit, action: str) -> Response:
     _check(action)
     wanted = _selection(visit).pinned()
     causes = await visit.runtime.letters.causes(wanted)
-    return page(visit.request, "confirm", action=action, causes=causes, until=wanted.until)
+    if action == "discard":
+        return page(visit.request, "confirm", action=action, causes=causes, until=wanted.until)
+    replay = new_replay(visit.runtime, dry_run=True)
+    plan = await replay.run(wanted)
+    return page(
+        visit.request, "replay", causes=causes, until=wanted.until, plan=plan, liftable=len(replay.liftable)
+    )
 
 
 @router.post("/letters/{action}")
 async def change(visit: Visit, form: Form, action: str) -> Response:
     _check(action)
-    letters, wanted = visit.runtime.letters, _selection(visit).pinned()
-    if (await letters.causes(wanted)).total > build(_Agreed, form).count:
+    letters, wanted, agreed = visit.runtime.letters, _selection(visit).pinned(), build(_Agreed, form)
+    if (await letters.causes(wanted)).total > agreed.count:
         again = link(f"/letters/{action}", dict(visit.request.query_params))
         return redirect(visit.request, again, "There are more than you confirmed, so nothing was changed.")
-    count = await (letters.replay if action == "replay" else letters.discard)(wanted)
+    if action == "discard":
+        count = await letters.discard(wanted)
+        notice = f"Discarded {counted(count, 'dead letter')}."
+    else:
+        replayed = await new_replay(visit.runtime, lift_suppressions=agreed.lift_suppressions).run(wanted)
+        count, notice = replayed.count, _notice(replayed)
     if count:
         await sweep_soon(visit.request.app, visit.runtime, _PATIENCE)
-    return redirect(visit.request, link("/letters"), f"{_DONE[action]} {counted(count, 'dead letter')}.")
+    return redirect(visit.request, link("/letters"), notice)
+
+
+def _notice(replayed: Replayed) -> str:
+    sentences = [f"Replayed {counted(replayed.count, 'dead letter')}."]
+    if replayed.lifted:
+        sentences.append(f"Lifted {counted(replayed.lifted, 'suppression')}.")
+    sentences += (f"Skipped {each.count:,}: {each.explanation}" for each in replayed.skip_reasons)
+    return " ".join(sentences)
 
 
 def _check(action: str) -> None:
-    if action not in _DONE:
+    if action not in ("replay", "discard"):
         raise NotFoundError("Dead letters can be replayed or discarded.")
 
 
 def _selection(visit: Visit) -> LetterFilter:
-    """A group is named to the letter: one with no channel or no cause must not stand for all of them."""
+    """A group is named to the letter: one with no channel, destination or cause must not stand for all of them."""
     wanted, query = visit.filters(LetterPageFilters).wanted(), visit.request.query_params
     return wanted._replace(
-        channel="" if query.get("channel") == "" else wanted.channel, cause=query.get("cause", wanted.cause)
+        channel="" if query.get("channel") == "" else wanted.channel,
+        destination="" if query.get("destination") == "" else wanted.destination,
+        cause=query.get("cause", wanted.cause),
     )

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Response
 
+from gateway.api.letters import new_replay
 from gateway.api.notifications import NotificationFilters
 from gateway.api.queries import ClientFilters, Text
 from gateway.console.formats import link
@@ -55,13 +56,19 @@ async def show_html(visit: Visit) -> Response:
 
 @router.post("/notification/cancel")
 async def cancel(visit: Visit) -> Response:
-    await visit.runtime.canceller.cancel(visit.owner, visit.filters(One).id)
+    if await visit.runtime.canceller.cancel(visit.owner, visit.filters(One).id):
+        await sweep_soon(visit.request.app, visit.runtime, patience=0)
     return _back(visit, "Cancelled. Nothing more will be sent.")
 
 
 @router.post("/notification/replay", dependencies=[OPERATOR_ONLY])
 async def replay(visit: Visit) -> Response:
-    if not await visit.runtime.letters.replay(LetterFilter([visit.filters(One).id], visit.owner)):
+    notification_id = visit.filters(One).id
+    replayed = await new_replay(visit.runtime).run(LetterFilter([notification_id], visit.owner))
+    if replayed.skipped:
+        # That page says why, and offers to lift a suppression.
+        return redirect(visit.request, link("/letters/replay", client=visit.owner, id=notification_id))
+    if not replayed.count:
         raise ConflictError("It is no longer a dead letter.")
     await sweep_soon(visit.request.app, visit.runtime, patience=0)
     return _back(visit, "Replayed. Contacts that it has already reached are skipped.")
