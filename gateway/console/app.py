@@ -12,7 +12,7 @@ from gateway.console.tokens import ROOT
 from gateway.console.visit import SignedOutError, Visit
 from gateway.problems import EXPECTED, problem_of
 from shared.actions.templates.errors import NotRenderedError
-from shared.model.errors import StoreUnavailableError
+from shared.model.errors import StoreFaultError, StoreUnavailableError
 
 _TITLES = {
     403: "That is not allowed",
@@ -51,7 +51,9 @@ async def _explain(request: Request, error: Exception) -> Response:
     title, detail = _TITLES.get(problem.status, problem.title), problem.detail
     if isinstance(error, HTTPException):
         detail = "There is no page at this address."
-    elif isinstance(error, StoreUnavailableError) and not isinstance(error, NotRenderedError):
+    elif isinstance(error, StoreUnavailableError) and not isinstance(
+        error, NotRenderedError | StoreFaultError
+    ):
         title = "The database is not answering"
         detail = "Whatever was accepted is safe, and is sent once PostgreSQL is back. Try again shortly."
     response = page(request, "error", problem.status, title=title, detail=detail)

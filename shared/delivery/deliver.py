@@ -13,7 +13,7 @@ from shared.delivery.pacing import Pacer, destination_of
 from shared.delivery.settlement import conclude
 from shared.delivery.strategy import Decision, decide, with_copies
 from shared.delivery.waits import HAND_OVER, Cause, Wait
-from shared.model.errors import StoreUnavailableError
+from shared.model.errors import StoreFaultError, StoreUnavailableError
 from shared.model.notification import ERASED, Contact, Notification, Strategy
 from shared.model.outcome import Outcome, Result
 from shared.model.progress import Reach, progress_of
@@ -173,8 +173,9 @@ class Courier:
             await self._journal.commit(current)
         try:
             call, wait = await self._call_or_wait(current.claim, channel, envelope)
-        except StoreUnavailableError:
-            call, wait = None, HAND_OVER
+        except StoreUnavailableError as error:
+            # Unlike an outage, a fault would meet the next worker too, and at once.
+            call, wait = None, HAND_OVER._replace(seconds=15.0 if isinstance(error, StoreFaultError) else 0.0)
         if wait and wait.is_destinations_doing:
             call, wait = self._within_max_wait(current.claim, call, wait)
         if call:
