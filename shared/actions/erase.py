@@ -24,7 +24,8 @@ from shared.store.erasure import Addressed, Erasure, Scrubbed
 from shared.store.letters import LetterStore
 
 _PAGE = 100
-_PATIENCE = 30.0
+#: On top of the time that a call may take, for its lease to end if its process has died.
+_PATIENCE = 10.0
 #: An email address, a URL or an international number. Other addresses are bare ids, which could be anything.
 _SELF_EVIDENT = re.compile(r".@.|://|^\s*\+")
 
@@ -116,7 +117,7 @@ class Eraser:
 
     async def _cancel(self, keys: list[str]) -> int:
         """Waits for calls under way, whose outcomes may quote the address."""
-        cancelled, deadline = 0, time.monotonic() + _PATIENCE
+        cancelled, deadline = 0, time.monotonic() + self._endings.call_seconds + _PATIENCE
         while True:
             found = await self._endings.stop(keys)
             cancelled += sum(each.status in UNFINISHED and not each.claimed for each in found)

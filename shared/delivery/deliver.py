@@ -123,7 +123,11 @@ class Courier:
                     current.claim.held_seconds = 0.0
         else:
             await asyncio.gather(*(self._reach_and_save(current, index) for index in pending))
-        return _decision(current)
+        decision = _decision(current)
+        all_suppressed = {current.progress[index].reach for index in pending} == {Reach.SUPPRESSED}
+        if current.claim.epoch and all_suppressed and decision in (Decision.SENT, Decision.SUPPRESSED):
+            return Decision.FAILED  # suppressed since its replay, so it becomes a dead letter again
+        return decision
 
     async def _reach_and_save(self, current: Try, index: int) -> None:
         await self._reach(current, index)

@@ -89,7 +89,7 @@ class Found(NamedTuple):
 class Endings:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._call_seconds = load(DeliverySettings).send_timeout + _COMMIT_GRACE
+        self.call_seconds = load(DeliverySettings).send_timeout + _COMMIT_GRACE
         self._cancel_unfinished = Batcher(self._cancel_each, database.batch_size, identity=str).submit
 
     async def cancel(self, key: str) -> Found | None:
@@ -116,5 +116,5 @@ class Endings:
         return list(map((await self._cancel(keys, insist=False)).get, keys))
 
     async def _cancel(self, keys: Sequence[str], *, insist: bool) -> dict[str, Found]:
-        rows = await self._database.fetch(_CANCEL, keys, insist, self._call_seconds)
+        rows = await self._database.fetch(_CANCEL, keys, insist, self.call_seconds)
         return {key: Found(Status(status), claimed, version) for key, status, claimed, version in rows}

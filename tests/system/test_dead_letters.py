@@ -167,6 +167,21 @@ def test_a_letter_to_a_dead_contact_stays_until_the_suppression_is_lifted(system
     assert len(receiver.calls) == 2
 
 
+@pytest.mark.parametrize("reached", [0, 1])
+def test_one_that_is_suppressed_between_its_replay_and_its_send_is_a_letter_again(
+    system, new_receiver, reached
+):
+    good, broken = new_receiver(), new_receiver(then=500)
+    failed = dead(system, *[good.contact()] * reached, broken.contact(), strategy="send_to_all_available")
+    # Keeps the replay waiting until the suppression is there.
+    broken.then = (429, {"Retry-After": "1"})
+    assert system.api.post("/dlq/replay", json={"id": failed}).json()["count"] == 1
+    system.api.post("/suppressions", json=broken.contact()).raise_for_status()
+    eventually(lambda: system.row(failed)["phase"] == "done")
+    assert (system.get(failed)["status"], len(good.calls)) == ("failed", reached)
+    assert skips(system.api.post("/dlq/replay", json={"id": failed}).json()) == {"opted-out": 1}
+
+
 def test_a_cancelled_campaigns_letter_stays_until_it_is_cancelled_itself(system, new_receiver):
     campaign, receiver = uuid.uuid4().hex, new_receiver(then=500)
     failed = dead(system, receiver.contact(), correlationId=campaign)

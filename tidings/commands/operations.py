@@ -82,7 +82,7 @@ def cancel(
     from shared.actions.cancel import Canceller, Stopped
     from shared.model.errors import NotFoundError
     from shared.store.database import open_database
-    from tidings.operating import operate, print_json, progress
+    from tidings.operating import operate, print_json, progress, sweep_dlq_if_possible
 
     if bool(notification_id) == bool(correlation_id):
         raise typer.BadParameter("give either an ID or --correlation-id")
@@ -91,7 +91,8 @@ def cancel(
     async def command() -> Stopped:
         async with open_database() as database:
             if notification_id:
-                await Canceller(database).cancel(client, notification_id.strip())
+                if await Canceller(database).cancel(client, notification_id.strip()):
+                    await sweep_dlq_if_possible(database)
                 return Stopped(cancelled=1)
             with progress("Cancelling", None) as advance:
                 return await Canceller(database).cancel_campaign(
