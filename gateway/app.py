@@ -5,14 +5,15 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.api import alertmanager, health, letters, notifications, operations, suppressions, templates
+from gateway.api import alertmanager, health, notifications, operations, suppressions, templates
+from gateway.api import dead_letters as letters
 from gateway.api.submit import Submit
 from gateway.api.submit_docs import describe_submit
 from gateway.console.app import create_console
 from gateway.console.tokens import ROOT as CONSOLE
-from gateway.limits import Load
-from gateway.plus_signs import keep_plus_signs
-from gateway.problems import answer_with_problems
+from gateway.http.limits import Load
+from gateway.http.plus_signs import keep_plus_signs
+from gateway.http.problems import answer_with_problems
 from gateway.public import receipts, unsubscribe
 from shared.runtime import Runtime
 

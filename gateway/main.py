@@ -55,7 +55,7 @@ async def _serve(host: str, port: int) -> None:
         def stop() -> None:
             log.info("The gateway is stopping")
             server.should_exit = True
-            runtime.courier.stop()
+            runtime.delivery.stop()
 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop)

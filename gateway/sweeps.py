@@ -15,7 +15,7 @@ async def sweep_soon(app: FastAPI, runtime: Runtime, patience: float = _PATIENCE
 
     async def sweep() -> bool:
         try:
-            await runtime.dead_queue.sweep()
+            await runtime.dead_letter_queue.sweep()
         except (BrokerUnavailableError, StoreUnavailableError, SetupError):
             return False
         return True

@@ -1,5 +1,5 @@
+from shared.db.migrate import run_migrations
 from shared.model.errors import SetupError
-from shared.store.migrate import run_migrations
 
 try:
     run_migrations()

@@ -8,33 +8,46 @@ from typing import Any
 
 import uvloop
 
-from shared.actions.accept import Acceptor
-from shared.actions.access import Keys
-from shared.actions.cancel import Canceller
-from shared.actions.dead_queue import DeadQueue
-from shared.actions.dispatch import Dispatcher
-from shared.actions.erase import Eraser
-from shared.actions.inline import InlineSender
-from shared.actions.letters import Letters
-from shared.actions.report import Reporter
-from shared.actions.suppress import Suppressions
-from shared.actions.templates.service import Templates
-from shared.actions.validate import validate
 from shared.broker.inspector import Inspector
 from shared.broker.publisher import Publisher
 from shared.broker.topology import lanes_of
-from shared.channels.registry import Channels
-from shared.delivery.deliver import Courier
+from shared.db.database import Database
+from shared.delivery.deliver import Delivery
 from shared.delivery.evidence import Evidence
-from shared.delivery.journal import Journal
-from shared.delivery.pacing import Pacer
-from shared.delivery.rates import RateLimits, rates_in_force
-from shared.delivery.tally import Tallies
+from shared.delivery.evidence_store import RefusalStore
+from shared.delivery.publish import OutboxPublisher
+from shared.delivery.recorder import AttemptRecorder
+from shared.delivery.statistics.buffer import StatisticsBuffer
+from shared.delivery.statistics.store import Statistics
+from shared.delivery.throttling.rates import RateLimits, rates_in_force
+from shared.delivery.throttling.store import ThrottlingStore
+from shared.delivery.throttling.throttle import Throttle
+from shared.features.clients.access import Keys
+from shared.features.clients.store import ClientStore
+from shared.features.dead_letters.queue import DeadLetterQueue
+from shared.features.dead_letters.service import DeadLetters
+from shared.features.dead_letters.store import DeadLetterStore
+from shared.features.notifications.accept import Acceptor
+from shared.features.notifications.cancel import Canceller
+from shared.features.notifications.inline import InlineSender
+from shared.features.notifications.report import Reporter
+from shared.features.notifications.store import Lookup
+from shared.features.notifications.validate import validate
+from shared.features.privacy.erase import Eraser
+from shared.features.suppressions.service import Suppressions
+from shared.features.suppressions.store import SuppressionStore
+from shared.features.templates.service import Templates
+from shared.lifecycle.acceptance import Acceptance
+from shared.lifecycle.claims import Claims
+from shared.lifecycle.outbox import Outbox
+from shared.lifecycle.retries import Retries
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
 from shared.model.notification import Notification
+from shared.monitoring.evaluator import AlertEvaluator
 from shared.monitoring.gauges import scrape
-from shared.monitoring.telling import Teller
-from shared.monitoring.watch import Watch
+from shared.monitoring.incidents import Incidents
+from shared.monitoring.notifier import AlertNotifier
+from shared.providers.registry import Channels
 from shared.settings import (
     AlertSettings,
     BrokerSettings,
@@ -44,19 +57,6 @@ from shared.settings import (
     SigningSettings,
     load,
 )
-from shared.store.claims import Claims
-from shared.store.clients import ClientStore
-from shared.store.database import Database
-from shared.store.incidents import Incidents
-from shared.store.intake import Intake
-from shared.store.letters import LetterStore
-from shared.store.lookup import Lookup
-from shared.store.outbox import Outbox
-from shared.store.pacing import PacingStore
-from shared.store.refusals import RefusalStore
-from shared.store.routes import Routes
-from shared.store.statistics import Statistics
-from shared.store.suppressions import SuppressionStore
 from shared.telemetry.logs import configure_logs
 from shared.telemetry.metrics import Metrics
 from shared.telemetry.traces import Tracer, open_tracer
@@ -76,35 +76,37 @@ class Runtime:
         self.incidents = Incidents(database)
         self.lookup = Lookup(database)
         self.outbox = Outbox(database)
-        self.routes = Routes(database)
+        self.routes = Retries(database)
         self.statistics = Statistics(database)
-        pacing, opt_outs = PacingStore(database), SuppressionStore(database)
+        pacing, opt_outs = ThrottlingStore(database), SuppressionStore(database)
 
         self.publisher = publisher = Publisher(broker, metrics)
         self.inspector = Inspector(broker)
-        self.dispatcher = dispatcher = Dispatcher(publisher, self.outbox, tracer)
-        self.dead_queue = DeadQueue(database, broker, publisher)
+        self.outbox_publisher = outbox_publisher = OutboxPublisher(publisher, self.outbox, tracer)
+        self.dead_letter_queue = DeadLetterQueue(database, broker, publisher)
 
         rates = RateLimits(pacing, rates_in_force(channels, delivery.rate_limits))
         # One destination that starts to hang must leave half of the prefetch to the others.
-        self.pacer = Pacer(pacing, rates, ceiling=max(1, broker.prefetch // 2))
-        self.tallies = Tallies(self.statistics)
-        journal = Journal(claims, self.tallies, metrics)
+        self.throttle = Throttle(pacing, rates, ceiling=max(1, broker.prefetch // 2))
+        self.tallies = StatisticsBuffer(self.statistics)
+        journal = AttemptRecorder(claims, self.tallies, metrics)
         self.refusals = RefusalStore(database)
         self.evidence = Evidence(self.refusals)
         tries = len(broker.retry_delays) + 1
-        self.courier = Courier(channels, claims, self.pacer, journal, tracer, delivery, self.evidence, tries)
+        self.delivery = Delivery(
+            channels, claims, self.throttle, journal, tracer, delivery, self.evidence, tries
+        )
 
         self.keys = Keys(ClientStore(database))
         self.templates = Templates(database, channels)
-        self.inline = InlineSender(self.courier, dispatcher)
+        self.inline = InlineSender(self.delivery, outbox_publisher)
         self.acceptor = Acceptor(
             channels,
-            Intake(database),
+            Acceptance(database),
             self.lookup,
             rates,
             self.templates,
-            dispatcher,
+            outbox_publisher,
             self.inline,
             claims.lease,
             metrics,
@@ -113,12 +115,12 @@ class Runtime:
         self.reporter = Reporter(self.lookup, channels)
         self.canceller = Canceller(database)
         self.eraser = Eraser(database, channels)
-        self.letters = Letters(LetterStore(database), self.reporter)
+        self.letters = DeadLetters(DeadLetterStore(database), self.reporter)
         self.suppressions = Suppressions(opt_outs, channels)
 
         alerts = load(AlertSettings)
-        self._watch = Watch(database, self.inspector, publisher, lanes_of(broker), alerts)
-        self._teller = Teller(database, self.inspector, channels, alerts)
+        self._evaluator = AlertEvaluator(database, self.inspector, publisher, lanes_of(broker), alerts)
+        self._notifier = AlertNotifier(database, self.inspector, channels, alerts)
 
     def validate(self, raw: Any) -> Notification:
         return validate(raw, self.channels, self.broker_settings.lanes)
@@ -129,13 +131,13 @@ class Runtime:
     def loops(self) -> list[Loop]:
         parts = (
             self.publisher,
-            self.dispatcher,
-            self.pacer,
-            self.courier.leases,
+            self.outbox_publisher,
+            self.throttle,
+            self.delivery.leases,
             self.tallies,
             self.evidence,
-            self._watch,
-            self._teller,
+            self._evaluator,
+            self._notifier,
         )
         return [part.run() for part in parts]
 
@@ -161,7 +163,9 @@ async def open_runtime(
             await asyncio.wait_for(runtime.publisher.connected.wait(), 0.5)
         yield runtime
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(runtime.dispatcher.finish(), runtime.tallies.flush()), 1.5)
+            await asyncio.wait_for(
+                asyncio.gather(runtime.outbox_publisher.finish(), runtime.tallies.flush()), 1.5
+            )
 
 
 @asynccontextmanager

@@ -13,12 +13,12 @@ from pydantic import BaseModel, SecretStr
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from shared.actions.dead_queue import DeadQueue
 from shared.broker.publisher import Publisher
-from shared.channels.registry import Channels
+from shared.db.database import Database
+from shared.features.dead_letters.queue import DeadLetterQueue
 from shared.model.errors import BrokerUnavailableError, SetupError
+from shared.providers.registry import Channels
 from shared.settings import BrokerSettings, Section, load
-from shared.store.database import Database
 from shared.telemetry.logs import silence_logs
 from shared.telemetry.metrics import Metrics
 from tidings.discovery import running_devs
@@ -76,7 +76,7 @@ async def sweep_dlq(database: Database) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(publisher.connected.wait(), 2)
         with progress("Sweeping the dlq queue", None) as advance:
-            await DeadQueue(database, settings, publisher).sweep(advance)
+            await DeadLetterQueue(database, settings, publisher).sweep(advance)
     finally:
         publishing.cancel()
         await asyncio.wait([publishing])

@@ -17,11 +17,11 @@ from shared.monitoring.health import Probe, check_health
 from shared.runtime import Runtime, in_background, open_runtime, run_service
 from shared.settings import BrokerSettings
 from shared.telemetry.logs import get_logger
-from worker.batch import BatchConsumer
-from worker.chores import chores
+from worker.consumers.batch import BatchConsumer
+from worker.consumers.retry import RetryConsumer
+from worker.jobs.maintenance import chores
+from worker.jobs.outbox import Relay
 from worker.probes import serving_probes
-from worker.relay import Relay
-from worker.retry import RetryConsumer
 
 #: On top of the send timeout, for committing the last outcome.
 _COMMIT_GRACE = 1.0
@@ -69,7 +69,7 @@ async def _work(job: Job, host: str, port: int | None) -> None:
 
         log = get_logger("Shutdown")
         log.info("The worker is stopping")
-        runtime.courier.stop()
+        runtime.delivery.stop()
         for consumer in consumers:
             consumer.stop()
         timeout = runtime.delivery_settings.send_timeout + _COMMIT_GRACE

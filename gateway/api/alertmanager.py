@@ -5,14 +5,14 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from gateway.api.bodies import JsonBody
-from gateway.api.queries import Services
 from gateway.api.submit_docs import Reply
-from gateway.auth import Caller, client_of
-from gateway.problems import RETRY_SOON, RefusedError, documented
-from shared.actions.alertmanager import Composer
-from shared.actions.rows import Origin
-from shared.actions.suppress import SuppressionView
+from gateway.http.auth import Caller, client_of
+from gateway.http.bodies import JsonBody
+from gateway.http.parameters import Services
+from gateway.http.problems import RETRY_SOON, RefusedError, documented
+from shared.features.alertmanager.service import Composer
+from shared.features.notifications.rows import Origin
+from shared.features.suppressions.service import SuppressionView
 from shared.model.errors import OverRateError
 from shared.model.fields import FieldNames, build
 from shared.model.notification import MAX_CONTACTS

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter, Response
 
-from gateway.api.queries import Services
-from gateway.auth import Caller
-from gateway.problems import RefusedError, documented
+from gateway.http.auth import Caller
+from gateway.http.parameters import Services
+from gateway.http.problems import RefusedError, documented
 from shared.monitoring.health import Health, check_health
 from shared.telemetry.metrics import CONTENT_TYPE
 

@@ -5,19 +5,19 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
-from gateway.api.bodies import NO_BODY
-from gateway.api.queries import ONLY_CLIENT, AnyCase, ClientFilters, Cursor, Limit, Moment, Services, Text
-from gateway.auth import Client
-from gateway.problems import NO_SUCH_CLIENT, documented
+from gateway.http.auth import Client
+from gateway.http.bodies import NO_BODY
+from gateway.http.parameters import ONLY_CLIENT, AnyCase, ClientFilters, Cursor, Limit, Moment, Services, Text
+from gateway.http.problems import NO_SUCH_CLIENT, documented
 from gateway.sweeps import sweep_soon
-from shared.actions.cancel import Stopped
-from shared.actions.report import Detail, Summary
-from shared.actions.views import Page, View
 from shared.channels.contacts import stored_forms
+from shared.features.notifications.cancel import Stopped
+from shared.features.notifications.report import Detail, Summary
+from shared.features.notifications.store import Search
+from shared.lifecycle.states import Status
 from shared.model import exact_json
 from shared.model.errors import NotFoundError
-from shared.model.status import Status
-from shared.store.lookup import Search
+from shared.model.views import Page, View
 
 router = APIRouter(
     prefix="/notifications", tags=["notifications"], responses=documented(_422="A bad parameter.")
@@ -54,7 +54,7 @@ class NotificationFilters(CountFilters):
             client=client,
             id=self.id,
             status=self.status,
-            digests=list(stored_forms(self.contact, runtime.channels)) if self.contact else (),
+            address_hashes=list(stored_forms(self.contact, runtime.channels)) if self.contact else (),
             correlation_id=self.correlation_id,
             since=self.since,
             until=self.until,

@@ -6,17 +6,17 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from gateway.api.bodies import NO_BODY, JsonBody, body_schema
-from gateway.api.queries import ONLY_CLIENT, AnyCase, ClientFilters, Filters, Moment, Name, Services, Text
-from gateway.auth import OPERATOR_ONLY, Caller, Client, client_in_scope
-from gateway.problems import BODY_PROBLEMS, documented
+from gateway.http.auth import OPERATOR_ONLY, Caller, Client, client_in_scope
+from gateway.http.bodies import NO_BODY, JsonBody, body_schema
+from gateway.http.parameters import ONLY_CLIENT, AnyCase, ClientFilters, Filters, Moment, Name, Services, Text
+from gateway.http.problems import BODY_PROBLEMS, documented
 from gateway.sweeps import sweep_soon
-from shared.actions.erase import Erased
-from shared.actions.export import Format, export
-from shared.actions.views import View
 from shared.channels.contacts import channel_named
+from shared.features.notifications.store import Search
+from shared.features.privacy.erase import Erased
+from shared.features.privacy.export import Format, export
 from shared.model.fields import build
-from shared.store.lookup import Search
+from shared.model.views import View
 
 router = APIRouter(tags=["operations"], responses=documented(_422="A bad parameter."))
 

@@ -8,16 +8,16 @@ from fastapi import Request, Response
 from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
-from gateway.auth import client_of, clients_named, identify
-from gateway.limits import Load, Share
-from gateway.problems import EXPECTED, RefusedError, problem_of, problem_response
-from shared.actions.inline import Accepted
-from shared.actions.rows import Origin
+from gateway.http.auth import client_of, clients_named, identify
+from gateway.http.limits import Load, Share
+from gateway.http.problems import EXPECTED, RefusedError, problem_of, problem_response
+from shared.features.notifications.inline import Accepted
+from shared.features.notifications.rows import Origin
+from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.errors import InvalidInputError, OverRateError, StoreUnavailableError
 from shared.model.fields import printable, read_id
 from shared.model.intake import MAX_ARRAY_LENGTH, decode_json
 from shared.model.notification import Notification
-from shared.model.status import UNFINISHED, Status
 from shared.runtime import Runtime
 from shared.telemetry.traces import read_traceparent
 

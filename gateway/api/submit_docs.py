@@ -5,11 +5,11 @@ from typing import Any
 from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 
-from gateway.problems import Problem, documented
+from gateway.http.problems import Problem, documented
+from shared.lifecycle.states import Status
 from shared.model.intake import MAX_ARRAY_LENGTH
 from shared.model.notification import MAX_ID_LENGTH
 from shared.model.request import Notification
-from shared.model.status import Status
 
 
 class Reply(BaseModel):

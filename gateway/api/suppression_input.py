@@ -6,17 +6,17 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from gateway.api.queries import ClientFilters, Cursor, Filters, Limit, Moment, Name, Services, Text
-from shared.actions.suppress import SuppressionView
-from shared.actions.views import Page
+from gateway.http.parameters import ClientFilters, Cursor, Filters, Limit, Moment, Name, Services, Text
 from shared.channels.contact_search import ContactSearch, read_contact_search
 from shared.channels.contacts import clean_contact
 from shared.channels.pasted import clean_pasted
-from shared.channels.urls import clean_domain
+from shared.features.suppressions.service import SuppressionView
+from shared.features.suppressions.store import SuppressionFilter, Why
 from shared.model.errors import InvalidInputError
 from shared.model.fields import read_name
 from shared.model.notification import MAX_CONTACT_LENGTH, Contact
-from shared.store.suppressions import SuppressionFilter, Why
+from shared.model.views import Page
+from shared.net.urls import clean_domain
 
 _EVERYTHING = re.compile(r"\*|everything|(?:all|any)(?:[ _-]categor(?:y|ies))?")
 
@@ -46,21 +46,30 @@ class Entries(ClientFilters):
     def is_bulk(self) -> bool:
         return not (self.id or self.contact) and any((self.reason, self.domain, self.since, self.until))
 
-    def wanted(self, client: str | None, digests: Sequence[str] = ()) -> SuppressionFilter:
+    def wanted(self, client: str | None, address_hashes: Sequence[str] = ()) -> SuppressionFilter:
         # A notification's category may itself be named `all`, and its unsubscribes are stored under that name.
         name = self.category or None
         category = ("", name) if name and _EVERYTHING.fullmatch(name) else name
         return SuppressionFilter(
-            client, self.id, digests, category, self.reason, self.domain or None, self.since, self.until
+            client,
+            self.id,
+            address_hashes,
+            category,
+            self.reason,
+            self.domain or None,
+            self.since,
+            self.until,
         )
 
-    def to_lift(self, client: str | None, digests: Sequence[str] = ()) -> SuppressionFilter:
+    def to_lift(self, client: str | None, address_hashes: Sequence[str] = ()) -> SuppressionFilter:
         """People's own unsubscribes are included only when they are asked for."""
-        if not (self.id or digests or self.is_bulk):
+        if not (self.id or address_hashes or self.is_bulk):
             raise InvalidInputError.of(
                 "contact", "is required, unless there is an `id`, `reason`, `domain`, `since` or `until`"
             )
-        return self.wanted(client, digests)._replace(without_unsubscribes=self.is_bulk and not self.reason)
+        return self.wanted(client, address_hashes)._replace(
+            without_unsubscribes=self.is_bulk and not self.reason
+        )
 
     async def search(self, runtime: Services) -> ContactSearch:
         if self.contact:
@@ -75,7 +84,7 @@ class EntryPage(Entries):
     async def find(
         self, client: str | None, search: ContactSearch, runtime: Services
     ) -> Page[SuppressionView]:
-        wanted = self.wanted(client, search.digests + search.guesses)
+        wanted = self.wanted(client, search.address_hashes + search.guesses)
         found = await runtime.suppressions.page(wanted, self.cursor, self.limit)
         if not found.items:
             await explain_no_match(client, search, runtime)

@@ -6,17 +6,17 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from gateway.api.bodies import NO_BODY, JsonBody, body_schema
-from gateway.api.queries import NO_REPEATS, ONLY_CLIENT, Services
 from gateway.api.suppression_input import EntriesToLift, EntryPage, NewEntry, explain_no_match
-from gateway.auth import Client, KnownClient
-from gateway.problems import BODY_PROBLEMS, NO_SUCH_CLIENT, Problem, RefusedError, documented, problem_of
-from shared.actions.suppress import SuppressionView
-from shared.actions.views import Page, View
+from gateway.http.auth import Client, KnownClient
+from gateway.http.bodies import NO_BODY, JsonBody, body_schema
+from gateway.http.parameters import NO_REPEATS, ONLY_CLIENT, Services
+from gateway.http.problems import BODY_PROBLEMS, NO_SUCH_CLIENT, Problem, RefusedError, documented, problem_of
+from shared.features.suppressions.service import SuppressionView
+from shared.features.suppressions.store import Why
 from shared.model.errors import InvalidInputError
 from shared.model.fields import build
 from shared.model.intake import MAX_ARRAY_LENGTH
-from shared.store.suppressions import Why
+from shared.model.views import Page, View
 
 router = APIRouter(
     prefix="/suppressions",
@@ -110,7 +110,7 @@ async def lift_suppressions(
 ) -> Lifted:
     """An unsubscribe is lifted only by `contact`, `id` or `reason=unsubscribed`."""
     suppressions, search = runtime.suppressions, await filters.search(runtime)
-    wanted = filters.to_lift(client, search.digests)
+    wanted = filters.to_lift(client, search.address_hashes)
     lifted = (
         (await suppressions.count(wanted)).total() if filters.dry_run else await suppressions.lift(wanted)
     )

@@ -7,14 +7,21 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
-from gateway.api.bodies import JsonBody, OptionalJsonBody, body_schema
-from gateway.api.preconditions import ETAG_HEADER, IfMatch, etag
-from gateway.api.queries import ONLY_CLIENT, ClientFilters, Limit, Services, Text
-from gateway.auth import Client, KnownClient
-from gateway.problems import NO_SUCH_CLIENT, RefusedError, documented
-from shared.actions.views import Page
+from gateway.http.auth import Client, KnownClient
+from gateway.http.bodies import JsonBody, OptionalJsonBody, body_schema
+from gateway.http.parameters import ONLY_CLIENT, ClientFilters, Limit, Services, Text
+from gateway.http.preconditions import ETAG_HEADER, IfMatch, etag
+from gateway.http.problems import NO_SUCH_CLIENT, RefusedError, documented
+from shared.features.templates.model import (
+    Draft,
+    Sample,
+    StaleVersionError,
+    StoredTemplate,
+    Template,
+    TemplateVersion,
+)
 from shared.model.notification import Wording
-from shared.model.template import Draft, Sample, StaleVersionError, StoredTemplate, Template, TemplateVersion
+from shared.model.views import Page
 
 router = APIRouter(prefix="/templates", tags=["templates"], responses=documented(_422="It is invalid."))
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from shared.delivery.statistics.store import Tally
+from shared.lifecycle.states import Status
 from shared.model.outcome import Result
-from shared.model.status import Status
-from shared.store.statistics import Tally
 
 
 @dataclass

@@ -6,12 +6,13 @@ from starlette.datastructures import State
 from starlette.exceptions import HTTPException
 
 from gateway.console.formats import link
-from gateway.console.pages import letters, notifications, overview, send, sign_in, suppressions, templates
+from gateway.console.pages import dead_letters as letters
+from gateway.console.pages import notifications, overview, send, sign_in, suppressions, templates
 from gateway.console.render import page, redirect
 from gateway.console.tokens import ROOT
 from gateway.console.visit import SignedOutError, Visit
-from gateway.problems import EXPECTED, problem_of
-from shared.actions.templates.errors import NotRenderedError
+from gateway.http.problems import EXPECTED, problem_of
+from shared.features.templates.errors import NotRenderedError
 from shared.model.errors import StoreFaultError, StoreUnavailableError
 
 _TITLES = {

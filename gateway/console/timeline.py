@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gateway.console.formats import duration
-from shared.actions.report import AttemptView, Detail, EventView
+from shared.features.notifications.report import AttemptView, Detail, EventView
+from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.outcome import Result
-from shared.model.status import UNFINISHED, Status
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
-from shared.actions.access import key_digest
+from shared.features.clients.access import hash_key
 
 ROOT = "/console"
 LIFETIME = 12 * 3600
@@ -16,11 +16,11 @@ LIFETIME = 12 * 3600
 
 class Session(NamedTuple):
     csrf: str
-    digest: bytes  # of the key; empty before signing in
+    key_hash: bytes  # of the key; empty before signing in
 
     @classmethod
-    def new(cls, digest: bytes = b"") -> "Session":
-        return cls(secrets.token_hex(16), digest)
+    def new(cls, key_hash: bytes = b"") -> "Session":
+        return cls(secrets.token_hex(16), key_hash)
 
 
 class Seal:
@@ -33,17 +33,17 @@ class Seal:
 
     def close(self, session: Session) -> str:
         # Padding would be quoted in a cookie, and cut off a link by some terminals.
-        return self._fernet.encrypt(session.csrf.encode() + b":" + session.digest).decode().rstrip("=")
+        return self._fernet.encrypt(session.csrf.encode() + b":" + session.key_hash).decode().rstrip("=")
 
     def open(self, token: str) -> Session | None:
         """None if it is not ours, or too old."""
         padded = token + "=" * (-len(token) % 4)
         try:
-            csrf, _, digest = self._fernet.decrypt(padded.encode(), LIFETIME).partition(b":")
+            csrf, _, key_hash = self._fernet.decrypt(padded.encode(), LIFETIME).partition(b":")
         except InvalidToken:
             return None
-        return Session(csrf.decode(), digest)
+        return Session(csrf.decode(), key_hash)
 
 
 def sign_in_link(gateway_url: str, secret_keys: Sequence[str], key: str) -> str:
-    return f"{gateway_url}{ROOT}/enter?token={Seal(secret_keys, 'link').close(Session.new(key_digest(key)))}"
+    return f"{gateway_url}{ROOT}/enter?token={Seal(secret_keys, 'link').close(Session.new(hash_key(key)))}"

@@ -8,17 +8,17 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Request, Response
 from pydantic import BeforeValidator
 
-from gateway.api.bodies import MAX_OTHER_BODY_BYTES, ReadBody
-from gateway.api.queries import Filters, Moment
-from gateway.auth import client_in_scope, require_operator
 from gateway.console.tokens import LIFETIME, ROOT, Seal, Session
-from gateway.problems import RefusedError
+from gateway.http.auth import client_in_scope, require_operator
+from gateway.http.bodies import MAX_OTHER_BODY_BYTES, ReadBody
+from gateway.http.parameters import Filters, Moment
+from gateway.http.problems import RefusedError
+from shared.features.clients.store import ClientStore
 from shared.model.client import Client
 from shared.model.errors import InvalidInputError, MalformedBodyError
 from shared.model.fields import build
 from shared.model.intake import decode_json
 from shared.runtime import Runtime
-from shared.store.clients import ClientStore
 
 SESSION_COOKIE = "tidings_session"
 _Filters = TypeVar("_Filters", bound=Filters)
@@ -106,7 +106,7 @@ async def _visitor(request: Request, read: ReadBody) -> Visitor:
     """Every page but sign-in depends on this, so no POST escapes the CSRF check."""
     runtime: Runtime = request.app.state.runtime
     session = session_of(request)
-    identity = await runtime.keys.by_digest(session.digest) if session and session.digest else None
+    identity = await runtime.keys.by_hash(session.key_hash) if session and session.key_hash else None
     if not (session and identity and identity.client):
         raise SignedOutError
     request.state.visitor = visitor = Visitor(

@@ -1,1 +1,1 @@
-"""Routes that need no key, since what reaches them carries its own signature."""
+"""Retries that need no key, since what reaches them carries its own signature."""

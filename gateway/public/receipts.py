@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter, Request, Response
 
-from gateway.api.bodies import ReadBody
-from gateway.api.queries import Services
-from shared.actions.receipts import record_receipt
+from gateway.http.bodies import ReadBody
+from gateway.http.parameters import Services
+from shared.features.notifications.receipts import record_receipt
 from shared.model.errors import NotFoundError
 from shared.model.keys import is_key
 

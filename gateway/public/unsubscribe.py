@@ -5,10 +5,10 @@ from html import escape
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
-from gateway.api.queries import Services
-from shared.channels.unsubscribe import OptOut, read_unsubscribe_token
+from gateway.http.parameters import Services
+from shared.channels.email.unsubscribe import OptOut, read_unsubscribe_token
+from shared.features.suppressions.store import Why
 from shared.model.notification import Contact
-from shared.store.suppressions import Why
 
 router = APIRouter(include_in_schema=False)
 

@@ -11,10 +11,10 @@ from pamqp.header import ContentHeader
 
 from shared.broker.lenient import writable
 from shared.broker.topology import DEAD_QUEUE, Lane
+from shared.lifecycle.records import DeadLetter, QueueMessage
+from shared.lifecycle.states import DeadReason
 from shared.model.fields import printable
 from shared.model.keys import is_key
-from shared.model.status import DeadReason
-from shared.model.work import Copy, DeadLetter
 from shared.telemetry.traces import read_traceparent, traceparent_of
 
 RETRY_COUNT = "x-retry-count"
@@ -120,7 +120,7 @@ class Incoming:
         return letter
 
 
-def work_message(copy: Copy, traceparent: str | None) -> Outgoing:
+def work_message(copy: QueueMessage, traceparent: str | None) -> Outgoing:
     headers: dict[str, Any] = {
         RETRY_COUNT: copy.retry_count,
         "x-task-type": "SEND_NOTIFICATION",
@@ -139,7 +139,7 @@ def work_message(copy: Copy, traceparent: str | None) -> Outgoing:
     return Outgoing(Lane(copy.lane).work_queue, copy.body, properties)
 
 
-def letter_message(letter: DeadLetter, copy: Copy | None) -> Outgoing:
+def letter_message(letter: DeadLetter, copy: QueueMessage | None) -> Outgoing:
     """A dead letter on its way to `dlq`, or back to its work queue."""
     if copy:
         original = Incoming(copy.body, work_message(copy, copy.traceparent).properties)

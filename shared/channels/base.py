@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from hashlib import blake2s
 from typing import ClassVar, Protocol
 
-from shared.channels.urls import parse_url
-from shared.model.keys import contact_digest
+from shared.model.keys import hash_address
 from shared.model.notification import Notification
 from shared.model.outcome import Outcome
 from shared.model.receipt import BadSignatureError, Receipt
 from shared.model.units import Rate
+from shared.net.urls import parse_url
 
 
 class NotConfiguredError(ValueError):
@@ -32,7 +32,7 @@ class Judge(Protocol):
 
     def note_success(self, account: str) -> None: ...
 
-    async def believes(self, account: str, envelope: "Envelope", digest: str, domain: str) -> bool: ...
+    async def believes(self, account: str, envelope: "Envelope", address_hash: str, domain: str) -> bool: ...
 
 
 @dataclass(slots=True)
@@ -96,9 +96,9 @@ class Channel(ABC):
         """Equal for two clean addresses that reach the same inbox, so that it gets one message."""
         return address
 
-    def digest(self, address: str) -> str:
+    def address_hash(self, address: str) -> str:
         """What rows and opt-outs are found by."""
-        return contact_digest(self.name, self.identity(address))
+        return hash_address(self.name, self.identity(address))
 
     def check(self, notification: Notification) -> None:  # noqa: B027 - optional
         """Raises InvalidInputError if this channel can never carry the content.

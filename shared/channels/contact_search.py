@@ -16,7 +16,7 @@ _NUMBER_WITHOUT_PLUS = re.compile(r"(?:(?:sms|tel)\s*:)?(?!-)((?:[^\w+@]*\d){5,2
 
 
 class ContactSearch(NamedTuple):
-    digests: list[str]
+    address_hashes: list[str]
     #: Of the phone numbers that it may be, if it has no country code. Fit for finding, but not for changing.
     guesses: list[str]
     #: The channels that can read it.
@@ -42,7 +42,7 @@ async def read_contact_search(text: str, channels: Mapping[str, Channel]) -> Con
         digits = re.sub(r"\D", "", number[1])
         # Loading and trying every country's rules would hold the event loop.
         numbers = await asyncio.to_thread(_numbers_meant, digits, any_country="sms" not in readers)
-    guesses = [channels["sms"].digest(each) for each in numbers]
+    guesses = [channels["sms"].address_hash(each) for each in numbers]
     return ContactSearch(list(stored_forms(text, channels)), guesses, readers, fault)
 
 

@@ -45,7 +45,7 @@ def read_typed_contact(text: str, channels: Mapping[str, Channel], field: str) -
 
 
 def stored_forms(text: str, channels: Mapping[str, Channel], *, strictly: bool = False) -> dict[str, Contact]:
-    """By digest, what an address may have been stored as. It may start with `channel:`.
+    """By address hash, what an address may have been stored as. It may start with `channel:`.
 
     A search also takes it as typed, since its channel may no longer be configured. `strictly`, it must be readable.
     """
@@ -63,7 +63,7 @@ def stored_forms(text: str, channels: Mapping[str, Channel], *, strictly: bool =
             if strictly:
                 continue
         contact = Contact.model_construct(type=channel.name, value=address)
-        forms[channel.digest(address)] = contact
+        forms[channel.address_hash(address)] = contact
     if not forms:
         likeliest = "webhook" if "://" in text else "email" if "@" in text else "sms"
         raise InvalidInputError.of("contact", causes[named.name if named else likeliest])

@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from shared.channels.base import Channel, Envelope
-from shared.delivery.gate import Gate
+from shared.delivery.throttling.limiter import AdaptiveLimiter
 from shared.model.fields import printable
 from shared.model.outcome import Outcome, Result
 from shared.model.units import format_duration
@@ -22,7 +22,7 @@ class Call(NamedTuple):
     seconds: float
 
 
-async def call_provider(channel: Channel, envelope: Envelope, gate: Gate, timeout: float) -> Call:
+async def call_provider(channel: Channel, envelope: Envelope, gate: AdaptiveLimiter, timeout: float) -> Call:
     started = time.monotonic()
     try:
         async with asyncio.timeout(timeout):

@@ -5,23 +5,23 @@ import time
 from collections.abc import Mapping, Sequence
 
 from shared.channels.base import Channel, Envelope
+from shared.db.database import persistently
 from shared.delivery.call import Call, call_provider
+from shared.delivery.conclusion import conclude
 from shared.delivery.evidence import Evidence
-from shared.delivery.journal import Journal, Try
 from shared.delivery.leases import Leases
-from shared.delivery.pacing import Pacer, destination_of
-from shared.delivery.settlement import conclude
+from shared.delivery.recorder import AttemptRecorder, Try
 from shared.delivery.strategy import Decision, decide, with_copies
+from shared.delivery.throttling.throttle import Throttle, destination_of
 from shared.delivery.waits import HAND_OVER, Cause, Wait
+from shared.lifecycle.claims import SMALL_ATTACHMENTS, Claims
+from shared.lifecycle.progress import Reach, progress_of
+from shared.lifecycle.records import Attempt, Claim, Transition
 from shared.model.errors import StoreFaultError, StoreUnavailableError
 from shared.model.notification import ERASED, Contact, Notification, Strategy
 from shared.model.outcome import Outcome, Result
-from shared.model.progress import Reach, progress_of
 from shared.model.units import format_duration
-from shared.model.work import Attempt, Claim, Settlement
 from shared.settings import DeliverySettings
-from shared.store.claims import SMALL_ATTACHMENTS, Claims
-from shared.store.database import persistently
 from shared.telemetry.traces import Tracer
 
 
@@ -38,13 +38,13 @@ class Caller:
 _NOBODY = Caller()
 
 
-class Courier:
+class Delivery:
     def __init__(
         self,
         channels: Mapping[str, Channel],
         claims: Claims,
-        pacer: Pacer,
-        journal: Journal,
+        throttle: Throttle,
+        journal: AttemptRecorder,
         tracer: Tracer,
         settings: DeliverySettings,
         evidence: Evidence,
@@ -53,8 +53,8 @@ class Courier:
         self.leases = Leases(claims)
         self._channels = channels
         self._claims = claims
-        self._pacer = pacer
-        self._journal = journal
+        self._throttle = throttle
+        self._recorder = journal
         self._tracer = tracer
         self._settings = settings
         self._evidence = evidence
@@ -65,7 +65,7 @@ class Courier:
         """Calls that have begun will finish; all other work is handed over."""
         self._stopping = True
 
-    async def deliver(self, claim: Claim, caller: Caller = _NOBODY) -> Settlement | None:
+    async def deliver(self, claim: Claim, caller: Caller = _NOBODY) -> Transition | None:
         """Makes one try and commits it. None if the claim was lost, so that only the attempts were recorded."""
         self.leases.held.add(claim)
         try:
@@ -82,13 +82,13 @@ class Courier:
                 current.caller_hears = decision is Decision.FAILED and await caller.will_hear()
                 settlement = conclude(claim, decision, progress, current.waits, self._receiver_of)
                 span.note(key=claim.key, retry_count=claim.try_number, status=settlement.status)
-                return settlement if await self._journal.commit(current, settlement) else None
+                return settlement if await self._recorder.commit(current, settlement) else None
         finally:
             self.leases.held.discard(claim)
 
-    async def abandon(self, claim: Claim, settlement: Settlement) -> Settlement | None:
+    async def abandon(self, claim: Claim, settlement: Transition) -> Transition | None:
         """Ends a claim without sending."""
-        return settlement if await self._journal.commit(Try(claim), settlement) else None
+        return settlement if await self._recorder.commit(Try(claim), settlement) else None
 
     async def _reach_all(self, current: Try) -> Decision:
         decision = await self._reach_contacts(current)
@@ -132,7 +132,7 @@ class Courier:
     async def _reach_and_save(self, current: Try, index: int) -> None:
         await self._reach(current, index)
         if current.unsaved:
-            await self._journal.commit(current)
+            await self._recorder.commit(current)
 
     async def _reach(self, current: Try, index: int) -> None:
         """Sends a contact's remaining parts in order, until one fails or has to wait."""
@@ -174,7 +174,7 @@ class Courier:
 
     async def _send(self, current: Try, channel: Channel, envelope: Envelope, parts: int) -> None:
         if current.unsaved:
-            await self._journal.commit(current)
+            await self._recorder.commit(current)
         try:
             call, wait = await self._call_or_wait(current.claim, channel, envelope)
         except StoreUnavailableError as error:
@@ -183,7 +183,7 @@ class Courier:
         if wait and wait.is_destinations_doing:
             call, wait = self._within_max_wait(current.claim, call, wait)
         if call:
-            self._journal.note(current, channel, envelope, parts, call)
+            self._recorder.note(current, channel, envelope, parts, call)
         if wait:
             current.waits += (wait,)
 
@@ -195,16 +195,16 @@ class Courier:
         if envelope.copy == ERASED:
             return Call(Outcome(Result.SUPPRESSED, "the address has been erased"), 0.0), None
         if claim.suppressed:
-            if channel.digest(envelope.copy or envelope.address) in claim.suppressed:
+            if channel.address_hash(envelope.copy or envelope.address) in claim.suppressed:
                 return Call(Outcome.suppressed(), 0.0), None
             copies = channel.other_addresses(envelope.notification)
-            envelope.suppressed = [each for each in copies if channel.digest(each) in claim.suppressed]
+            envelope.suppressed = [each for each in copies if channel.address_hash(each) in claim.suppressed]
         lacks_attachments = bool(envelope.notification.attachments) and channel.carries_attachments
         if lacks_attachments and envelope.notification.attachment_bytes <= SMALL_ATTACHMENTS:
             # Before the wait in line, so that no connection to the destination idles meanwhile.
             envelope.attachments, lacks_attachments = await self._claims.small_attachments(claim.key), False
         destination = destination_of(channel, envelope.address)
-        gate = await self._pacer.admit(claim, channel, envelope.address, destination, envelope.part)
+        gate = await self._throttle.admit(claim, channel, envelope.address, destination, envelope.part)
         if isinstance(gate, Wait):
             return None, gate
         try:
@@ -217,7 +217,9 @@ class Courier:
                 call = await call_provider(channel, envelope, gate, self._settings.send_timeout)
                 span.note(failed=call.outcome.result is not Result.SENT, outcome=call.outcome.result)
             if call.outcome.result is Result.THROTTLED:
-                return call, self._pacer.pause(destination, call.outcome.retry_after, self._settings.max_wait)
+                return call, self._throttle.pause(
+                    destination, call.outcome.retry_after, self._settings.max_wait
+                )
             return call, None
         finally:
             gate.leave()

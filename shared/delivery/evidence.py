@@ -9,10 +9,10 @@ import time
 from contextlib import suppress
 
 from shared.channels.base import Envelope
+from shared.db.batcher import Batcher
+from shared.delivery.evidence_store import RefusalStore, RefusedAddress
 from shared.model.errors import StoreUnavailableError
-from shared.model.keys import contact_digest
-from shared.store.batcher import Batcher
-from shared.store.refusals import RefusalStore, RefusedAddress
+from shared.model.keys import hash_address
 
 _REPORT_INTERVAL = 1.0
 
@@ -27,14 +27,14 @@ class Evidence:
     def note_success(self, account: str) -> None:
         self._unreported_successes[account] = time.monotonic()
 
-    async def believes(self, account: str, envelope: Envelope, digest: str, domain: str) -> bool:
+    async def believes(self, account: str, envelope: Envelope, address_hash: str, domain: str) -> bool:
         refused = RefusedAddress(
             envelope.key,
             envelope.claim,
             envelope.contact_index,
             account,
-            digest,
-            contact_digest("domain", domain),
+            address_hash,
+            hash_address("domain", domain),
         )
         try:
             return await self._judge(refused)

@@ -4,9 +4,9 @@ import asyncio
 import time
 from contextlib import suppress
 
+from shared.lifecycle.claims import Claims
+from shared.lifecycle.records import Claim
 from shared.model.errors import StoreUnavailableError
-from shared.model.work import Claim
-from shared.store.claims import Claims
 
 
 class Leases:

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from enum import Enum, auto
 
+from shared.lifecycle.progress import Reach
 from shared.model.notification import Strategy
-from shared.model.progress import Reach
 
 
 class Decision(Enum):

@@ -13,7 +13,7 @@ from shared.model import request
 from shared.model.errors import InvalidInputError, MalformedBodyError
 from shared.model.exact_json import Number, parse
 from shared.model.fields import FieldNames, build, kind_of, read_id, read_line, read_name, read_text
-from shared.model.html_text import text_of_html
+from shared.model.html.text import text_of_html
 from shared.model.moments import parse_moment
 from shared.model.notification import DEFAULT_LANE, MAX_ATTACHMENT_BYTES, MAX_CONTACTS, Notification
 

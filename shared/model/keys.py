@@ -40,6 +40,6 @@ def first_key_at(moment: datetime) -> str:
     return f"{stamp[:8]}-{stamp[8:]}-0000-0000-000000000000"
 
 
-def contact_digest(channel: str, identity: str) -> str:
+def hash_address(channel: str, identity: str) -> str:
     """An address can be too long for an index, may hold a secret, and may have to be erased."""
     return hashlib.blake2b(f"{channel}:{identity}".encode(), digest_size=16).hexdigest()

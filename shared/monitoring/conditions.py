@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from shared.broker.admin import Depth
 from shared.broker.topology import Lane
+from shared.delivery.statistics.store import ChannelHealth, Overdue
+from shared.features.dead_letters.store import Group
 from shared.model.units import format_duration
-from shared.store.letters import Group
-from shared.store.statistics import ChannelHealth, Overdue
 
 #: Fewer failures in a row may be one bad address.
 MIN_FAILURES = 3

@@ -5,10 +5,10 @@ import math
 from contextlib import suppress
 
 from shared.broker.inspector import Inspector
+from shared.db.database import Database
+from shared.delivery.statistics.store import Statistics
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
-from shared.store.database import Database
-from shared.store.probe import check_writes
-from shared.store.statistics import Statistics
+from shared.monitoring.write_check import check_writes
 from shared.telemetry.metrics import Metrics
 
 _COUNTED_MARKS = 100_000

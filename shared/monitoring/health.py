@@ -5,11 +5,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from shared.db.database import Database
+from shared.delivery.statistics.store import ChannelHealth, Statistics
 from shared.model.errors import SetupError, StoreUnavailableError
 from shared.monitoring.conditions import is_failing
-from shared.store.database import Database
-from shared.store.probe import check_writes
-from shared.store.statistics import ChannelHealth, Statistics
+from shared.monitoring.write_check import check_writes
 from shared.telemetry.logs import get_logger
 
 log = get_logger("HealthCheck")

@@ -11,23 +11,25 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from shared.broker.inspector import Inspector
+from shared.db.leader_lease import LeaderLease
 from shared.model.errors import BrokerUnavailableError, StoreFaultError, StoreUnavailableError
 from shared.monitoring.conditions import DATABASE_DOWN
-from shared.store.duties import Duty
-from shared.store.probe import FAILURE_LIFETIME
+from shared.monitoring.write_check import FAILURE_LIFETIME
 
 _LOCK = "tidings.database-down"
 
-#: Takes a contact's digest, FIRING or RESOLVED, the incident's name, a text, and its time.
+#: Takes a contact's address hash, FIRING or RESOLVED, the incident's name, a text, and its time.
 #: True if it was sent, or never can be.
 Send = Callable[[str, str, str, str, datetime], Awaitable[bool]]
 
 
 class DatabaseOutage:
-    def __init__(self, inspector: Inspector, duty: Duty, digests: Set[str], send: Send, blip: float) -> None:
+    def __init__(
+        self, inspector: Inspector, duty: LeaderLease, address_hashes: Set[str], send: Send, blip: float
+    ) -> None:
         self._inspector = inspector
-        self._duty = duty
-        self._digests = digests
+        self._lease = duty
+        self._address_hashes = address_hashes
         self._send = send
         self._blip = blip
         self._began = datetime.now(UTC)
@@ -53,14 +55,16 @@ class DatabaseOutage:
                 if isinstance(cause, StoreFaultError)
                 else "New notifications get a 503"
             )
-            for digest in self._digests - self._unflagged - self._flagged:
-                if await self._send(digest, "FIRING", DATABASE_DOWN, f"{cause}. {advice}.", self._began):
-                    self._unflagged.add(digest)
+            for address_hash in self._address_hashes - self._unflagged - self._flagged:
+                if await self._send(
+                    address_hash, "FIRING", DATABASE_DOWN, f"{cause}. {advice}.", self._began
+                ):
+                    self._unflagged.add(address_hash)
         with suppress(BrokerUnavailableError):
-            for digest in self._unflagged | self._flagged:
-                await self._inspector.raise_flag(_flag(digest))
-                self._flagged.add(digest)
-                self._unflagged.discard(digest)
+            for address_hash in self._unflagged | self._flagged:
+                await self._inspector.raise_flag(_flag(address_hash))
+                self._flagged.add(address_hash)
+                self._unflagged.discard(address_hash)
 
     async def is_over(self) -> None:
         self._down_since = None
@@ -68,21 +72,21 @@ class DatabaseOutage:
         if self._last_seen is None or time.monotonic() - self._last_seen < self._blip + FAILURE_LIFETIME:
             return
         if await self._is_ours_to_tell():
-            for digest in self._unflagged | self._flagged:
+            for address_hash in self._unflagged | self._flagged:
                 if await self._send(
-                    digest, "RESOLVED", DATABASE_DOWN, "PostgreSQL works again.", self._began
+                    address_hash, "RESOLVED", DATABASE_DOWN, "PostgreSQL works again.", self._began
                 ):
-                    self._unflagged.discard(digest)
-                    self._flagged.discard(digest)
+                    self._unflagged.discard(address_hash)
+                    self._flagged.discard(address_hash)
                     with suppress(BrokerUnavailableError):
-                        await self._inspector.lower_flag(_flag(digest))
+                        await self._inspector.lower_flag(_flag(address_hash))
             if self._unflagged or self._flagged:
                 return
             await self._inspector.aclose()
         self._last_seen, self._unflagged, self._flagged = None, set(), set()
 
     async def _is_ours_to_tell(self) -> bool:
-        ours_without_broker = self._duty.held_last_time or bool(self._unflagged)
+        ours_without_broker = self._lease.held_last_time or bool(self._unflagged)
         locked = False
         # Whoever told while RabbitMQ was down too gets time to raise its flags.
         if ours_without_broker or time.monotonic() - self._broker_missed_at >= self._blip:
@@ -93,12 +97,14 @@ class DatabaseOutage:
     async def _read_flags(self) -> bool:
         """False if RabbitMQ is down too."""
         try:
-            self._flagged = {each for each in self._digests if await self._inspector.has_flag(_flag(each))}
+            self._flagged = {
+                each for each in self._address_hashes if await self._inspector.has_flag(_flag(each))
+            }
         except BrokerUnavailableError:
             self._broker_missed_at = time.monotonic()
             return False
         return True
 
 
-def _flag(digest: str) -> str:
-    return f"{_LOCK}.{digest}"
+def _flag(address_hash: str) -> str:
+    return f"{_LOCK}.{address_hash}"

@@ -13,8 +13,8 @@ from prometheus_client import (
     generate_latest,
 )
 
+from shared.lifecycle.states import DeadReason
 from shared.model.outcome import Result
-from shared.model.status import DeadReason
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 5, 15, 60)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 PEERS = "tests.benchmarks.peers"
-# With its event dispatcher on, Celery 5.7's gevent worker waits 100 ms on that connection after each message.
+# With its event outbox_publisher on, Celery 5.7's gevent worker waits 100 ms on that connection after each message.
 NO_EVENTS = "--without-gossip --without-heartbeat --without-mingle"
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from time import perf_counter
 
-from shared.channels.unsubscribe import OptOut, unsubscribe_token
+from shared.channels.email.unsubscribe import OptOut, unsubscribe_token
 from tests.benchmarks import trials
 from tests.benchmarks.load import NAME, SLOT, Requests, RunError, http_request
 from tests.benchmarks.run import SETTINGS, Result

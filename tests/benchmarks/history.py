@@ -4,7 +4,7 @@ import json
 
 import asyncpg
 
-from shared.model.keys import contact_digest
+from shared.model.keys import hash_address
 
 TINY_CLIENT = "tiny"
 CLIENTS = ("shop", "billing", TINY_CLIENT)
@@ -48,14 +48,14 @@ FROM (
 """
 
 _ROWS = f"""
-INSERT INTO notifications (key, client, id, correlation_id, lane, digests, created_at, body)
-SELECT key, client, id, correlation_id, 'default', ARRAY[digest], at, format(
+INSERT INTO notifications (key, client, id, correlation_id, lane, address_hashes, created_at, body)
+SELECT key, client, id, correlation_id, 'default', ARRAY[address_hash], at, format(
     '{{"id":"%s","contacts":[{{"type":"%s","value":"%s"}}],"subject":"%s","message":"%s"%s}}',
     id, channel, address, subject, subject || '. The details are at https://example.com/account/' || n || '.',
     ',"correlationId":"' || correlation_id || '"'
 ) FROM plan, LATERAL (SELECT '{json.dumps(_SUBJECTS)}'::jsonb ->> (n / 2 % {len(_SUBJECTS)}) AS subject) s;
 
-INSERT INTO recipients (digest, client, key) SELECT digest, client, key FROM plan;
+INSERT INTO address_index (address_hash, client, key) SELECT address_hash, client, key FROM plan;
 
 INSERT INTO states (
     key, status, phase, updated_at, due_at, retry_at, try_number, retry_count, claims, priority, calls_back,
@@ -88,8 +88,8 @@ SELECT key, died_at + interval '1 s', 'dead', jsonb_build_object('reason', reaso
 UNION ALL
 SELECT key, at + interval '1 s', status, '{{}}' FROM plan WHERE status IN ('cancelled', 'expired');
 
-INSERT INTO suppressions (digest, client, category, id, channel, address, reason, detail)
-SELECT digest, client, '', key, channel, address, 'dead-contact', rejection
+INSERT INTO suppressions (address_hash, client, category, id, channel, address, reason, detail)
+SELECT address_hash, client, '', key, channel, address, 'dead-contact', rejection
 FROM plan WHERE status = 'suppressed' AND person > 0 ON CONFLICT DO NOTHING;
 
 INSERT INTO tallies (minute, client, channel, outcome, under_ms, count, total_ms)
@@ -121,12 +121,12 @@ async def fill(database_url, rows=1_000_000):
 
     Nothing is put into RabbitMQ, and nothing is due for a week.
     """
-    people = [(number, *person(number), contact_digest(*person(number))) for number in range(50_000)]
+    people = [(number, *person(number), hash_address(*person(number))) for number in range(50_000)]
     connection = await asyncpg.connect(database_url)
     try:
         await connection.execute(
             "SET work_mem = '256MB'; SET temp_buffers = '512MB';"
-            " CREATE TEMP TABLE people (person int, channel text, address text, digest uuid)"
+            " CREATE TEMP TABLE people (person int, channel text, address text, address_hash uuid)"
         )
         await connection.copy_records_to_table("people", records=people)
         await connection.execute(_PLAN.replace("$1", str(int(rows))))

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shared.channels.contact_search import read_contact_search
-from shared.channels.registry import Channels
-from shared.channels.urls import clean_domain
-from shared.model.keys import contact_digest
+from shared.model.keys import hash_address
+from shared.net.urls import clean_domain
+from shared.providers.registry import Channels
 from tests.support.providers import TwilioStandIn
 
 
@@ -33,7 +33,7 @@ async def channels(monkeypatch, request):
 )
 async def test_a_number_without_a_plus_is_guessed_whatever_else_it_may_be(channels, typed, number, readers):
     search = await read_contact_search(typed, channels)
-    assert contact_digest("sms", number) in search.guesses
+    assert hash_address("sms", number) in search.guesses
     assert search.channels == readers
     assert (search.fault is None) == bool(readers)
 

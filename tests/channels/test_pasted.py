@@ -44,12 +44,12 @@ async def test_a_request_a_setting_and_a_search_read_the_same_address(channels, 
     spellings = [mark + mark.join(clean) + mark for mark in INVISIBLE]
     spellings += [f"\u200b{space}{clean}{space}\u200b" for space in SPACES]
     spellings += [clean.replace("-", dash) for dash in "\u2010\u2011\u2013\u2212"]
-    digest = channels[kind].digest(clean)
+    address_hash = channels[kind].address_hash(clean)
     for value in spellings:
         assert cleaned(kind, value, channels) == clean
         assert read_typed_contact(f"\ufeff{kind}:{value}", channels, "to").value == clean
-        assert digest in stored_forms(value, channels)
-        assert list(stored_forms(f"\u200e{kind}:{value}", channels, strictly=True)) == [digest]
+        assert address_hash in stored_forms(value, channels)
+        assert list(stored_forms(f"\u200e{kind}:{value}", channels, strictly=True)) == [address_hash]
 
 
 @pytest.mark.parametrize("separator", [*SPACES, "\u2011", "\u2012", "\u2043"])

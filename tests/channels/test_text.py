@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from shared.channels.chat import INVISIBLE, split, utf16_length
 from shared.model.errors import InvalidInputError
-from tests.channels.sending import envelopes, notification, send
 from tests.support.providers import (
     AppriseStandIn,
     BitrixStandIn,
@@ -21,6 +20,7 @@ from tests.support.providers import (
     TelegramStandIn,
     TwilioStandIn,
 )
+from tests.support.sending import envelopes, notification, send
 
 TRICKY = "It's A & B &amp; *b* _i_ `c` <!channel> @everyone [URL=x]y[/URL] \\n 1+1=2%20 😀\n# Я\n"
 # How each provider turns what it is sent into what people see.

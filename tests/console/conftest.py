@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from shared.actions.access import key_digest
+from shared.features.clients.access import hash_key
 from tests.console.visitor import Visitor
 
 
@@ -25,6 +25,8 @@ def client(system):
         visitor.name, visitor.key = f"shop-{uuid.uuid4().hex[:8]}", f"tk_{uuid.uuid4().hex}"
         system.sql("INSERT INTO clients (name) VALUES ($1)", visitor.name)
         system.sql(
-            "INSERT INTO client_keys (digest, client) VALUES ($1, $2)", key_digest(visitor.key), visitor.name
+            "INSERT INTO client_keys (address_hash, client) VALUES ($1, $2)",
+            hash_key(visitor.key),
+            visitor.name,
         )
         yield visitor.sign_in(visitor.key)

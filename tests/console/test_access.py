@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from gateway.console.tokens import LIFETIME, Seal, Session, sign_in_link
-from shared.actions.access import key_digest
+from shared.features.clients.access import hash_key
 from tests.console.visitor import Visitor, text_of
 from tests.support.system import API_KEY, SECRET_KEY
 from tests.support.waiting import eventually
@@ -64,11 +64,11 @@ def test_the_cookie_is_guarded_and_tells_nothing(stranger, scheme):
     flags = set(reply.headers["set-cookie"].split("; "))
     assert {"HttpOnly", "SameSite=lax", "Path=/console", f"Max-Age={LIFETIME}"} <= flags
     assert ("Secure" in flags) == (scheme == "https")
-    assert key_digest(API_KEY) not in base64.urlsafe_b64decode(reply.cookies[COOKIE] + "==")
+    assert hash_key(API_KEY) not in base64.urlsafe_b64decode(reply.cookies[COOKIE] + "==")
 
 
 def test_only_a_fresh_cookie_of_our_own_opens(stranger):
-    session = Session.new(key_digest(API_KEY))
+    session = Session.new(hash_key(API_KEY))
     assert lands_on(stranger, Seal([SECRET_KEY], "session").close(session)) == "/console"
     with mock.patch("time.time", return_value=time.time() - LIFETIME - 5):
         old = Seal([SECRET_KEY], "session").close(session)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gateway.console.activity import channels_of
-from shared.store.statistics import Tally
+from shared.delivery.statistics.store import Tally
 from tests.console.visitor import addresses_in, text_of
 from tests.support.waiting import eventually
 

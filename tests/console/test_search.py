@@ -6,18 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared.model.keys import contact_digest, created_at
-from shared.model.status import Status
+from shared.db.database import Database
+from shared.features.notifications.store import Lookup, Search
+from shared.lifecycle.states import Status
+from shared.model.keys import created_at, hash_address
 from shared.settings import DatabaseSettings
-from shared.store.database import Database
-from shared.store.lookup import Lookup, Search
 from tests.benchmarks.history import CAMPAIGNS, CLIENTS, fill, person
 from tests.support.system import System
 from tests.support.waiting import run
 
 ROWS = 1500
 _ALL = """
-SELECT key::text, id, client, correlation_id, status, replace(digests[1]::text, '-', '') AS digest
+SELECT key::text, id, client, correlation_id, status, replace(address_hashes[1]::text, '-', '') AS address_hash
 FROM notifications JOIN states USING (key) ORDER BY notifications.key DESC
 """
 
@@ -54,17 +54,21 @@ def maybe(*values):
 )
 def test_any_mix_of_filters(stored, equal, people, edges, limit):
     lookup, rows = stored
-    digests = [contact_digest(*person(number)) for number in people]
+    address_hashes = [hash_address(*person(number)) for number in people]
     first, last, cursor = (None if edge is None else rows[edge]["key"] for edge in edges)
     period = {"since": first and created_at(first), "until": last and created_at(last)}
     expected = [
         row["key"]
         for row in rows
         if all(value in (None, row[name]) for name, value in equal.items())
-        and (not digests or row["digest"] in digests)
+        and (not address_hashes or row["address_hash"] in address_hashes)
         and (first or "") <= row["key"] < min(last or "z", cursor or "z")
     ]
-    found = run(lookup.search(Search(**equal, **period, digests=digests, before_key=cursor, limit=limit)))
+    found = run(
+        lookup.search(
+            Search(**equal, **period, address_hashes=address_hashes, before_key=cursor, limit=limit)
+        )
+    )
     assert [each.key for each in found] == expected[:limit]
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from shared.delivery.gate import INITIAL_LIMIT
+from shared.delivery.throttling.limiter import INITIAL_LIMIT
 from tests.support.receiver import HOLD
 from tests.support.system import notification
 from tests.support.waiting import eventually

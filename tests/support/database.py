@@ -6,8 +6,8 @@ from unittest import mock
 
 from yarl import URL
 
-from shared.actions.doctor import examine
-from shared.actions.migrate import migrate_database
+from shared.features.installation.doctor import examine
+from shared.features.installation.migrate import migrate_database
 from tests.support.servers import query
 from tests.support.waiting import run
 

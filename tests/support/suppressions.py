@@ -3,8 +3,8 @@
 import uuid
 from datetime import UTC, datetime
 
-from shared.channels.unsubscribe import OptOut, unsubscribe_token
-from shared.model.keys import contact_digest, derived_key
+from shared.channels.email.unsubscribe import OptOut, unsubscribe_token
+from shared.model.keys import derived_key, hash_address
 from tests.support.system import SECRET_KEY
 
 
@@ -28,9 +28,9 @@ class Shop:
         """As if it was added on that day of January 2026."""
         key = derived_key(datetime(2026, 1, day, tzinfo=UTC), self.name + value)
         self.system.sql(
-            "INSERT INTO suppressions (id, client, digest, category, channel, address, reason, detail)"
+            "INSERT INTO suppressions (id, client, address_hash, category, channel, address, reason, detail)"
             " VALUES ($1, $2, $3, '', $4, $5, $6, $7)",
-            *(key, self.name, contact_digest(channel, value), channel, value, reason, detail),
+            *(key, self.name, hash_address(channel, value), channel, value, reason, detail),
         )
         return key
 

@@ -17,7 +17,7 @@ from urllib.parse import quote
 import aiohttp
 import httpx
 
-from shared.actions.migrate import migrate_broker, migrate_database
+from shared.features.installation.migrate import migrate_broker, migrate_database
 from tests.support.queues import Queues
 from tests.support.servers import query
 from tests.support.waiting import eventually, run

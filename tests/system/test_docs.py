@@ -17,15 +17,15 @@ import yaml
 import tests.local.test_compose  # these two run examples as well
 import tests.local.test_dev  # noqa: F401
 import tidings.client.target  # noqa: F401 - it defines a section of settings
-from shared.channels.http import Pools
-from shared.channels.registry import Channels
-from shared.channels.signing import webhook_secret
 from shared.model.outcome import Result
+from shared.net.http import Pools
+from shared.providers.registry import Channels
+from shared.providers.webhook.signing import webhook_secret
 from shared.settings import NetworkSettings, Section
-from tests.channels.sending import envelopes, unanswered_port
 from tests.support.manual import BLOCKS, PAGES, ROOT, RUN, anchor, blocks, runs
 from tests.support.prometheus import alertmanager, promtool
 from tests.support.providers import TelegramStandIn, TwilioStandIn, WebhookStandIn
+from tests.support.sending import envelopes, unanswered_port
 from tests.support.system import API_KEY, SECRET_KEY, System
 from tests.support.waiting import eventually
 

@@ -9,7 +9,7 @@ from shared.model.units import Rate, parse_duration, parse_rate
 from tidings.commands.options import AsJson
 
 if TYPE_CHECKING:
-    from shared.store.clients import ClientStore
+    from shared.features.clients.store import ClientStore
 
 app = typer.Typer(help="Add clients, and manage their keys.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 @app.command()
 def add(name: Name, rate: RateText = None, callback_url: CallbackUrl = None) -> None:
     """Add a client, and print its key. The key is shown only now."""
-    from shared.actions.clients import add_client
+    from shared.features.clients.service import add_client
     from shared.model.client import Client
 
     client = Client(_name(name), _rate(rate), _url(callback_url))
@@ -34,7 +34,7 @@ def add(name: Name, rate: RateText = None, callback_url: CallbackUrl = None) -> 
 @app.command("list")
 def list_clients(as_json: AsJson = False) -> None:
     """List the clients."""
-    from shared.channels.urls import parse_url
+    from shared.net.urls import parse_url
     from tidings.operating import print_json, print_table
 
     clients = [
@@ -58,7 +58,7 @@ def list_clients(as_json: AsJson = False) -> None:
 @app.command()
 def update(name: Name, rate: RateText = None, callback_url: CallbackUrl = None) -> None:
     """Change a client's rate limit or callback URL."""
-    from shared.actions.clients import find_client
+    from shared.features.clients.service import find_client
 
     async def change(store: "ClientStore") -> None:
         client = await find_client(store, _name(name))
@@ -73,7 +73,7 @@ def rotate(
     name: Name, overlap: Annotated[str, typer.Option(help="How long the old key goes on working.")] = "24h"
 ) -> None:
     """Print a new key for a client."""
-    from shared.actions.clients import rotate_key
+    from shared.features.clients.service import rotate_key
 
     seconds = _read(parse_duration, "0s" if overlap.strip() == "0" else overlap, "--overlap")
     if seconds > parse_duration("365d"):
@@ -85,14 +85,14 @@ def rotate(
 @app.command()
 def revoke(name: Name) -> None:
     """Stop all of a client's keys. Its notifications stay, and are still sent."""
-    from shared.actions.clients import revoke_keys
+    from shared.features.clients.service import revoke_keys
 
     _with_store(lambda store: revoke_keys(store, _name(name)))
 
 
 def _with_store(action: Callable[["ClientStore"], Awaitable[_Result]]) -> _Result:
-    from shared.store.clients import ClientStore
-    from shared.store.database import open_database
+    from shared.db.database import open_database
+    from shared.features.clients.store import ClientStore
     from tidings.operating import operate
 
     async def command() -> _Result:
@@ -115,7 +115,7 @@ def _rate(text: str | None) -> Rate | None:
 
 
 def _url(text: str | None) -> str | None:
-    from shared.channels.urls import parse_url
+    from shared.net.urls import parse_url
 
     return _read(parse_url, text.strip(), "--callback-url").text if text and text.lower() != "off" else None
 

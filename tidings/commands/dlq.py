@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from shared.model.status import DeadReason
+from shared.lifecycle.states import DeadReason
 from tidings.commands.options import AsJson, Time, Yes
 
 app = typer.Typer(
@@ -40,7 +40,7 @@ def list_letters(
     as_json: AsJson = False,
 ) -> None:
     """Count dead letters by destination and cause, and show the newest."""
-    from tidings import letters
+    from tidings import dead_letters as letters
 
     wanted = letters.wanted(ids, reason, channel, destination, client, lane, error, cause, since, until)
     letters.print_list(wanted, None if everything else limit, as_json)
@@ -53,7 +53,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a dead letter with its content and attempts."""
-    from tidings import letters
+    from tidings import dead_letters as letters
 
     letters.print_one(any_id.strip(), client, as_json)
 
@@ -80,7 +80,7 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Send dead letters again from count 0, skipping contacts already sent. Those that cannot be sent stay."""
-    from tidings import letters
+    from tidings import dead_letters as letters
 
     wanted = letters.wanted(ids, reason, channel, destination, client, lane, error, cause, since, until)
     letters.replay(letters.narrowed(wanted, everything), lift=lift, yes=yes, dry_run=dry_run, as_json=as_json)
@@ -104,7 +104,7 @@ def discard(
     as_json: AsJson = False,
 ) -> None:
     """Give dead letters up. Their notifications stay `failed`."""
-    from tidings import letters
+    from tidings import dead_letters as letters
 
     wanted = letters.wanted(ids, reason, channel, destination, client, lane, error, cause, since, until)
     letters.discard(letters.narrowed(wanted, everything), yes=yes, dry_run=dry_run, as_json=as_json)

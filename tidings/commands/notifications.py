@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import typer
 
+from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.errors import SetupError
-from shared.model.status import UNFINISHED, Status
 from tidings.client import report
 from tidings.client.contacts import parse_contact
 from tidings.commands.options import GatewayUrl

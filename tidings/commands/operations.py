@@ -18,7 +18,7 @@ class ExportFormat(StrEnum):
 
 def doctor(as_json: AsJson = False) -> None:
     """Check the settings, schema, queues and each channel's credentials."""
-    from shared.actions.doctor import Finding, Grade, examine
+    from shared.features.installation.doctor import Finding, Grade, examine
     from tidings.operating import operate, print_json
     from tidings.terminal import inert
 
@@ -39,13 +39,13 @@ def doctor(as_json: AsJson = False) -> None:
 
 def reconcile() -> None:
     """Queue everything unfinished again, after RabbitMQ has lost its data."""
-    from shared.store.database import open_database
-    from shared.store.outbox import Outbox
+    from shared.db.database import open_database
+    from shared.lifecycle.outbox import Outbox
     from tidings.operating import operate, sweep_dlq
 
     async def command() -> None:
         async with open_database() as database:
-            count = await Outbox(database).mark_unfinished()
+            count = await Outbox(database).requeue_unfinished()
             typer.echo(f"Marked {count:,} unfinished notifications; the workers will queue them.")
             await sweep_dlq(database)
 
@@ -59,8 +59,8 @@ def retry_now(
 ) -> None:
     """Retry at once every notification that waits for a retry."""
     from shared.channels.contacts import channel_named
-    from shared.store.database import open_database
-    from shared.store.outbox import Outbox
+    from shared.db.database import open_database
+    from shared.lifecycle.outbox import Outbox
     from tidings.operating import open_channels, operate
 
     async def command() -> int:
@@ -79,9 +79,9 @@ def cancel(
     as_json: AsJson = False,
 ) -> None:
     """Cancel a notification, or a whole campaign."""
-    from shared.actions.cancel import Canceller, Stopped
+    from shared.db.database import open_database
+    from shared.features.notifications.cancel import Canceller, Stopped
     from shared.model.errors import NotFoundError
-    from shared.store.database import open_database
     from tidings.operating import operate, print_json, progress, sweep_dlq_if_possible
 
     if bool(notification_id) == bool(correlation_id):
@@ -118,8 +118,8 @@ def erase(
     as_json: AsJson = False,
 ) -> None:
     """Cancel what is pending for a person, and scrub their data."""
-    from shared.actions.erase import Erased, Eraser
-    from shared.store.database import open_database
+    from shared.db.database import open_database
+    from shared.features.privacy.erase import Erased, Eraser
     from tidings.operating import confirm, open_channels, operate, print_json, sweep_dlq_if_possible
 
     async def command() -> Erased:
@@ -148,10 +148,10 @@ def export(
     until: Time = None,
 ) -> None:
     """Write the audit trail to standard output."""
-    from shared.actions import export as trail
-    from shared.actions.report import Reporter
-    from shared.store.database import open_database
-    from shared.store.lookup import Lookup, Search
+    from shared.db.database import open_database
+    from shared.features.notifications.report import Reporter
+    from shared.features.notifications.store import Lookup, Search
+    from shared.features.privacy import export as trail
     from tidings.operating import open_channels, operate
 
     search = Search(

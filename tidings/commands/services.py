@@ -33,7 +33,7 @@ def migrate(
     ] = None,
 ) -> None:
     """Create or upgrade the tables and the queues. Safe to repeat."""
-    from shared.actions.migrate import migrate_broker, migrate_database
+    from shared.features.installation.migrate import migrate_broker, migrate_database
     from tidings.operating import fall_back_on_dev
 
     fall_back_on_dev()

@@ -16,10 +16,10 @@ def webhook_secret(
     url: GatewayUrl = None,
 ) -> None:
     """Print the secret that verifies a receiver's webhooks, from the newest TIDINGS_SECRET_KEY."""
-    from shared.channels import signing
     from shared.model.errors import InvalidInputError
     from shared.model.fields import read_name
     from shared.model.notification import DEFAULT_CLIENT
+    from shared.providers.webhook import signing
     from tidings.client.target import find_secret_key
 
     try:
@@ -56,8 +56,8 @@ def _require_client(name: str, url: str | None) -> None:
 
 
 def _is_in_database(name: str) -> bool:
-    from shared.store.clients import ClientStore
-    from shared.store.database import open_database
+    from shared.db.database import open_database
+    from shared.features.clients.store import ClientStore
     from tidings.operating import operate
 
     async def ask() -> bool:

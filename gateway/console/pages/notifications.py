@@ -2,19 +2,19 @@
 
 from fastapi import APIRouter, Response
 
-from gateway.api.letters import new_replay
+from gateway.api.dead_letters import new_replay
 from gateway.api.notifications import NotificationFilters
-from gateway.api.queries import ClientFilters, Text
 from gateway.console.formats import link
 from gateway.console.render import frame, page, redirect
 from gateway.console.timeline import timeline_of
 from gateway.console.visit import OPERATOR_ONLY, FieldMoment, Visit
+from gateway.http.parameters import ClientFilters, Text
 from gateway.sweeps import sweep_soon
-from shared.actions.report import Detail
+from shared.features.dead_letters.store import DeadLetterFilter
+from shared.features.notifications.report import Detail
+from shared.features.notifications.store import Search
+from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.errors import ConflictError, InvalidInputError, NotFoundError
-from shared.model.status import UNFINISHED, Status
-from shared.store.letters import LetterFilter
-from shared.store.lookup import Search
 
 router = APIRouter()
 
@@ -64,7 +64,7 @@ async def cancel(visit: Visit) -> Response:
 @router.post("/notification/replay", dependencies=[OPERATOR_ONLY])
 async def replay(visit: Visit) -> Response:
     notification_id = visit.filters(One).id
-    replayed = await new_replay(visit.runtime).run(LetterFilter([notification_id], visit.owner))
+    replayed = await new_replay(visit.runtime).run(DeadLetterFilter([notification_id], visit.owner))
     if replayed.skipped:
         # That page says why, and offers to lift a suppression.
         return redirect(visit.request, link("/letters/replay", client=visit.owner, id=notification_id))

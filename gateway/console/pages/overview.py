@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
-from gateway.api.queries import ClientFilters
 from gateway.console.activity import channels_of, chart_of
 from gateway.console.render import page
 from gateway.console.visit import Visit
+from gateway.http.parameters import ClientFilters
 from shared.broker.topology import DEAD_QUEUE, lanes_of
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
 from shared.runtime import Runtime

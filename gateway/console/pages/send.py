@@ -5,9 +5,9 @@ from fastapi import APIRouter, Response
 from gateway.console.formats import link
 from gateway.console.render import page, redirect
 from gateway.console.visit import Form, Visit, json_field
-from gateway.problems import problem_of
-from shared.actions.rows import Origin
+from gateway.http.problems import problem_of
 from shared.broker.topology import lanes_of
+from shared.features.notifications.rows import Origin
 from shared.model.errors import ConflictError, InvalidInputError, NotFoundError, OverRateError
 from shared.model.keys import new_key
 

@@ -2,13 +2,13 @@
 
 from fastapi import APIRouter, Request, Response
 
-from gateway.api.bodies import ReadBody
-from gateway.api.queries import Services
 from gateway.console.formats import link
 from gateway.console.render import page, redirect
 from gateway.console.tokens import ROOT, Session
 from gateway.console.visit import SESSION_COOKIE, read_form, seal, session_of, set_cookie
-from shared.actions.access import key_digest
+from gateway.http.bodies import ReadBody
+from gateway.http.parameters import Services
+from shared.features.clients.access import hash_key
 
 router = APIRouter()
 
@@ -22,19 +22,19 @@ async def ask(request: Request) -> Response:
 
 @router.post("/sign-in")
 async def sign_in(request: Request, read: ReadBody, runtime: Services) -> Response:
-    digest = key_digest((await read_form(request, read, _MAX_FORM_BYTES)).get("key", "").strip())
-    identity = await runtime.keys.by_digest(digest)
+    key_hash = hash_key((await read_form(request, read, _MAX_FORM_BYTES)).get("key", "").strip())
+    identity = await runtime.keys.by_hash(key_hash)
     if identity is None:
         return _form(request, 401, "That key is not valid.")
     if identity.client is None:
         return _form(request, 403, "That key opens only /metrics.")
-    return _admit(request, digest)
+    return _admit(request, key_hash)
 
 
 @router.get("/enter")
 async def enter(request: Request, token: str = "") -> Response:
     if invitation := seal(request, "link").open(token):
-        return _admit(request, invitation.digest)
+        return _admit(request, invitation.key_hash)
     return _form(request, 401, "That link has expired or was cut short. Sign in with the key instead.")
 
 
@@ -52,10 +52,10 @@ def _form(request: Request, status: int = 200, error: str | None = None) -> Resp
     return response if existing else _remember(request, response, session)
 
 
-def _admit(request: Request, digest: bytes) -> Response:
+def _admit(request: Request, key_hash: bytes) -> Response:
     wanted = request.query_params.get("next", "")
     response = redirect(request, wanted if wanted.startswith((f"{ROOT}/", f"{ROOT}?")) else ROOT)
-    return _remember(request, response, Session.new(digest))
+    return _remember(request, response, Session.new(key_hash))
 
 
 def _remember(request: Request, response: Response, session: Session) -> Response:

@@ -6,15 +6,15 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from gateway.api.queries import NO_REPEATS, Filters
 from gateway.api.suppression_input import Entries, EntryPage, NewEntry
 from gateway.console.formats import counted, link
 from gateway.console.render import page, redirect
 from gateway.console.visit import FieldMoment, Form, Visit
-from shared.actions.suppress import SuppressionView
+from gateway.http.parameters import NO_REPEATS, Filters
+from shared.features.suppressions.service import SuppressionView
+from shared.features.suppressions.store import SuppressionFilter, Why
 from shared.model.errors import InvalidInputError
 from shared.model.fields import build, printable
-from shared.store.suppressions import SuppressionFilter, Why
 
 router = APIRouter(dependencies=[NO_REPEATS])
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from gateway.api.bodies import refuse_repeated_keys
-from gateway.api.queries import ClientFilters, Text
 from gateway.console.formats import link, pretty
 from gateway.console.render import page, preview, redirect
 from gateway.console.visit import Form, Visit, json_field
+from gateway.http.bodies import refuse_repeated_keys
+from gateway.http.parameters import ClientFilters, Text
+from shared.features.templates.model import Parts, StaleVersionError, StoredTemplate
 from shared.model.errors import InvalidInputError, NotFoundError
-from shared.model.template import Parts, StaleVersionError, StoredTemplate
 
 router = APIRouter()
 

@@ -1,0 +1,194 @@
+"""Connections to PostgreSQL. Every statement commits by itself, so a frozen process holds no locks."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import asyncpg
+from sqlalchemy import ClauseElement
+from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
+
+from shared.db.failures import (
+    DRIVER_ERRORS,
+    NOT_MIGRATED,
+    RefusedConnectionError,
+    connection_failure,
+    statement_failure,
+)
+from shared.db.schema import REVISION
+from shared.db.trouble import Trouble
+from shared.db.url import Target, target_of
+from shared.model.errors import SetupError, StoreDataError, StoreFaultError, StoreUnavailableError
+from shared.model.keys import BEFORE_ALL_KEYS
+from shared.settings import DatabaseSettings, load
+
+#: Short enough for the gateway to answer 503 within 5 s when PostgreSQL is frozen.
+STATEMENT_TIMEOUT = 4.0
+LONG_TIMEOUT = 60.0
+RETRY_PAUSE = 0.5
+_LONGEST_FAULT_PAUSE = 15.0
+
+#: A plan cached while a table was tiny would go on scanning it after a burst has filled it.
+_PLANNER_SETTINGS = "SET enable_seqscan = off; SET jit = off"
+#: The server ends the transaction if this process freezes in it.
+_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+_DIALECT = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
+
+_Result = TypeVar("_Result")
+
+
+async def persistently(
+    call: Callable[[], Awaitable[_Result]], on_outage: Callable[[], object] | None = None
+) -> _Result:
+    """Repeats `call` until it succeeds. It may already have been committed, so it must be repeatable.
+
+    A fault is waited out too, with growing pauses: it meets every message alike, and none should pay for it.
+    Refused values are raised, unless the caller gives `on_outage`. That one holds the outcome of a send, which
+    would be repeated if the outcome were dropped.
+    """
+    pause = RETRY_PAUSE
+    while True:
+        try:
+            return await call()
+        except StoreUnavailableError as error:
+            if on_outage:
+                on_outage()
+            elif isinstance(error, StoreDataError):
+                raise
+            pause = (
+                min(2 * pause, _LONGEST_FAULT_PAUSE) if isinstance(error, StoreFaultError) else RETRY_PAUSE
+            )
+        await asyncio.sleep(pause)
+
+
+async def connect(target: Target, **options: Any) -> Any:
+    try:
+        return await asyncpg.connect(target.dsn, ssl=target.tls, **options)
+    except (*DRIVER_ERRORS, ValueError) as error:
+        raise connection_failure(error) from error
+
+
+class Database:
+    def __init__(self, settings: DatabaseSettings) -> None:
+        self.batch_size = settings.batch_size
+        self.trouble = Trouble()
+        self._target = target_of(settings)
+        self._pool_size = settings.db_pool_size
+        self._pool: asyncpg.Pool | None = None
+        self._opening = asyncio.Lock()
+
+    @property
+    def last_trouble(self) -> float:
+        """When leases last could not be renewed, as far as this process can tell."""
+        return time.monotonic() if self.trouble.stops_leases else self.trouble.last_seen
+
+    async def fetch(
+        self, sql: str, *arguments: Any, timeout: float = STATEMENT_TIMEOUT, roll_back: bool = False
+    ) -> list[Any]:
+        try:
+            async with asyncio.timeout(timeout):
+                pool = self._pool or await self._open()
+                connection = await pool.acquire()
+                try:
+                    if roll_back:
+                        rows = await _fetch_and_roll_back(connection, sql, arguments)
+                    else:
+                        rows = await connection.fetch(sql, *arguments)
+                except (asyncio.CancelledError, asyncpg.ReadOnlySQLTransactionError):
+                    # Returning it to the pool would wait for a server that may be frozen. And a read-only
+                    # session stays so, even when its address leads to a writable server again.
+                    connection.terminate()
+                    raise
+                finally:
+                    await pool.release(connection)
+        except StoreUnavailableError as failure:
+            self.trouble.failed(sql, failure)
+            raise
+        except DRIVER_ERRORS as error:
+            classified = statement_failure(error)
+            self.trouble.failed(sql, classified, error)
+            raise classified from error
+        self.trouble.succeeded(sql, is_trial=roll_back)
+        return rows
+
+    async def run(self, statement: ClauseElement, timeout: float = STATEMENT_TIMEOUT) -> list[Any]:
+        compiled: Any = statement.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
+        arguments = [compiled.params[name] for name in compiled.positiontup]
+        return await self.fetch(str(compiled), *arguments, timeout=timeout)
+
+    async def in_pages(self, sql: str, *arguments: Any) -> int:
+        """Works through many rows in short commits, and counts those that were chosen.
+
+        `sql` takes the last key seen and a page size, then `arguments`, and returns (key, chosen) for each row.
+        """
+        total, after = 0, BEFORE_ALL_KEYS
+        while rows := await self.fetch(sql, after, self.batch_size, *arguments, timeout=LONG_TIMEOUT):
+            total += sum(chosen for _, chosen in rows)
+            after = max(key for key, _ in rows)
+        return total
+
+    async def check_schema(self) -> None:
+        """Raises SetupError if waiting will not help. A newer schema passes, for rolling upgrades."""
+        try:
+            rows = await self.fetch("SELECT version_num FROM alembic_version")
+        except (RefusedConnectionError, StoreFaultError) as error:
+            raise SetupError(str(error)) from None
+        if not rows or rows[0][0] < REVISION:
+            raise SetupError(NOT_MIGRATED)
+
+    async def aclose(self) -> None:
+        if self._pool:
+            self._pool.terminate()
+
+    async def _open(self) -> asyncpg.Pool:
+        async with self._opening:
+            if self._pool is None:
+                direct = await _reaches_server_directly(self._target)
+                self._pool = await asyncpg.create_pool(
+                    connect=lambda *_, **options: connect(self._target, **options),
+                    min_size=0,
+                    max_size=self._pool_size,
+                    statement_cache_size=100 if direct else 0,
+                    init=_tune_planner if direct else None,
+                    reset=_keep_session,
+                )
+            return self._pool
+
+
+@asynccontextmanager
+async def open_database() -> AsyncIterator[Database]:
+    """For a command, which needs it to be there and migrated."""
+    async with aclosing(Database(load(DatabaseSettings))) as database:
+        await database.check_schema()
+        yield database
+
+
+async def _fetch_and_roll_back(connection: Any, sql: str, arguments: tuple[Any, ...]) -> list[Any]:
+    await connection.execute(_BEGIN)
+    try:
+        rows: list[Any] = await connection.fetch(sql, *arguments)
+    except DRIVER_ERRORS:
+        with suppress(*DRIVER_ERRORS):
+            await connection.execute("ROLLBACK")
+        raise
+    await connection.execute("ROLLBACK")
+    return rows
+
+
+async def _reaches_server_directly(target: Target) -> bool:
+    """A pooler such as PgBouncer invents the process id, and keeps no session for statements or settings."""
+    connection = await connect(target, statement_cache_size=0)
+    try:
+        return bool(await connection.fetchval("SELECT pg_backend_pid()") == connection.get_server_pid())
+    finally:
+        connection.terminate()
+
+
+async def _tune_planner(connection: Any) -> None:
+    await connection.execute(_PLANNER_SETTINGS)
+
+
+async def _keep_session(connection: Any) -> None:
+    """Replaces asyncpg's reset, which costs a round trip after every statement."""

@@ -1,0 +1,291 @@
+"""The tables. A test checks that the migrations build exactly this.
+
+What never changes (`notifications`) is apart from what changes with every step (`states`), so that a step
+rewrites a narrow row and few indexes. There are no foreign keys: one statement writes the related rows.
+"""
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+REVISION = "0003"
+
+metadata = sa.MetaData()
+
+_Name = sa.Text(collation="C")
+_Time = sa.DateTime(timezone=True)
+_NOW = sa.func.now()
+
+notifications = sa.Table(
+    "notifications",
+    metadata,
+    sa.Column("key", sa.Uuid, primary_key=True),
+    sa.Column("client", _Name, nullable=False),
+    sa.Column("id", _Name, nullable=False),
+    sa.Column("correlation_id", _Name),
+    sa.Column("lane", _Name, nullable=False),
+    sa.Column("traceparent", sa.Text),
+    sa.Column("category", _Name),
+    sa.Column("callback_url", sa.Text),
+    sa.Column("address_hashes", ARRAY(sa.Uuid), nullable=False),
+    sa.Column("created_at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Column("format", sa.SmallInteger, nullable=False, server_default="1"),  # of `body`
+    sa.UniqueConstraint("id", "client", name="notifications_by_id"),
+    sa.Index("notifications_by_client", "client", "key"),
+    sa.Index(
+        "notifications_by_correlation",
+        "correlation_id",
+        "key",
+        postgresql_where=sa.text("correlation_id IS NOT NULL"),
+    ),
+)
+
+address_index = sa.Table(
+    "address_index",
+    metadata,
+    sa.Column("address_hash", sa.Uuid, primary_key=True),
+    sa.Column("client", _Name, primary_key=True),
+    sa.Column("key", sa.Uuid, primary_key=True),
+)
+
+states = sa.Table(
+    "states",
+    metadata,
+    sa.Column("key", sa.Uuid, primary_key=True),
+    # The outbox mark. For a claimed row it is also the end of the lease.
+    sa.Column("due_at", _Time),
+    sa.Column("updated_at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("retry_at", _Time),
+    sa.Column("expires_at", _Time),
+    sa.Column("held_since", _Time),
+    sa.Column("held_seconds", sa.Double, nullable=False, server_default="0"),
+    # Raised by every change of hands. A confirm or a claim that names an older one changes nothing.
+    sa.Column("version", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("epoch", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("try_number", sa.Integer, nullable=False),
+    # The x-retry-count of the live copy. It trails try_number until the router has passed that copy on.
+    sa.Column("retry_count", sa.Integer, nullable=False),
+    sa.Column("claims", sa.Integer, nullable=False),
+    sa.Column("crashes", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("priority", sa.SmallInteger, nullable=False),
+    sa.Column("quick_retries", sa.SmallInteger, nullable=False, server_default="0"),
+    # A cancel that met a claim makes the row expire, and end as cancelled.
+    sa.Column("cancel_requested", sa.Boolean, nullable=False, server_default="false"),
+    # If set, a trigger adds a row to `callbacks` with each final status, in the same commit.
+    sa.Column("calls_back", sa.Boolean, nullable=False),
+    sa.Column("status", _Name, nullable=False),
+    sa.Column("phase", _Name, nullable=False),
+    sa.Column("waits_for", _Name),
+    sa.Column("channel", _Name),
+    sa.Column("destination", _Name),
+    sa.Column("error", sa.Text),
+    sa.Index("states_outbox", "priority", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
+    sa.Index(
+        "states_expiring",
+        "expires_at",
+        postgresql_where=sa.text("expires_at IS NOT NULL AND phase <> 'done'"),
+    ),
+    sa.Index("states_by_status", "status", "key"),
+    sa.Index("states_waiting", "waits_for", "priority", "key", postgresql_where=sa.text("phase = 'parked'")),
+)
+
+attempts = sa.Table(
+    "attempts",
+    metadata,
+    sa.Column("key", sa.Uuid, primary_key=True),
+    sa.Column("claim", sa.Integer, primary_key=True),
+    sa.Column("contact", sa.SmallInteger, primary_key=True),
+    sa.Column("part", sa.SmallInteger, primary_key=True),
+    sa.Column("parts", sa.SmallInteger, nullable=False),
+    sa.Column("epoch", sa.Integer, nullable=False),
+    sa.Column("try_number", sa.Integer, nullable=False),
+    sa.Column("at", _Time, nullable=False),
+    sa.Column("channel", _Name, nullable=False),
+    sa.Column("outcome", _Name, nullable=False),
+    sa.Column("detail", sa.Text, nullable=False),
+    sa.Column("provider_id", sa.Text),
+    sa.Column("duration_ms", sa.Integer, nullable=False),
+    sa.Column("may_have_arrived", sa.Boolean, nullable=False, server_default="false"),
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),
+    sa.Column("key", sa.Uuid),
+    sa.Column("at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("kind", _Name, nullable=False),
+    sa.Column("detail", JSONB, nullable=False),
+    sa.Index("events_by_key", "key"),
+)
+
+dead_letters = sa.Table(
+    "dead_letters",
+    metadata,
+    sa.Column("id", sa.Uuid, primary_key=True),
+    sa.Column("key", sa.Uuid),
+    sa.Column("died_at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("due_at", _Time, server_default=_NOW),
+    sa.Column("published_at", _Time),
+    sa.Column("replaying", sa.Boolean, nullable=False, server_default="false"),
+    sa.Column("client", _Name),
+    sa.Column("reason", _Name, nullable=False),
+    sa.Column("lane", _Name, nullable=False),
+    sa.Column("channel", _Name),
+    sa.Column("destination", _Name),
+    sa.Column("error", sa.Text),
+    # The kind of failure: the error without what would make each letter a group of its own.
+    sa.Column("cause", _Name, sa.Computed("failure_kind(error)", persisted=True)),
+    sa.Column("retry_count", sa.Integer),
+    sa.Column("headers", JSONB, nullable=False, server_default="{}"),
+    sa.Column("message_id", _Name),
+    sa.Column("body", sa.LargeBinary),
+    sa.Column("properties", sa.LargeBinary),
+    sa.Index("dead_letters_by_key", "key"),
+    sa.Index("dead_letters_by_message_id", "message_id"),
+    sa.Index("dead_letters_outbox", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
+)
+
+pauses = sa.Table(
+    "pauses",
+    metadata,
+    sa.Column("destination", _Name, primary_key=True),
+    sa.Column("until", _Time, nullable=False),
+)
+
+rate_buckets = sa.Table(
+    "rate_buckets",
+    metadata,
+    sa.Column("name", _Name, primary_key=True),
+    sa.Column("next_at", sa.Double, nullable=False),
+    sa.Column("spacing", sa.Double, nullable=False),
+    sa.Column("granted", sa.Integer, nullable=False),
+)
+
+attachments = sa.Table(
+    "attachments",
+    metadata,
+    sa.Column("key", sa.Uuid, primary_key=True),
+    sa.Column("position", sa.SmallInteger, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+callbacks = sa.Table(
+    "callbacks",
+    metadata,
+    sa.Column("id", sa.Uuid, primary_key=True, server_default=sa.func.gen_random_uuid()),
+    sa.Column("key", sa.Uuid, nullable=False),
+    sa.Column("at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("due_at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("event", _Name, nullable=False),
+    sa.Column("detail", JSONB, nullable=False),
+    sa.Index("callbacks_outbox", "due_at"),
+    sa.Index("callbacks_by_key", "key"),
+)
+
+suppressions = sa.Table(
+    "suppressions",
+    metadata,
+    sa.Column("address_hash", sa.Uuid, primary_key=True),
+    sa.Column("client", _Name, primary_key=True),
+    sa.Column("category", _Name, primary_key=True),  # empty for all of them
+    sa.Column("id", sa.Uuid, nullable=False),
+    sa.Column("channel", _Name, nullable=False),
+    sa.Column("address", sa.Text, nullable=False),
+    sa.Column("reason", _Name, nullable=False),
+    sa.Column("detail", sa.Text, nullable=False),
+    sa.Index("suppressions_by_client", "client", "id"),
+    sa.Index("suppressions_by_id", "id"),
+)
+
+refusals = sa.Table(
+    "refusals",
+    metadata,
+    sa.Column("key", sa.Uuid, primary_key=True),
+    sa.Column("claim", sa.Integer, primary_key=True),
+    sa.Column("contact", sa.SmallInteger, primary_key=True),
+    sa.Column("account", _Name, primary_key=True),
+    sa.Column("at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("address_hash", sa.Uuid, nullable=False),
+    sa.Column("domain_hash", sa.Uuid, nullable=False),
+    # False once the account has accepted a message since.
+    sa.Column("in_run", sa.Boolean, nullable=False, server_default="true"),
+    sa.Column("doubted", sa.Boolean, nullable=False, server_default="false"),
+    # When to take back its suppression and retry its notification.
+    sa.Column("due_at", _Time),
+    sa.Index("refusals_by_run", "account", "in_run", "at"),
+    sa.Index("refusals_by_address", "address_hash"),
+    sa.Index("refusals_due", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
+)
+
+templates = sa.Table(
+    "templates",
+    metadata,
+    sa.Column("client", _Name, primary_key=True),
+    sa.Column("name", _Name, primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("created_at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("body", sa.Text),  # null records a deletion, so that no version number is used twice
+)
+
+clients = sa.Table(
+    "clients",
+    metadata,
+    sa.Column("name", _Name, primary_key=True),
+    sa.Column("created_at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("rate", sa.Text),
+    sa.Column("callback_url", sa.Text),
+)
+
+client_keys = sa.Table(
+    "client_keys",
+    metadata,
+    sa.Column("key_hash", sa.LargeBinary, primary_key=True),
+    sa.Column("client", _Name, nullable=False),
+    sa.Column("valid_until", _Time),
+)
+
+leader_leases = sa.Table(
+    "leader_leases",
+    metadata,
+    sa.Column("name", _Name, primary_key=True),
+    sa.Column("holder", sa.Uuid, nullable=False),
+    sa.Column("until", _Time, nullable=False),
+)
+
+incidents = sa.Table(
+    "incidents",
+    metadata,
+    sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),
+    sa.Column("name", _Name, nullable=False),
+    sa.Column("summary", sa.Text, nullable=False),
+    sa.Column("opened_at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("ended_at", _Time),
+    sa.Column("told", ARRAY(sa.Text), nullable=False, server_default="{}"),
+    sa.Index("incidents_open", "name", unique=True, postgresql_where=sa.text("ended_at IS NULL")),
+)
+
+channel_health = sa.Table(
+    "channel_health",
+    metadata,
+    sa.Column("channel", _Name, primary_key=True),
+    sa.Column("sent_at", _Time),
+    sa.Column("refused_at", _Time),
+    sa.Column("failing_since", _Time),
+    sa.Column("failed_at", _Time),
+    sa.Column("failures", sa.BigInteger, nullable=False),
+    # Of the notification that failed last. The reply is read from its attempts, which erase and retention cover.
+    sa.Column("key", sa.Uuid),
+)
+
+tallies = sa.Table(
+    "tallies",
+    metadata,
+    sa.Column("minute", _Time, primary_key=True),
+    sa.Column("client", _Name, primary_key=True),
+    sa.Column("channel", _Name, primary_key=True),  # empty where `outcome` is a notification's final status
+    sa.Column("outcome", _Name, primary_key=True),
+    sa.Column("under_ms", sa.Integer, primary_key=True, autoincrement=False),  # a power of two
+    sa.Column("count", sa.BigInteger, nullable=False),
+    sa.Column("total_ms", sa.BigInteger, nullable=False),
+)

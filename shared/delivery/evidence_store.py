@@ -1,0 +1,136 @@
+"""Each account's run of "no such address" replies, and the undoing of a run that is too long to believe."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from shared.db.batcher import columns
+from shared.db.database import Database
+from shared.db.schema import refusals
+from shared.features.suppressions.store import Why
+
+MIN_ADDRESSES = 20
+MIN_DOMAINS = 5
+#: Bounds the cost of a long run at a few domains.
+_LOOKED_AT = 1000
+#: How long a doubted refusal can be confirmed by a second one. Well past the last retry, by default.
+_KEPT_FOR = timedelta(days=1)
+
+_END_RUNS = """
+WITH ended AS (
+    SELECT r.ctid, doubted FROM unnest($1::text[], $2::float8[]) AS success (name, age)
+    JOIN refusals r ON account = name AND in_run AND at < now() - age * interval '1 second'
+    FOR UPDATE OF r SKIP LOCKED
+), believed AS (
+    DELETE FROM refusals WHERE ctid = ANY(ARRAY(SELECT ctid FROM ended WHERE NOT doubted))
+)
+UPDATE refusals SET in_run = false WHERE ctid = ANY(ARRAY(SELECT ctid FROM ended WHERE doubted))
+"""
+
+# An address that is refused again, though other mail has gone through meanwhile, starts no new doubt.
+_ADD = """
+INSERT INTO refusals (key, claim, contact, account, address_hash, domain_hash)
+SELECT * FROM unnest($1::uuid[], $2::int[], $3::int[], $4::text[], $5::uuid[], $6::uuid[])
+AS new (key, claim, contact, account, address_hash, domain_hash)
+WHERE NOT EXISTS (
+    SELECT FROM refusals WHERE address_hash = new.address_hash AND account || '' = new.account AND NOT in_run OFFSET 0
+)
+ON CONFLICT DO NOTHING
+RETURNING key::text, contact, account
+"""
+
+_DOUBT = f"""
+WITH verdict AS (
+    SELECT bool_or(doubted)
+           OR count(DISTINCT address_hash) >= {MIN_ADDRESSES} AND count(DISTINCT domain_hash) >= {MIN_DOMAINS} AS doubt
+    FROM (SELECT * FROM refusals WHERE account = $1 AND in_run ORDER BY at DESC LIMIT {_LOOKED_AT}) latest
+), marked AS (
+    UPDATE refusals SET doubted = true, due_at = now() WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM refusals WHERE account = $1 AND in_run AND NOT doubted AND (SELECT doubt FROM verdict)
+        FOR UPDATE SKIP LOCKED
+    ))
+)
+SELECT doubt IS TRUE FROM verdict
+"""
+
+# It waits for the claim that met the refusal, whose commit adds the suppression. A retried row is one try ahead
+# of its queue message, so the router gives it the first retry delay.
+_TAKE_BACK = f"""
+WITH due AS (
+    SELECT ctid, * FROM refusals WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED
+), locked AS (
+    SELECT key, phase, claims, status, epoch, cancel_requested FROM states
+    WHERE key = ANY(ARRAY(SELECT key FROM due)) ORDER BY key FOR NO KEY UPDATE
+), judged AS MATERIALIZED (
+    SELECT due.*, status, cancel_requested, phase = 'claimed' AS is_open, EXISTS (
+        SELECT FROM attempts a
+        WHERE (a.key, a.claim, a.contact, a.epoch) = (due.key, due.claim, due.contact, l.epoch)
+          AND outcome = 'permanent'
+    ) AS was_believed
+    FROM due LEFT JOIN locked l USING (key)
+), undone AS (
+    SELECT *, (SELECT client FROM notifications WHERE key = judged.key) AS client
+    FROM judged WHERE was_believed AND NOT is_open
+), handled AS (
+    UPDATE refusals r SET due_at = CASE WHEN is_open THEN now() + interval '0.5 seconds' END
+    FROM judged WHERE r.ctid = judged.ctid
+), lifted AS (
+    DELETE FROM suppressions s USING undone u
+    WHERE (s.address_hash, s.client, s.category, s.reason) = (u.address_hash, u.client, '', '{Why.DEAD_CONTACT}')
+), retried AS (
+    UPDATE states SET
+        status = 'retrying', phase = 'ready', version = version + 1, epoch = epoch + 1, try_number = 1,
+        retry_count = 0, quick_retries = 0, held_seconds = 0, due_at = now(), updated_at = now()
+    WHERE key = ANY(ARRAY(
+        SELECT key FROM undone WHERE status = 'failed' AND NOT cancel_requested
+           AND NOT EXISTS (SELECT FROM events WHERE key = undone.key AND kind IN ('discarded', 'erased'))
+    ))
+    RETURNING key
+), unlisted AS (
+    DELETE FROM dead_letters WHERE key = ANY(ARRAY(SELECT key FROM retried))
+), noted AS (
+    INSERT INTO events (key, kind, detail)
+    SELECT key, 'refusal-doubted', jsonb_build_object('contact', contact) FROM undone
+)
+SELECT 1 FROM due
+"""
+
+
+class RefusedAddress(NamedTuple):
+    key: str
+    claim: int
+    contact: int
+    account: str
+    address_hash: str
+    domain_hash: str
+
+
+class RefusalStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def end_runs(self, success_ages: Mapping[str, float]) -> None:
+        """Takes, for each account, the seconds since it last accepted a message."""
+        await self._database.fetch(_END_RUNS, list(success_ages), list(success_ages.values()))
+
+    async def add(self, refused: Sequence[RefusedAddress]) -> list[bool]:
+        """Whether each is to be believed."""
+        rows = await self._database.fetch(_ADD, *columns(refused, len(RefusedAddress._fields)))
+        added = set(map(tuple, rows))
+        # A statement of its own, so that it sees what other processes have added at the same moment.
+        accounts = {account for _, _, account in added}
+        doubted = {each for each in accounts if (await self._database.fetch(_DOUBT, each))[0][0]}
+        return [
+            not (each.account in doubted and (each.key, each.contact, each.account) in added)
+            for each in refused
+        ]
+
+    async def take_back(self, limit: int) -> int:
+        """Lifts the suppressions that doubted refusals caused, and retries their notifications."""
+        return len(await self._database.fetch(_TAKE_BACK, limit))
+
+    async def forget_the_past(self) -> None:
+        old = sa.and_(sa.not_(refusals.c.in_run), refusals.c.at < sa.func.now() - _KEPT_FOR)
+        await self._database.run(sa.delete(refusals).where(old))

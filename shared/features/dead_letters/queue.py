@@ -1,0 +1,101 @@
+"""Keeps the `dlq` queue in agreement with its table.
+
+RabbitMQ cannot delete one message from the middle of a queue. So a sweep takes them all out: a letter that is
+still in the table is marked to be published again, a stranger is added to the table, and the rest are dropped.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from shared.broker.admin import Admin, administer
+from shared.broker.drain import drain
+from shared.broker.messages import Incoming, letter_message
+from shared.broker.publisher import Confirm, Publisher
+from shared.broker.topology import DEAD_QUEUE
+from shared.db.database import Database
+from shared.db.leader_lease import LeaderLease
+from shared.features.dead_letters.store import DeadLetterStore
+from shared.lifecycle.outbox import PUBLISH_GRACE, Outbox
+from shared.lifecycle.records import DeadLetter
+from shared.lifecycle.retries import Retries
+from shared.model.errors import SetupError
+from shared.settings import BrokerSettings
+
+_PAGE = 500
+_SWEEP_LEASE = 10.0
+
+
+class DeadLetterQueue:
+    def __init__(self, database: Database, settings: BrokerSettings, publisher: Publisher) -> None:
+        self._settings = settings
+        self._publisher = publisher
+        self._letters = DeadLetterStore(database)
+        self._outbox = Outbox(database)
+        self._routes = Retries(database)
+        self._lease = LeaderLease(database, "sweep", _SWEEP_LEASE)
+        self._turn = asyncio.Lock()
+        self._last_complete_began = float("-inf")
+
+    async def publish_due(self) -> bool:
+        """Publishes a page of marked letters. True if there may be more."""
+        due = await self._outbox.take_letters(_PAGE)
+        confirms = await asyncio.gather(*(self._publisher.publish(letter_message(*item)) for item in due))
+
+        def ids(confirm: Confirm, *, replaying: bool) -> list[str]:
+            pairs = zip(due, confirms, strict=True)
+            return [
+                item.letter.id for item, got in pairs if (got, item.letter.replaying) == (confirm, replaying)
+            ]
+
+        if due:
+            await self._outbox.clear_letters(
+                ids(Confirm.STORED, replaying=False),
+                ids(Confirm.STORED, replaying=True),
+                ids(Confirm.REFUSED, replaying=True),
+            )
+        return len(due) > 1 and set(confirms) == {Confirm.STORED}
+
+    async def sweep(self, advance: Callable[[int], object] = int) -> None:
+        """Safe to interrupt. Waits for any other process's sweep to end first."""
+        asked_at = time.monotonic()
+        async with self._turn:
+            # All who asked while one sweep ran are served by the next.
+            if self._last_complete_began > asked_at:
+                return
+            began = time.monotonic()
+            while not await self._lease.hold():  # noqa: ASYNC110 - another process's lease can only be polled
+                await asyncio.sleep(0.5)
+            try:
+                async with administer(self._settings, timeout=None) as admin:
+                    await self._sweep(admin, advance)
+                self._last_complete_began = began
+            finally:
+                await self._lease.release()
+
+    async def _sweep(self, admin: Admin, advance: Callable[[int], object]) -> None:
+        await admin.require([DEAD_QUEUE])
+        depth = await admin.depth(DEAD_QUEUE)
+        if depth is None or depth.consumers:
+            raise SetupError(f"another program consumes {DEAD_QUEUE}, so it was left as it is")
+        started = (await self._letters.census()).at
+
+        async def sort(messages: list[Incoming]) -> None:
+            await self._letters.mark_drained([each.letter_id for each in messages if each.letter_id], started)
+            strangers: list[DeadLetter] = [each.stranger_letter() for each in messages if not each.letter_id]
+            await asyncio.gather(*map(self._routes.bury, strangers))
+            await self._lease.hold()
+            await self.publish_due()
+            advance(len(messages))
+
+        await drain(admin, DEAD_QUEUE, sort, depth.messages)
+        await self._letters.mark_missing(started)
+        while await self.publish_due():
+            await self._lease.hold()
+        # The last pages may be in other processes' hands. While letters go on dying, there is no end to wait for.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PUBLISH_GRACE + 1):
+                while await self._letters.any_unpublished():
+                    await self.publish_due()
+                    await asyncio.sleep(0.05)

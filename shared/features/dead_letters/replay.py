@@ -1,0 +1,235 @@
+"""Replays dead letters, and leaves those that a replay would end without sending."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from enum import StrEnum
+
+from pydantic import Field
+
+from shared.broker.admin import administer
+from shared.broker.topology import Lane
+from shared.channels.base import Channel
+from shared.db.database import Database
+from shared.delivery.strategy import Decision, decide
+from shared.features.dead_letters.replay_store import Candidate, Entry, ReplayStore
+from shared.features.dead_letters.store import STEP, DeadLetterFilter
+from shared.features.notifications.rows import address_hashes_of
+from shared.features.notifications.validate import validate
+from shared.features.suppressions.store import Why
+from shared.lifecycle.progress import Reach
+from shared.lifecycle.states import DeadReason
+from shared.model.errors import BrokerUnavailableError, InvalidInputError, MalformedBodyError, SetupError
+from shared.model.intake import MAX_BODY_BYTES, decode_json
+from shared.model.notification import DEFAULT_CLIENT, DEFAULT_LANE, ERASED, NewerFormatError, Notification
+from shared.model.views import View
+from shared.settings import PREFIX, BrokerSettings, load
+
+MAX_EXAMPLES = 5
+_BROKER_TIMEOUT = 3.0
+#: Twilio's refusal of a number that has replied STOP. It is recorded as a dead contact.
+_REPLIED_STOP = "Twilio error 21610"
+
+
+class Skip(StrEnum):
+    SUPPRESSED = "suppressed"
+    OPTED_OUT = "opted-out"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+    INVALID = "invalid"
+    UNKNOWN_LANE = "unknown-lane"
+    ERASED = "erased"
+
+
+_EXPLANATIONS = {
+    Skip.SUPPRESSED: "Every remaining contact is suppressed, at least one only because its provider refused it."
+    " A replay can be asked to lift that.",
+    Skip.OPTED_OUT: "Every remaining contact is suppressed by an unsubscribe or a manual entry,"
+    " which a replay never lifts.",
+    Skip.EXPIRED: "The notification has expired.",
+    Skip.CANCELLED: "The notification's campaign was cancelled.",
+    Skip.INVALID: "The message is no valid notification.",
+    Skip.UNKNOWN_LANE: "Its lane is not in TIDINGS_LANES, or is another program's and has no queue.",
+    Skip.ERASED: "The notification was erased.",
+}
+
+#: Why a letter stays, or else the suppressions to lift with it.
+_Verdict = Skip | Collection[str]
+
+
+class Skipped(View):
+    reason: Skip
+    explanation: str
+    count: int = 0
+    examples: list[str] = Field(default=[], description=f"The ids of up to {MAX_EXAMPLES} of them.")
+
+
+class Replayed(View):
+    count: int = Field(description="How many were replayed, or would be.")
+    dry_run: bool
+    skipped: int = Field(description="How many stay dead letters, as a replay would send nothing.")
+    skip_reasons: list[Skipped]
+    lifted: int = Field(description="How many suppressions were lifted, or would be.")
+
+
+class Replay:
+    """One replay, in short commits. `DeadLetterQueue.sweep` then makes `dlq` agree."""
+
+    def __init__(
+        self,
+        database: Database,
+        channels: Mapping[str, Channel],
+        lanes: Collection[str],
+        *,
+        lift_suppressions: bool = False,
+        dry_run: bool = False,
+    ) -> None:
+        self._store = ReplayStore(database)
+        self._channels = channels
+        self._lanes = {DEFAULT_LANE, *lanes}
+        self._lifts = lift_suppressions
+        self._dry_run = dry_run
+        self._count = 0
+        self._lifted: set[str] = set()
+        self._skipped: dict[Skip, Skipped] = {}
+        self._has_queue: dict[str, bool] = {}
+        #: The suppressions that it has met and may lift, whether or not it was asked to.
+        self.liftable: set[str] = set()
+
+    async def run(self, wanted: DeadLetterFilter, advance: Callable[[int], object] = int) -> Replayed:
+        before = None
+        while letters := await self._store.candidates(wanted, before, STEP):
+            if changed := await self._replay(letters):
+                # Cancelled or expired since they were read, or gone.
+                await self._replay(await self._store.candidates(DeadLetterFilter(changed), None, STEP))
+            before = letters[-1].id
+            advance(len(letters))
+        reasons = sorted(self._skipped.values(), key=lambda each: (-each.count, each.reason))
+        return Replayed(
+            count=self._count,
+            dry_run=self._dry_run,
+            skipped=sum(each.count for each in reasons),
+            skip_reasons=reasons,
+            lifted=len(self._lifted),
+        )
+
+    async def _replay(self, letters: Sequence[Candidate]) -> list[str]:
+        """Returns the letters that the commit refused."""
+        for lane in {each.lane for each in letters if not each.key} - self._lanes - self._has_queue.keys():
+            self._has_queue[lane] = await _has_queue(lane)
+        verdicts = {letter.id: self._judge(letter) for letter in letters}
+        unread = [letter for letter in letters if verdicts[letter.id] is None]
+        judged = await asyncio.gather(*map(self._judge_by_body, unread))
+        verdicts.update(zip((letter.id for letter in unread), judged, strict=True))
+        lifts = {}
+        for letter in letters:
+            if isinstance(verdict := verdicts[letter.id], Skip):
+                self._skip(letter, verdict)
+            elif verdict is not None:
+                lifts[letter.id] = verdict
+        if self._dry_run or not lifts:
+            replayed, lifted = list(lifts), [entry for entries in lifts.values() for entry in entries]
+        else:
+            replayed, lifted = await self._store.replay(lifts)
+        self._count += len(replayed)
+        self._lifted.update(lifted)
+        return list(lifts.keys() - replayed)
+
+    def _skip(self, letter: Candidate, reason: Skip) -> None:
+        if reason not in self._skipped:
+            self._skipped[reason] = Skipped(reason=reason, explanation=_EXPLANATIONS[reason])
+        skipped = self._skipped[reason]
+        skipped.count += 1
+        if skipped.count <= MAX_EXAMPLES:
+            skipped.examples.append(letter.message_id or letter.id)
+
+    def _judge(self, letter: Candidate) -> _Verdict | None:
+        """None if it takes the body to tell."""
+        if letter.key and not letter.addresses:
+            return Skip.ERASED
+        if letter.cancelled:
+            return Skip.CANCELLED
+        if letter.expired:
+            return Skip.EXPIRED
+        if letter.lane not in self._lanes:
+            # Only Tidings' own consumer stores a message, or finds it invalid.
+            is_foreign = not letter.key and letter.reason != DeadReason.INVALID
+            return () if is_foreign and self._has_queue[letter.lane] else Skip.UNKNOWN_LANE
+        if not letter.key or letter.reason == DeadReason.INVALID:
+            return None
+        if not letter.entries or (letter.addresses == 1 and letter.reached):
+            return ()
+        return (
+            self._judge_contacts([letter.entries[0].address_hash], letter.entries)
+            if letter.addresses == 1
+            else None
+        )
+
+    async def _judge_by_body(self, letter: Candidate) -> _Verdict | None:
+        """None if the letter is gone."""
+        if (body := await self._store.body(letter)) is None:
+            return None
+        if not letter.key:
+            return await self._judge_message(letter, body)
+        try:
+            notification = Notification.from_json(body)
+        except NewerFormatError:
+            notification = Notification.known_part_of(body.decode())
+        except ValueError:
+            return Skip.INVALID
+        return self._judge_notification(notification, letter.reached or (), letter.entries)
+
+    async def _judge_message(self, letter: Candidate, body: bytes) -> _Verdict:
+        """As the worker that adopts it will."""
+        if len(body) > MAX_BODY_BYTES:
+            return Skip.INVALID
+        try:
+            notification = validate(decode_json(body), self._channels, self._lanes)
+        except (MalformedBodyError, InvalidInputError) as error:
+            # The worker may have a setting that this process lacks. If not, it writes the letter again.
+            return () if PREFIX in str(error) else Skip.INVALID
+        if notification.expires_at and notification.expires_at <= letter.now:
+            return Skip.EXPIRED
+        address_hashes = list(address_hashes_of(notification, self._channels))
+        entries = await self._store.entries(address_hashes, DEFAULT_CLIENT, notification.category)
+        return self._judge_notification(notification, (), entries)
+
+    def _judge_notification(
+        self, notification: Notification, reached: Collection[int], entries: Sequence[Entry]
+    ) -> _Verdict:
+        contacts = notification.contacts
+        if not all(contact.type in self._channels for contact in contacts):
+            return ()  # a newer version's, which waits for a newer worker
+        progress = [Reach.SENT if index in reached else Reach.PENDING for index in range(len(contacts))]
+        if decide(notification.strategy, progress) is Decision.SENT:
+            return ()  # it died after its last call, and the replay only corrects its status
+        remaining = [
+            self._channels[contact.type].address_hash(contact.value)
+            for index, contact in enumerate(contacts)
+            if index not in reached
+        ]
+        return self._judge_contacts(remaining, entries)
+
+    def _judge_contacts(self, remaining: Collection[str], entries: Sequence[Entry]) -> _Verdict:
+        opted_out = {entry.address_hash for entry in entries if not _may_lift(entry)}
+        wanting = set(remaining) - opted_out
+        if not wanting:
+            return Skip.OPTED_OUT
+        refused = {entry.id: entry.address_hash for entry in entries if entry.address_hash in wanting}
+        self.liftable.update(refused)
+        if self._lifts:
+            return refused
+        return () if wanting.difference(refused.values()) else Skip.SUPPRESSED
+
+
+def _may_lift(entry: Entry) -> bool:
+    """Only a provider's finding. A manual entry may record a person's wish, and an erased one no longer says."""
+    return entry.reason == Why.DEAD_CONTACT and _REPLIED_STOP not in entry.detail and entry.address != ERASED
+
+
+async def _has_queue(lane: str) -> bool:
+    """True if the broker cannot be asked: a letter that its queue refuses is listed again."""
+    with suppress(BrokerUnavailableError, SetupError):
+        async with administer(load(BrokerSettings), timeout=_BROKER_TIMEOUT) as admin:
+            return await admin.depth(Lane(lane).work_queue) is not None
+    return True

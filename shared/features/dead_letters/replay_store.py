@@ -1,0 +1,175 @@
+"""What decides whether a dead letter can be sent again, and the commit that replays it."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from shared.db.batcher import Batcher, columns
+from shared.db.database import LONG_TIMEOUT, Database
+from shared.db.schema import attempts, dead_letters, notifications, states, suppressions
+from shared.features.dead_letters.store import DeadLetterFilter, matching
+from shared.features.suppressions.store import Why
+from shared.lifecycle.states import DeadReason
+from shared.model.outcome import Result
+
+_BODIES_AT_ONCE = 50
+
+# One commit, so that a letter is never gone while its notification is not yet marked, and no worker meets a
+# suppression that is about to be lifted. The new epoch makes every older copy spare.
+_REPLAY = f"""
+WITH locked AS MATERIALIZED (
+    SELECT key, status = 'failed' AND NOT cancel_requested AND coalesce(expires_at > now(), true) AS may_go
+    FROM states WHERE key = ANY(ARRAY(SELECT key FROM dead_letters WHERE id = ANY($1::uuid[])))
+    ORDER BY key FOR NO KEY UPDATE
+), taken AS (
+    DELETE FROM dead_letters WHERE id = ANY($1) AND (key IN (SELECT key FROM locked WHERE may_go)) IS TRUE
+    RETURNING id, key, message_id
+), revived AS (
+    UPDATE states SET
+        status = 'queued', phase = 'ready', version = version + 1, epoch = epoch + 1, try_number = 0,
+        retry_count = 0, crashes = 0, quick_retries = 0, held_seconds = 0, due_at = now(), channel = NULL,
+        destination = NULL, error = NULL, updated_at = now()
+    WHERE key = ANY(ARRAY(SELECT key FROM taken))
+), rowless AS (
+    UPDATE dead_letters SET replaying = true, due_at = now() WHERE id = ANY($1) AND key IS NULL AND NOT replaying
+    RETURNING id, key, message_id
+), replayed AS (
+    SELECT * FROM taken UNION ALL SELECT * FROM rowless
+), lifted AS (
+    DELETE FROM suppressions WHERE id = ANY(ARRAY(
+        SELECT id FROM suppressions WHERE reason = '{Why.DEAD_CONTACT}' AND id = ANY(ARRAY(
+            SELECT entry FROM unnest($2::uuid[], $3::uuid[]) AS lift (letter, entry)
+            WHERE (letter IN (SELECT id FROM replayed)) IS TRUE
+        ))
+        ORDER BY address_hash, client, category FOR UPDATE
+    ))
+    RETURNING id
+), noted AS (
+    INSERT INTO events (key, kind, detail)
+    SELECT key, 'replayed', jsonb_strip_nulls(jsonb_build_object('messageId', message_id)) FROM replayed
+)
+SELECT ARRAY(SELECT id::text FROM replayed), ARRAY(SELECT id::text FROM lifted)
+"""
+
+
+class Entry(NamedTuple):
+    """A suppression that holds for a letter's client and category."""
+
+    id: str
+    address_hash: str
+    reason: Why
+    detail: str
+    address: str
+
+
+class Candidate(NamedTuple):
+    id: str
+    key: str | None
+    message_id: str | None
+    reason: DeadReason
+    lane: str
+    size: int  # of its body
+    now: datetime  # by the database's clock
+    cancelled: bool
+    expired: bool
+    addresses: int  # its contacts and their copies; 0 if it has no notification, or an erased one
+    reached: Sequence[int] | None  # the indexes of its contacts; read only if there are `entries`
+    entries: Sequence[Entry]
+
+
+class ReplayStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        #: Its notification's, or its own. None if it is gone.
+        self.body = Batcher(self._bodies, _BODIES_AT_ONCE, weight=attrgetter("size")).submit
+
+    async def candidates(self, wanted: DeadLetterFilter, before: str | None, limit: int) -> list[Candidate]:
+        """Newest first, so that letters that die during a replay are never met by it."""
+        d, n, s, a = dead_letters.c, notifications.c, states.c, attempts.c
+        row = (
+            sa.select(
+                sa.func.octet_length(n.body).label("size"),
+                s.cancel_requested,
+                s.expires_at,
+                sa.func.cardinality(n.address_hashes).label("addresses"),
+                _entries(n.address_hashes, n.client, n.category).scalar_subquery().label("entries"),
+            )
+            .where(n.key == d.key, s.key == d.key)
+            .limit(1)
+            .lateral()
+        )
+        # A row past the last part is a copy's, and not the contact's.
+        reached = sa.select(sa.func.array_agg(a.contact)).where(
+            a.key == d.key, a.outcome == Result.SENT, a.part + 1 == a.parts
+        )
+        query = (
+            sa.select(
+                sa.cast(d.id, sa.Text).label("letter"),
+                sa.cast(d.key, sa.Text),
+                d.message_id,
+                d.reason,
+                d.lane,
+                sa.func.coalesce(row.c.size, sa.func.octet_length(d.body), 0),
+                sa.func.now(),
+                row.c.cancel_requested.is_(True),
+                (row.c.expires_at <= sa.func.now()).is_(True),
+                sa.func.coalesce(row.c.addresses, 0),
+                sa.case((row.c.entries.is_not(None), reached.scalar_subquery())),
+                row.c.entries,
+            )
+            .select_from(dead_letters.outerjoin(row, sa.true()))
+            .where(*matching(wanted))
+            .order_by(d.id.desc())
+            .limit(limit)
+        )
+        rows = await self._database.run(query.where(d.id < before) if before else query, LONG_TIMEOUT)
+        return [Candidate._make((*facts, _read(entries))) for *facts, entries in rows]
+
+    async def entries(self, address_hashes: Sequence[str], client: str, category: str | None) -> list[Entry]:
+        """For a letter that has no notification yet."""
+        [(found,)] = await self._database.run(
+            _entries(_uuids(address_hashes), sa.literal(client), sa.literal(category, sa.Text))
+        )
+        return _read(found)
+
+    async def replay(self, lifts: Mapping[str, Collection[str]]) -> tuple[list[str], list[str]]:
+        """Takes, by letter, the suppressions to lift with it. Returns the letters replayed and those lifted."""
+        pairs = [(letter, entry) for letter, entries in lifts.items() for entry in entries]
+        [(replayed, lifted)] = await self._database.fetch(
+            _REPLAY, list(lifts), *columns(pairs, 2), timeout=LONG_TIMEOUT
+        )
+        return replayed, lifted
+
+    async def _bodies(self, letters: list[Candidate]) -> list[bytes | None]:
+        d, n = dead_letters.c, notifications.c
+        stored = sa.select(sa.func.convert_to(n.body, "UTF8")).where(n.key == d.key).scalar_subquery()
+        query = sa.select(sa.cast(d.id, sa.Text), sa.func.coalesce(stored, d.body))
+        query = query.where(d.id == sa.any_(_uuids([letter.id for letter in letters])))
+        found = dict(await self._database.run(query, LONG_TIMEOUT))
+        return [found.get(letter.id) for letter in letters]
+
+
+def _uuids(values: Sequence[str]) -> sa.ColumnElement[Any]:
+    return sa.literal(values, sa.ARRAY(sa.Uuid))
+
+
+def _entries(
+    address_hashes: sa.ColumnElement[Any], client: sa.ColumnElement[Any], category: sa.ColumnElement[Any]
+) -> sa.Select[Any]:
+    """The entries behind `SUPPRESSED_HASHES`, as JSON. `client || ''` keeps the planner on the address hash's index."""
+    c = suppressions.c
+    address_hash = sa.func.replace(sa.cast(c.address_hash, sa.Text), "-", "")
+    entry = sa.func.json_build_array(c.id, address_hash, c.reason, c.detail, c.address)
+    return sa.select(sa.func.json_agg(entry)).where(
+        c.address_hash == sa.any_(address_hashes),
+        c.client.concat("") == client,
+        c.category.in_(["", category]),
+    )
+
+
+def _read(entries: str | None) -> list[Entry]:
+    return list(map(Entry._make, json.loads(entries))) if entries else []

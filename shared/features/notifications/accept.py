@@ -1,0 +1,139 @@
+"""Accepts notifications: commits each with its outbox mark, then publishes it or sends it inline."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass
+
+from shared.channels.base import Channel
+from shared.delivery.publish import OutboxPublisher
+from shared.delivery.throttling.rates import RateLimits
+from shared.features.notifications.inline import Accepted, InlineSender
+from shared.features.notifications.rows import Origin, message_of, new_row
+from shared.features.notifications.store import Lookup
+from shared.features.notifications.validate import check_content
+from shared.features.templates.service import Templates
+from shared.lifecycle.acceptance import Acceptance, NewRow
+from shared.lifecycle.records import Phase
+from shared.model.errors import ConflictError, InvalidInputError, OverRateError, StoreUnavailableError
+from shared.model.notification import Notification
+from shared.model.repeats import same_request
+from shared.telemetry.metrics import Metrics
+from shared.telemetry.traces import Tracer
+
+Refusal = InvalidInputError | ConflictError | OverRateError | StoreUnavailableError
+Answer = Accepted | Refusal
+
+
+@dataclass
+class Acceptor:
+    channels: Mapping[str, Channel]
+    intake: Acceptance
+    lookup: Lookup
+    rates: RateLimits
+    templates: Templates
+    outbox_publisher: OutboxPublisher
+    inline: InlineSender
+    lease: float
+    metrics: Metrics
+    tracer: Tracer
+
+    async def accept(self, notifications: Sequence[Notification], origin: Origin) -> list[Answer]:
+        """One answer for each, in order. They must have passed `validate`. One without an id is given one."""
+        with self.tracer.span("accept", "server", origin.traceparent) as span:
+            if span.traceparent is not origin.traceparent:
+                origin = origin._replace(traceparent=span.traceparent)
+            answers: dict[int, Answer] = {}
+            try:
+                if origin.client.rate:
+                    await self._refuse_over_rate(notifications, origin, answers)
+                if any(notification.template for notification in notifications):
+                    await self._render(notifications, origin, answers)
+            except StoreUnavailableError as error:
+                return [error] * len(notifications)
+            await self._store(notifications, origin, answers)
+            return [answers[position] for position in range(len(notifications))]
+
+    async def accept_one(self, notification: Notification, origin: Origin) -> Accepted:
+        """Raises its refusal."""
+        [answer] = await self.accept([notification], origin)
+        if not isinstance(answer, Accepted):
+            raise answer
+        return answer
+
+    async def _refuse_over_rate(
+        self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
+    ) -> None:
+        """A repeat stores nothing, so it is free."""
+        ids = [notification.id for notification in notifications if notification.id]
+        known = await self.lookup.statuses(origin.client.name, ids) if ids else {}
+        new: dict[str | int, list[int]] = {}
+        for position, notification in enumerate(notifications):
+            if notification.id not in known:
+                new.setdefault(notification.id or position, []).append(position)
+        allowed, retry_after = await self.rates.allow(origin.client, len(new))
+        for positions in list(new.values())[allowed:]:
+            answers.update(dict.fromkeys(positions, OverRateError(retry_after)))
+
+    async def _render(
+        self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
+    ) -> None:
+        templated = {n: each for n, each in enumerate(notifications) if each.template and n not in answers}
+        errors = await self.templates.render(origin.client.name, list(templated.values()))
+        failed = {}
+        for (position, notification), error in zip(templated.items(), errors, strict=True):
+            try:
+                check_content(notification, self.channels)
+                fault = error
+            except InvalidInputError as refusal:
+                fault = error or refusal
+            if fault:
+                # It may be the repeat of one that was accepted before its template changed.
+                row = new_row(notification, origin, self.channels, self.lease)
+                failed[position] = self._answer_repeat(row, otherwise=fault)
+        answers.update(zip(failed, await asyncio.gather(*failed.values()), strict=True))
+
+    async def _store(
+        self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
+    ) -> None:
+        started = time.monotonic()
+        offered = [
+            (position, row, self.intake.insert(row))
+            for position, notification in enumerate(notifications)
+            if position not in answers
+            for row in [new_row(notification, origin, self.channels, self.lease)]
+        ]
+        copies = []
+        later: dict[int, Awaitable[Answer]] = {}
+        for position, row, insertion in offered:
+            try:
+                inserted = await insertion
+            except StoreUnavailableError as error:
+                answers[position] = error
+                continue
+            if inserted is None:
+                pruned = StoreUnavailableError("An older notification with this id was being deleted")
+                later[position] = asyncio.create_task(self._answer_repeat(row, otherwise=pruned))
+                continue
+            self.metrics.accepted("immediate" if inserted.phase is Phase.CLAIMED else "deferred").inc()
+            answers[position] = Accepted(inserted.status)
+            if inserted.phase is Phase.READY:
+                copies.append(message_of(row))
+            elif inserted.phase is Phase.CLAIMED and origin.is_listening:
+                notification = notifications[position]
+                later[position] = self.inline.send(notification, row, inserted, started, origin.is_listening)
+        if copies:
+            await self.outbox_publisher.offer(copies)
+        for position, answer in later.items():
+            answers[position] = await answer
+
+    async def _answer_repeat(self, row: NewRow, otherwise: Refusal) -> Answer:
+        try:
+            existing = await self.intake.find(row)
+        except StoreUnavailableError as error:
+            return error
+        if existing is None:
+            return otherwise
+        if not same_request(existing.body, existing.format, row.body):
+            return ConflictError("This id has been used for a notification with other content")
+        return Accepted(existing.status, existing.error, repeated=True)

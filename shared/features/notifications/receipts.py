@@ -1,0 +1,32 @@
+"""Records what a provider reports later about a message that it accepted."""
+
+from shared.db.database import Database
+from shared.features.notifications.callbacks import CallbackStore
+from shared.features.notifications.store import Lookup, Search
+from shared.features.suppressions.service import Suppressions
+from shared.features.suppressions.store import Why
+from shared.model.fields import printable
+from shared.model.notification import ERASED
+from shared.model.receipt import Receipt
+
+
+async def record_receipt(
+    database: Database, suppressions: Suppressions, key: str, index: int, receipt: Receipt
+) -> None:
+    """A receipt for a notification that has been pruned or erased is dropped."""
+    for stored in await Lookup(database).search(Search(key=key, limit=1)):
+        contacts = stored.notification.contacts
+        if index >= len(contacts) or contacts[index].value == ERASED:
+            return
+        detail = printable(receipt.detail, 500)
+        if receipt.dead_contact:
+            await suppressions.add(stored.client, contacts[index], Why.DEAD_CONTACT, detail=detail)
+        await CallbackStore(database).add_receipt(
+            key,
+            {
+                "contact": index,
+                "status": printable(receipt.status),
+                "providerId": printable(receipt.provider_id, 255),
+                "detail": detail,
+            },
+        )

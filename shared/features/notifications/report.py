@@ -1,0 +1,218 @@
+"""A notification as its sender and the operator see it."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+
+from shared.channels.base import Channel
+from shared.channels.contacts import display
+from shared.features.notifications.store import Event, Lookup, Search, Stored
+from shared.lifecycle.progress import Reach, progress_of
+from shared.lifecycle.records import INLINE_TRY, Attempt
+from shared.lifecycle.states import UNFINISHED, DeadReason, Status
+from shared.model.keys import created_at
+from shared.model.notification import DEFAULT_LANE, Notification, Strategy, Wording
+from shared.model.outcome import Result
+from shared.model.receipt import Receipt, final_state
+from shared.model.request import Contact
+from shared.model.views import Page, View, paged
+
+
+class ContactView(View):
+    type: str
+    value: str = Field(description="Without the secret part, if it has one.")
+    status: str = Field(
+        description="`pending`, `retrying`, `sent`, `failed`, `suppressed`, or `skipped` if it was not tried."
+        " A receipt turns `sent` into `delivered` or `undelivered`."
+    )
+
+
+class AttemptView(View):
+    at: datetime
+    contact: Contact
+    retry_count: int
+    inline: bool = Field(description="Made by the gateway, before the usual tries.")
+    part: int = Field(description="From 1, for a text that goes in several parts.")
+    outcome: Result
+    detail: str
+    provider_id: str | None
+    duration_ms: int
+
+
+class EventView(View):
+    at: datetime
+    type: str
+    detail: dict[str, Any]
+
+
+class AttachmentView(View):
+    filename: str
+    content_type: str | None
+    size: int
+
+
+class Summary(View):
+    id: str
+    client: str
+    status: Status
+    created_at: datetime
+    updated_at: datetime
+    next_try_at: datetime | None
+    correlation_id: str | None
+    lane: str
+    subject: str | None
+    contacts: list[ContactView]
+    error: str | None = Field(description="The latest failure, unless it has been sent since.")
+    dead_reason: DeadReason | None = Field(description="Set while it is in `dlq`.")
+
+
+class Detail(Summary):
+    message: str
+    html: str | None
+    wordings: dict[str, Wording] | None = Field(
+        description="By channel, what is sent there in place of `subject`, `message` and `html`."
+    )
+    data: dict[str, Any] | None
+    strategy: Strategy
+    is_immediate: bool
+    send_at: datetime | None
+    expires_at: datetime | None
+    template: str | None
+    template_version: int | None
+    category: str | None
+    cc: list[str] | None
+    bcc: list[str] | None
+    copies: list[ContactView] = Field(description="Each `cc` and `bcc`, with a status of its own.")
+    attachments: list[AttachmentView]
+    attempts: list[AttemptView]
+    events: list[EventView] = Field(
+        description="Routing steps, waits, receipts, deaths and operators' actions."
+    )
+
+
+class Reporter:
+    def __init__(self, lookup: Lookup, channels: Mapping[str, Channel]) -> None:
+        self._lookup = lookup
+        self._channels = channels
+
+    async def find(self, search: Search) -> Detail | None:
+        return next(iter((await self.details(search._replace(limit=1))).values()), None)
+
+    async def details(self, search: Search) -> dict[str, Detail]:
+        """By key, newest first."""
+        found = await self._lookup.search(search)
+        attempts, events = await self._trails(found)
+        return {
+            stored.key: self._detail(stored, attempts[stored.key], events[stored.key]) for stored in found
+        }
+
+    async def page(self, search: Search) -> Page[Summary]:
+        found = await self._lookup.search(search._replace(limit=search.limit + 1))
+        attempts, events = await self._trails(found)
+        return paged(
+            found,
+            search.limit,
+            lambda stored: stored.key,
+            lambda stored: self._summary(stored, attempts[stored.key], events[stored.key]),
+        )
+
+    async def _trails(
+        self, found: Sequence[Stored]
+    ) -> tuple[dict[str, list[Attempt]], dict[str, list[Event]]]:
+        keys = [stored.key for stored in found]
+        attempts, events = defaultdict(list), defaultdict(list)
+        for attempt in await self._lookup.attempts(keys):
+            attempts[attempt.key].append(attempt)
+        for event in await self._lookup.events(keys):
+            events[event.key or ""].append(event)
+        return attempts, events
+
+    def _detail(self, stored: Stored, attempts: Sequence[Attempt], events: Sequence[Event]) -> Detail:
+        summary, notification = self._summary(stored, attempts, events), stored.notification
+        copied = Detail.model_fields.keys() & Notification.model_fields.keys() - Summary.model_fields.keys()
+        copies = self._copies(stored, attempts)
+        return Detail(
+            **dict(summary),
+            copies=copies,
+            **{name: getattr(notification, name) for name in copied - {"attachments"}},
+            attachments=[AttachmentView(**dict(each)) for each in notification.attachments or ()],
+            attempts=[_attempt_view(attempt, summary.contacts, copies) for attempt in attempts],
+            events=[EventView(at=event.at, type=event.kind, detail=event.detail) for event in events],
+        )
+
+    def _copies(self, stored: Stored, attempts: Sequence[Attempt]) -> list[ContactView]:
+        """A copy with no attempt of its own went with a contact's email, if one has gone."""
+        notification = stored.notification
+        progress = progress_of(len(notification.contacts), attempts, stored.epoch, None)
+        mailed = [
+            each
+            for contact, each in zip(notification.contacts, progress, strict=True)
+            if contact.type == "email" and each.reach is Reach.SENT
+        ]
+        views = []
+        for number, address in enumerate(self._channels["email"].copies(notification)):
+            reaches = [each.copies[number].reach if number in each.copies else Reach.SENT for each in mailed]
+            reach = min(reaches, key=lambda each: each is Reach.SENT, default=Reach.PENDING)
+            views.append(
+                ContactView(type="email", value=address, status=_contact_status(reach, stored.status))
+            )
+        return views
+
+    def _summary(self, stored: Stored, attempts: Sequence[Attempt], events: Sequence[Event]) -> Summary:
+        notification = stored.notification
+        progress = progress_of(len(notification.contacts), attempts, stored.epoch, None)
+        return Summary(
+            id=notification.id,
+            client=stored.client,
+            status=stored.status,
+            created_at=created_at(stored.key),
+            updated_at=stored.updated_at,
+            next_try_at=stored.next_try_at,
+            correlation_id=notification.correlation_id,
+            lane=notification.lane or DEFAULT_LANE,
+            subject=notification.subject,
+            contacts=[
+                ContactView(
+                    type=contact.type,
+                    value=display(contact, self._channels) if contact.type in self._channels else "",
+                    status=_receipt_status(events, index)
+                    or _contact_status(progress[index].reach, stored.status),
+                )
+                for index, contact in enumerate(notification.contacts)
+            ],
+            error=stored.error,
+            dead_reason=stored.dead_reason,
+        )
+
+
+def _receipt_status(events: Sequence[Event], contact: int) -> str | None:
+    receipts = [
+        each.detail for each in events if each.kind == "receipt" and each.detail["contact"] == contact
+    ]
+    return final_state(Receipt("", receipt["status"]) for receipt in receipts)
+
+
+def _contact_status(reach: Reach, status: Status) -> str:
+    if status in UNFINISHED:
+        return reach
+    return {Reach.PENDING: "skipped", Reach.RETRYING: Reach.FAILED}.get(reach, reach)
+
+
+def _attempt_view(attempt: Attempt, contacts: list[ContactView], copies: list[ContactView]) -> AttemptView:
+    contact = contacts[attempt.contact]
+    # An erased notification has no copies left, and its contact is blank too.
+    shown = copies[attempt.copy] if attempt.copy is not None and copies else contact
+    return AttemptView(
+        at=attempt.at,
+        contact=Contact(type=contact.type, value=shown.value),
+        retry_count=max(attempt.try_number, 0),
+        inline=attempt.try_number == INLINE_TRY,
+        part=attempt.part + 1 if attempt.copy is None else 1,
+        outcome=Result(attempt.outcome),
+        detail=attempt.detail,
+        provider_id=attempt.provider_id,
+        duration_ms=attempt.duration_ms,
+    )

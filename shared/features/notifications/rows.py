@@ -1,0 +1,68 @@
+"""The row that a notification starts as."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple
+
+from shared.channels.base import Channel
+from shared.lifecycle.acceptance import NewRow
+from shared.lifecycle.outbox import PUBLISH_GRACE
+from shared.lifecycle.records import Phase, Priority, QueueMessage
+from shared.lifecycle.states import Status
+from shared.model.client import Client
+from shared.model.keys import new_key
+from shared.model.notification import DEFAULT_LANE, Notification
+
+
+class Origin(NamedTuple):
+    client: Client
+    traceparent: str | None = None
+    #: Whether the sender still waits for an answer. Without it, nothing is sent inline.
+    is_listening: Callable[[], Awaitable[bool]] | None = None
+    retry_count: int = 0
+
+
+def new_row(
+    notification: Notification, origin: Origin, channels: Mapping[str, Channel], lease: float
+) -> NewRow:
+    """Gives the notification an id, if it has none."""
+    key = new_key()
+    if not notification.id:
+        notification.id = key
+    # Stored already claimed, so that no relay publishes it in the middle of its inline send.
+    is_inline = notification.is_immediate and origin.is_listening
+    queued_priority = Priority.OTHER_LANE if notification.lane else Priority.DEFAULT_LANE
+    return NewRow(
+        key,
+        origin.client.name,
+        notification.id,
+        notification.to_json(),
+        Status.QUEUED,
+        Phase.CLAIMED if is_inline else Phase.READY,
+        Priority.IMMEDIATE if notification.is_immediate else queued_priority,
+        lease if is_inline else PUBLISH_GRACE,
+        ",".join(address_hashes_of(notification, channels)),
+        notification.lane or DEFAULT_LANE,
+        origin.retry_count,
+        notification.correlation_id,
+        origin.traceparent,
+        notification.category,
+        None if notification.event else notification.callback_url or origin.client.callback_url,
+        notification.send_at,
+        notification.expires_at,
+        [attachment.content for attachment in notification.attachments] if notification.attachments else (),
+    )
+
+
+def address_hashes_of(notification: Notification, channels: Mapping[str, Channel]) -> set[str]:
+    address_hashes = set()
+    for contact in notification.contacts:
+        channel = channels[contact.type]
+        for address in (contact.value, *channel.other_addresses(notification)):
+            address_hashes.add(channel.address_hash(address))
+    return address_hashes
+
+
+def message_of(row: NewRow, version: int = 0) -> QueueMessage:
+    return QueueMessage(
+        row.key, version, 0, row.try_number, row.lane, row.id, row.correlation_id, row.traceparent, row.body
+    )

@@ -1,0 +1,159 @@
+"""Erases one person: cancels what is pending for them, and scrubs what is stored."""
+
+import asyncio
+import json
+import re
+import time
+from base64 import b64encode, urlsafe_b64encode
+from collections.abc import Iterable, Mapping
+from urllib.parse import unquote
+
+from shared.channels.base import Channel
+from shared.channels.contacts import stored_forms
+from shared.channels.pasted import clean_pasted
+from shared.db.database import Database
+from shared.features.clients.service import find_client
+from shared.features.clients.store import ClientStore
+from shared.features.dead_letters.store import DeadLetterStore
+from shared.features.privacy.erase_store import Addressed, Erasure, Scrubbed
+from shared.lifecycle.cancellation import Cancellation
+from shared.lifecycle.states import UNFINISHED
+from shared.model.errors import ConflictError, InvalidInputError
+from shared.model.keys import BEFORE_ALL_KEYS
+from shared.model.notification import DEFAULT_CLIENT, ERASED, Contact, NewerFormatError, Notification
+from shared.model.views import View
+
+_PAGE = 100
+#: On top of the time that a call may take, for its lease to end if its process has died.
+_PATIENCE = 10.0
+#: An email address, a URL or an international number. Other addresses are bare ids, which could be anything.
+_SELF_EVIDENT = re.compile(r".@.|://|^\s*\+")
+
+
+class Erased(View):
+    notifications: int = 0
+    cancelled: int = 0
+    dead_letters: int = 0
+
+
+class Eraser:
+    def __init__(self, database: Database, channels: Mapping[str, Channel]) -> None:
+        self._erasure = Erasure(database)
+        self._cancellation = Cancellation(database)
+        self._letters = DeadLetterStore(database)
+        self._clients = ClientStore(database)
+        self._channels = channels
+
+    async def erase(self, text: str, client: str | None) -> Erased:
+        """Safe to repeat. If it met dead letters, `dlq` needs a sweep afterwards."""
+        text = clean_pasted(text)
+        if text.partition(":")[0].strip().lower() not in self._channels and not _SELF_EVIDENT.search(text):
+            raise InvalidInputError.of(
+                "contact", "could be on several channels; write it as `channel:address`"
+            )
+        forms = stored_forms(text, self._channels, strictly=True)
+        if client not in (None, DEFAULT_CLIENT):
+            await find_client(self._clients, client or "")
+        erased = Erased()
+        for address_hash, contact in forms.items():
+            await self._erase_contact(address_hash, contact, client, erased)
+            await self._erasure.forget_address(address_hash, client)
+        if erased.notifications or client is None:
+            await self._erasure.unquote()
+        if client is None:
+            erased.dead_letters += await self._discard_mentions(forms.values())
+        return erased
+
+    async def _erase_contact(
+        self,
+        address_hash: str,
+        contact: Contact,
+        client: str | None,
+        erased: Erased,
+        about: list[str] | None = None,
+    ) -> None:
+        """With `about`, only the callbacks about the notifications with those ids."""
+        while page := await self._erasure.addressed_to(address_hash, client, _PAGE, about):
+            rows = [self._scrubbed(row, contact) for row in page]
+            # First, as these rows are the only way to find their callbacks should this be cut short.
+            if named := [row for row, new in zip(page, rows, strict=True) if new.drops_callback]:
+                await self._erasure.stop_callbacks([row.key for row in named])
+                for url in {row.callback_url or "" for row in named}:
+                    receiver, ids = Contact(type="webhook", value=url), [row.id for row in named]
+                    await self._erase_contact(
+                        self._channels["webhook"].address_hash(url), receiver, client, erased, ids
+                    )
+            erased.cancelled += await self._cancel([row.key for row in rows if row.whole])
+            erased.dead_letters += await self._erasure.scrub(rows, address_hash)
+            erased.notifications += len(rows)
+
+    def _scrubbed(self, row: Addressed, person: Contact) -> Scrubbed:
+        notification = Notification.known_part_of(row.body)
+        channel = self._channels[person.type]
+        is_theirs = any(
+            each.type == person.type and channel.identity(each.value) == channel.identity(person.value)
+            for each in notification.contacts
+        )
+        addresses = [each.value for each in notification.contacts] if is_theirs else [person.value]
+        drops_callback = any(_is_in_url(address, row.callback_url or "") for address in addresses)
+        if is_theirs:
+            notification = Notification.model_construct(
+                id=notification.id,
+                contacts=[Contact(type=contact.type, value=ERASED) for contact in notification.contacts],
+                message=ERASED,
+                correlation_id=notification.correlation_id,
+            )
+        else:
+            try:
+                notification = Notification.from_json(row.body, row.format)
+            except NewerFormatError:
+                raise ConflictError(
+                    "A newer version of Tidings stored some of it; erase with that version"
+                ) from None
+            channel.remove_other_address(notification, person.value)
+            if drops_callback:
+                notification.callback_url = None
+        return Scrubbed(row.key, notification.to_json(), is_theirs, drops_callback)
+
+    async def _cancel(self, keys: list[str]) -> int:
+        """Waits for calls under way, whose outcomes may quote the address."""
+        cancelled, deadline = 0, time.monotonic() + self._cancellation.call_seconds + _PATIENCE
+        while True:
+            found = await self._cancellation.stop(keys)
+            cancelled += sum(each.status in UNFINISHED and not each.claimed for each in found)
+            if not any(each.claimed for each in found):
+                return cancelled
+            if time.monotonic() > deadline:
+                raise ConflictError(
+                    "A notification for this contact is still on its way; erase again shortly"
+                )
+            await asyncio.sleep(0.1)
+
+    async def _discard_mentions(self, contacts: Iterable[Contact]) -> int:
+        """Of dead letters that never became notifications, and so have no index of contacts."""
+        mentions = list(map(_mention, contacts))
+        discarded, after = 0, BEFORE_ALL_KEYS
+        while page := await self._erasure.rowless_bodies(after, _PAGE):
+            after = page[-1][0]
+            if ids := [letter_id for letter_id, body in page if any(each.match(body) for each in mentions)]:
+                discarded += await self._letters.discard(ids)
+        return discarded
+
+
+def _is_in_url(address: str, url: str) -> bool:
+    """As a whole, in any letter case, percent-encoded or as base64. A phone number may lack its `+`."""
+    text, bare = unquote(unquote(url)), address.removeprefix("+")
+    encoded = (encode(address.encode()).decode().rstrip("=") for encode in (b64encode, urlsafe_b64encode))
+    spellings = "|".join(map(re.escape, {unquote(bare), bare.replace("+", " "), *encoded}))
+    return bool(re.search(rf"(?<![^\W_])(?:{spellings})(?![^\W_])", text, re.IGNORECASE))
+
+
+def _mention(contact: Contact) -> re.Pattern[bytes]:
+    """The whole address and no longer one. A bare id counts only in a body that names its channel too."""
+    spellings = b"|".join(
+        re.escape(each.encode()) for each in {contact.value, json.dumps(contact.value)[1:-1]}
+    )
+    channel = b"" if _SELF_EVIDENT.search(contact.value) else rb'(?=.*?"%s")' % contact.type.encode()
+    return re.compile(
+        rb"%s.*?(?<![\w.+@-])(?:%s)(?![\w@/?-]|\.\w)" % (channel, spellings), re.IGNORECASE | re.DOTALL
+    )

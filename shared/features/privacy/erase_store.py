@@ -1,0 +1,123 @@
+"""Scrubs what belongs to one person."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from shared.db.batcher import columns
+from shared.db.database import LONG_TIMEOUT, Database
+from shared.model.notification import ERASED
+
+_ADDRESSED = """
+SELECT key::text, n.* FROM address_index r, LATERAL (
+    SELECT id, body, format, callback_url FROM notifications WHERE key = r.key LIMIT 1
+) n
+WHERE address_hash = $1::uuid AND coalesce(client = $2, true)
+  AND ($4::text[] IS NULL OR body::jsonb ? 'event' AND body::jsonb -> 'data' ->> 'id' = ANY($4))
+LIMIT $3
+"""
+
+_SCRUB = f"""
+WITH scrubbed AS (
+    SELECT * FROM unnest($1::uuid[], $2::bytea[], $3::bool[], $4::bool[]) AS s (key, body, whole, drops_callback)
+), dropped AS (
+    SELECT key, client, unnest(CASE WHEN whole THEN address_hashes ELSE ARRAY[$5::uuid] END) AS address_hash
+    FROM scrubbed JOIN notifications USING (key)
+), contents AS (
+    UPDATE notifications n SET
+        body = convert_from(s.body, 'UTF8'),
+        address_hashes = CASE WHEN whole THEN '{{}}' ELSE array_remove(address_hashes, $5) END,
+        callback_url = CASE WHEN NOT drops_callback THEN callback_url END
+    FROM scrubbed s WHERE n.key = s.key
+), unindexed AS (
+    DELETE FROM address_index r USING dropped d WHERE (r.address_hash, r.client, r.key) = (d.address_hash, d.client, d.key)
+), calls AS (
+    UPDATE attempts SET detail = '{ERASED}', provider_id = NULL WHERE key = ANY($1)
+), errors AS (
+    UPDATE states SET
+        error = CASE WHEN error IS NOT NULL THEN '{ERASED}' END,
+        destination = CASE WHEN key <> ALL(ARRAY(SELECT key FROM scrubbed WHERE whole)) THEN destination END
+    WHERE key = ANY(ARRAY(SELECT key FROM states WHERE key = ANY($1) ORDER BY key FOR NO KEY UPDATE))
+), receipts AS (
+    UPDATE events SET detail = detail - 'providerId' || '{{"detail": "{ERASED}"}}'
+    WHERE key = ANY($1) AND kind = 'receipt'
+), files AS (
+    DELETE FROM attachments WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE whole))
+), letters AS (
+    DELETE FROM dead_letters WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE whole)) RETURNING 1
+), other_letters AS (
+    UPDATE dead_letters SET error = '{ERASED}' WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE NOT whole))
+    RETURNING 1
+), noted AS (
+    INSERT INTO events (key, kind, detail) SELECT key, 'erased', '{{}}' FROM scrubbed
+)
+SELECT (SELECT count(*) FROM letters) + (SELECT count(*) FROM other_letters)
+"""
+
+_ROWLESS_BODIES = """
+SELECT id::text, body FROM dead_letters WHERE key IS NULL AND id > $1::uuid ORDER BY id LIMIT $2
+"""
+
+# The address hash stays: an opt-out must outlive the address.
+_FORGET_ADDRESS = f"""
+UPDATE suppressions SET address = '{ERASED}', detail = '' WHERE address_hash = $1::uuid AND coalesce(client = $2, true)
+"""
+
+# A reply can quote anything of a person's, in any spelling. An open incident is soon worded again.
+_UNQUOTE = "UPDATE incidents SET summary = regexp_replace(summary, ' (Latest|Most): .*', '')"
+
+# So that no callback is made of a final status between the scrub of its callbacks and that of its own row.
+_STOP_CALLBACKS = """
+WITH unsent AS (DELETE FROM callbacks WHERE key = ANY($1::uuid[]))
+UPDATE states SET calls_back = false
+WHERE key = ANY(ARRAY(SELECT key FROM states WHERE key = ANY($1) ORDER BY key FOR NO KEY UPDATE))
+"""
+
+
+class Addressed(NamedTuple):
+    key: str
+    id: str
+    body: str
+    format: int
+    callback_url: str | None
+
+
+class Scrubbed(NamedTuple):
+    key: str
+    body: bytes
+    whole: bool  # False if the person is only named in someone else's
+    drops_callback: bool
+
+
+class Erasure:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def addressed_to(
+        self, address_hash: str, client: str | None, limit: int, about: Sequence[str] | None
+    ) -> list[Addressed]:
+        """What has been scrubbed is no longer found."""
+        rows = await self._database.fetch(
+            _ADDRESSED, address_hash, client, limit, about, timeout=LONG_TIMEOUT
+        )
+        return [Addressed(*row) for row in rows]
+
+    async def scrub(self, rows: Sequence[Scrubbed], address_hash: str) -> int:
+        """Returns the number of dead letters that were deleted or scrubbed with them."""
+        [(letters,)] = await self._database.fetch(
+            _SCRUB, *columns(rows, 4), address_hash, timeout=LONG_TIMEOUT
+        )
+        return int(letters)
+
+    async def rowless_bodies(self, after: str, limit: int) -> list[tuple[str, bytes]]:
+        rows = await self._database.fetch(_ROWLESS_BODIES, after, limit, timeout=LONG_TIMEOUT)
+        return [(letter_id, body or b"") for letter_id, body in rows]
+
+    async def forget_address(self, address_hash: str, client: str | None) -> None:
+        await self._database.fetch(_FORGET_ADDRESS, address_hash, client)
+
+    async def stop_callbacks(self, keys: Sequence[str]) -> None:
+        await self._database.fetch(_STOP_CALLBACKS, keys)
+
+    async def unquote(self) -> None:
+        """Removes the providers' replies that alerts repeat."""
+        await self._database.fetch(_UNQUOTE)

@@ -1,0 +1,185 @@
+"""The one place that makes HTTP calls: bounded replies; no redirects, cookies, proxies or decompression."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from ipaddress import ip_address
+from ssl import SSLContext
+from typing import Protocol
+
+import aiohttp
+from yarl import URL
+
+from shared.channels.base import CallFailedError
+from shared.model.outcome import Outcome
+from shared.net.guard import Networks, may_reach, refusal
+from shared.net.reply import Reply
+from shared.net.resolver import IsolatedResolver
+
+MAX_REPLY_BYTES = 128 * 1024
+# Common servers close an idle connection after 5 s. Leaving first avoids writing to one as it closes.
+_KEEP_ALIVE_SECONDS = 4.0
+
+
+class Http(Protocol):
+    async def request(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        *,
+        repeatable: bool = False,
+        body_wait: float | None = None,
+    ) -> Reply:
+        """Raises CallFailedError if no reply comes.
+
+        `repeatable` says that the receiver can drop a repeat. `body_wait` is for callers to whom the status
+        suffices: the seconds after which a slow body is left unread.
+        """
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Pools:
+    guarded: Http  # for URLs from requests
+    providers: Http  # for URLs from the operator's settings
+    allowed_networks: Networks
+
+    @classmethod
+    def open(cls, allowed_networks: Networks) -> "Pools":
+        return cls(Pool(allowed_networks), Pool(None), allowed_networks)
+
+    async def close(self) -> None:
+        await self.guarded.close()
+        await self.providers.close()
+
+
+class _Dialling:
+    """What the socket factory did for one request. aiohttp tells neither, and merges connect errors."""
+
+    opened = False
+    refused = False
+
+
+_dialling: ContextVar[_Dialling] = ContextVar("dialling")
+
+
+class Pool:
+    def __init__(self, allowed_networks: Networks | None, tls: SSLContext | None = None) -> None:
+        """With `allowed_networks` it reaches only those and public addresses; with None, any address."""
+        self._allowed_networks = allowed_networks
+        self._tls = tls
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}
+
+    async def request(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        *,
+        repeatable: bool = False,
+        body_wait: float | None = None,
+    ) -> Reply:
+        resent = False
+        while True:
+            session = self._sessions.get(resent) or self._open_session(single_use=resent)
+            _dialling.set(dialling := _Dialling())
+            try:
+                response = await session.request(
+                    method, url, headers=headers, data=body, allow_redirects=False
+                )
+                break
+            except (aiohttp.ClientError, OSError) as error:
+                # The receiver most likely closed the connection while it was idle, but it may have read the
+                # request first. So the request goes again only if a repeat is harmless, and only once.
+                if resent or not (repeatable and _was_stale(error, dialling)):
+                    raise CallFailedError(_failure(error, dialling, url)) from None
+                resent = True
+        try:
+            stream = response.content
+            if stream.is_eof() and stream.exception() is None:
+                content = stream.read_nowait(MAX_REPLY_BYTES)
+            else:
+                content = await _read(stream, body_wait)
+        finally:
+            response.release()  # closes the connection if part of the body is still to come
+        return Reply(response.status, response.headers, content, resent)
+
+    async def close(self) -> None:
+        for session in self._sessions.values():
+            await session.close()
+
+    def _open_session(self, *, single_use: bool) -> aiohttp.ClientSession:
+        connector = aiohttp.TCPConnector(
+            limit=0,  # a shared limit would queue healthy hosts behind hanging ones
+            keepalive_timeout=None if single_use else _KEEP_ALIVE_SECONDS,
+            force_close=single_use,
+            resolver=IsolatedResolver(),
+            socket_factory=self._open_socket,
+            ssl=self._tls or True,
+        )
+        session = self._sessions[single_use] = aiohttp.ClientSession(
+            connector=connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+            headers={"User-Agent": "Tidings", "Accept-Encoding": "identity"},
+            auto_decompress=False,
+            read_bufsize=MAX_REPLY_BYTES // 2,
+        )
+        return session
+
+    def _open_socket(self, address_info: aiohttp.AddrInfoType) -> socket.socket:
+        """Sees the very address that is connected to, so a DNS answer that changes cannot get past it."""
+        family, kind, proto, _, address = address_info
+        dialling = _dialling.get()
+        allowed = self._allowed_networks
+        if allowed is not None and not may_reach(ip_address(address[0]), allowed):
+            dialling.refused = True
+            raise PermissionError
+        dialling.opened = True
+        return socket.socket(family, kind, proto)
+
+
+async def _read(stream: aiohttp.StreamReader, wait: float | None) -> bytes:
+    """As much of the body as arrives, up to the limit. The status stands even if the body breaks off."""
+    content = bytearray()
+    with suppress(aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+        async with asyncio.timeout(wait):
+            while chunk := await stream.read(MAX_REPLY_BYTES - len(content)):
+                content += chunk
+    return bytes(content)
+
+
+def _was_stale(error: Exception, dialling: _Dialling) -> bool:
+    dropped = isinstance(error, aiohttp.ClientConnectionError)
+    return dropped and not dialling.opened and not isinstance(error, aiohttp.ClientConnectorError)
+
+
+def _failure(error: Exception, dialling: _Dialling, url: URL) -> Outcome:
+    """In our own words, because aiohttp's quote the whole URL."""
+    host = url.host_port_subcomponent or ""
+    if dialling.refused and not dialling.opened:
+        return Outcome.permanent(refusal(f"the address of {url.host}"))
+    match error:
+        case aiohttp.ClientConnectorDNSError():
+            cause = f"cannot resolve {url.host}: {error.strerror}"
+        case aiohttp.ClientConnectorCertificateError():
+            cause = f"the certificate of {host} is not trusted: {error.certificate_error}"
+        case aiohttp.ClientSSLError():
+            cause = f"TLS with {host} failed: {error.strerror}"
+        case aiohttp.ClientConnectorError():
+            cause = f"cannot connect to {host}: {os.strerror(error.errno) if error.errno else 'no answer'}"
+        case aiohttp.ConnectionTimeoutError():
+            cause = f"cannot connect to {host}: no answer"
+        case aiohttp.ClientResponseError():
+            return Outcome.unknown(f"the reply from {host} is not valid HTTP, so the outcome is unknown")
+        case _:
+            return Outcome.unknown(f"{host} closed the connection without a reply, so the outcome is unknown")
+    return Outcome.transient(cause)

@@ -1,0 +1,107 @@
+"""Bitrix24's system notifications, through an inbound webhook."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, ClassVar
+
+from pydantic import SecretStr
+
+from shared.channels.base import Envelope, NotConfiguredError
+from shared.channels.chat import INVISIBLE, Chat
+from shared.model.outcome import Outcome
+from shared.model.units import Rate
+from shared.net.http import Pools
+from shared.net.reply import Reply
+from shared.net.urls import parse_url
+from shared.providers.http_provider import HttpChannel
+from shared.providers.settings import checked_by
+from shared.settings import Section, load
+
+# The portal shows a webhook's URL with a sample method at its end, and people paste that.
+_WEBHOOK = re.compile(r"(https?://[^?@]+/rest/[0-9]+/([^/?]+))(?:/.*)?")
+_BB_TAG = re.compile(r"\[(?=/?[A-Za-z]+[\]=\s])")
+_OPERATORS = {
+    "ACCESS_DENIED",
+    "INSUFFICIENT_SCOPE",
+    "INVALID_CREDENTIALS",
+    "NO_AUTH_FOUND",
+    "OVERLOAD_LIMIT",
+    "PORTAL_DELETED",
+    "WRONG_AUTH_TYPE",
+}
+_PAUSES = {"QUERY_LIMIT_EXCEEDED": 2.0, "OPERATION_TIME_LIMIT": 60.0}
+
+
+def _root_and_code(url: str) -> tuple[str, str]:
+    if match := _WEBHOOK.fullmatch(parse_url(url).text):
+        return match[1], match[2]
+    raise ValueError("must look like https://PORTAL/rest/USER_ID/CODE/")
+
+
+class BitrixSettings(Section):
+    bitrix_webhook_url: Annotated[SecretStr, checked_by(_root_and_code)] | None = None
+
+
+class Bitrix(Chat, HttpChannel):
+    name = "bitrix"
+    text_limit = 10_000  # Bitrix24 documents none
+    default_rates: ClassVar = {"bitrix": Rate(2, 1)}
+
+    def __init__(self, pools: Pools) -> None:
+        super().__init__(pools)
+        url = load(BitrixSettings).bitrix_webhook_url
+        self._root, self._code = _root_and_code(url.get_secret_value()) if url else ("", "")
+
+    def parse(self, value: str) -> str:
+        self._require_root()
+        if not re.fullmatch(r"[0-9]{1,18}", value) or not int(value):
+            raise ValueError("must be a Bitrix24 user's id, such as 42")
+        return str(int(value))
+
+    def destination(self, address: str) -> str:
+        return self.name
+
+    def secrets(self, address: str) -> Iterable[str]:
+        return [self._code] if self._code else []
+
+    async def _send(self, envelope: Envelope) -> Outcome:
+        message = {"USER_ID": int(envelope.address), "MESSAGE": _BB_TAG.sub(f"[{INVISIBLE}", envelope.text)}
+        reply = await self._call_provider(f"{self._require_root()}/im.notify.system.add", message)
+        match reply.json():
+            case {"error": str(error)} if error:
+                return _failure(reply)
+            case {"result": False}:
+                return Outcome.permanent("Bitrix24 created no notification; check the user's id")
+            case {"result": int(notification_id)} if reply.ok:
+                return Outcome.sent(provider_id=str(notification_id))
+            case {"error_description": str(cause)} if cause:
+                return reply.failure(cause)
+        return Outcome.sent(f"HTTP {reply.status}") if reply.accepted else _failure(reply)
+
+    async def _verify(self) -> Outcome:
+        reply = await self._call_provider(f"{self._require_root()}/scope", {})
+        match reply.json():
+            case {"result": list(scopes)} if "im" in scopes:
+                return Outcome.sent("the webhook is valid")
+            case {"result": list()}:
+                return Outcome.misconfigured("the webhook in TIDINGS_BITRIX_WEBHOOK_URL lacks the im scope")
+        return _failure(reply)
+
+    def _require_root(self) -> str:
+        if not self._root:
+            raise NotConfiguredError(self.name, "TIDINGS_BITRIX_WEBHOOK_URL")
+        return self._root
+
+
+def _failure(reply: Reply) -> Outcome:
+    match reply.json():
+        case {"error": str(error), **rest}:
+            code, cause = error.upper(), f"{error} {rest.get('error_description', '')}".strip()
+            if code in _PAUSES:
+                return reply.throttled(cause, default=_PAUSES[code])
+            if code in _OPERATORS or reply.status == 401:
+                return Outcome.misconfigured(f"{reply.describe(cause)} (check TIDINGS_BITRIX_WEBHOOK_URL)")
+            if code in ("USER_ID_EMPTY", "MESSAGE_EMPTY"):
+                return Outcome.permanent(reply.describe(cause))
+            return reply.failure(cause)
+    return reply.failure()

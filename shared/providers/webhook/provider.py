@@ -1,0 +1,73 @@
+"""A JSON POST to any URL, signed as Standard Webhooks says."""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from standardwebhooks import Webhook as Signer
+
+from shared.channels.base import Envelope, NotConfiguredError
+from shared.model import exact_json
+from shared.model.keys import created_at
+from shared.model.outcome import Outcome
+from shared.net.http import Pools
+from shared.net.urls import parse_url
+from shared.providers.http_provider import UrlChannel
+from shared.providers.webhook.signing import webhook_secret
+from shared.settings import SigningSettings, load
+
+
+class Webhook(UrlChannel):
+    name = "webhook"
+
+    def __init__(self, pools: Pools) -> None:
+        super().__init__(pools)
+        self._keys = load(SigningSettings).keys
+        self._signers = lru_cache(maxsize=4096)(self._new_signers)
+
+    def parse(self, value: str) -> str:
+        self._require_keys()
+        return self._clean_url(value)
+
+    def destination(self, address: str) -> str:
+        return parse_url(address).origin
+
+    async def _send(self, envelope: Envelope) -> Outcome:
+        target, notification = parse_url(envelope.address), envelope.notification
+        event = {
+            "type": notification.event or "notification",
+            "id": notification.id,
+            "timestamp": created_at(envelope.key),
+            "subject": notification.subject,
+            "message": envelope.text,
+            "data": notification.data,
+        }
+        body = exact_json.dumps(event)
+        delivery_id, now = envelope.delivery_id, datetime.now(UTC)
+        signers = self._signers(envelope.client, target.origin)
+        if target.url.raw_path_qs != "/":
+            signers = self._signers(envelope.client, envelope.address) + signers
+        headers = {
+            "Content-Type": "application/json",
+            "webhook-id": delivery_id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": " ".join([signer.sign(delivery_id, now, body) for signer in signers]),
+        }
+        if target.authorization:
+            headers["Authorization"] = target.authorization
+        reply = await self._pools.guarded.request(
+            "POST", target.url, headers, body, repeatable=True, body_wait=0.5
+        )
+        if reply.ok:
+            note = ", on a new connection after a kept-alive one closed" if reply.resent else ""
+            return Outcome.sent(f"HTTP {reply.status}{note}")
+        if reply.status == 410:
+            return Outcome.permanent(reply.describe(), dead_contact=True)
+        return reply.failure()
+
+    def _new_signers(self, client: str, url: str) -> list[Signer]:
+        return [Signer(webhook_secret(key, client, url)) for key in self._require_keys()]
+
+    def _require_keys(self) -> list[str]:
+        if not self._keys:
+            raise NotConfiguredError(self.name, "TIDINGS_SECRET_KEY")
+        return self._keys

@@ -1,0 +1,105 @@
+"""The store's operations, one step at a time, so that a test can put them in any order."""
+
+from datetime import UTC, datetime
+
+from shared.lifecycle.acceptance import Acceptance, NewRow
+from shared.lifecycle.claims import ClaimRequest, Claims, Commit
+from shared.lifecycle.outbox import Outbox
+from shared.lifecycle.records import Attempt, DeadLetter, Phase, Transition
+from shared.lifecycle.retries import Retries, Step
+from shared.lifecycle.states import DeadReason, Status
+from shared.model.keys import hash_address, new_key
+from shared.model.notification import Notification
+
+BODY = Notification(id="n", contacts=[{"type": "email", "value": "a@example.com"}], message="Hi").to_json()
+
+
+def new_row(notification_id=None, client="default"):
+    key = new_key()
+    return NewRow(
+        key=key,
+        client=client,
+        id=notification_id or key,
+        correlation_id=None,
+        lane="default",
+        traceparent=None,
+        body=BODY,
+        status=Status.QUEUED,
+        phase=Phase.READY,
+        priority=1,
+        try_number=0,
+        due_in=3600.0,
+        address_hashes=hash_address("email", "a@example.com"),
+    )
+
+
+def attempt(claim, outcome, detail=""):
+    now = datetime.now(UTC)
+    return Attempt(
+        claim.key,
+        claim.number,
+        0,
+        0,
+        1,
+        claim.epoch,
+        claim.try_number,
+        now,
+        "email",
+        outcome,
+        detail,
+        None,
+        1,
+    )
+
+
+def settlement(claim, outcome):
+    base = Transition(claim.key, claim.version, Status.SENT, Phase.DONE, claim.try_number)
+    return {
+        "sent": base,
+        "transient": base._replace(
+            status=Status.RETRYING, phase=Phase.READY, try_number=claim.try_number + 1, due_in=3600.0
+        ),
+        "throttled": base._replace(status=claim.status, phase=Phase.PARKED, due_in=3600.0),
+        "permanent": base._replace(
+            status=Status.FAILED, dead_reason=DeadReason.PERMANENT, letter_id=new_key()
+        ),
+    }[outcome]
+
+
+class Rows:
+    def __init__(self, database):
+        self.database = database
+        self.intake, self.outbox, self.routes = Acceptance(database), Outbox(database), Retries(database)
+        self.claims = Claims(database, lease=3600)
+
+    async def add(self):
+        row = new_row()
+        assert await self.intake.insert(row) is not None
+        return row.key
+
+    async def state(self, key):
+        return (await self.database.fetch("SELECT * FROM states WHERE key = $1", key))[0]
+
+    async def count(self, table):
+        return (await self.database.fetch(f"SELECT count(*) FROM {table}"))[0][0]
+
+    def claim(self, key, count=0, epoch=0):
+        return self.claims.claim(ClaimRequest(key, epoch, count, 100))
+
+    def finish(self, claim, outcome, detail=""):
+        return self.claims.commit(
+            Commit(claim.key, [attempt(claim, outcome, detail)], settlement(claim, outcome))
+        )
+
+    def route(self, key, count, epoch=0):
+        return self.routes.step(Step(key, epoch, count + 1, f"retry-{count + 1}", 0.0, None))
+
+    def bury(self, key, count=0, epoch=0, reason=DeadReason.RETRIES_EXHAUSTED):
+        return self.routes.bury(DeadLetter(reason, "default", retry_count=count, key=key, epoch=epoch))
+
+    async def relay(self, key):
+        """Lets the row's mark fall due, and returns the copies that the relay would publish."""
+        await self.database.fetch(
+            "UPDATE states SET due_at = now() WHERE key = $1 AND due_at IS NOT NULL", key
+        )
+        return await self.outbox.take(100)
