@@ -12,11 +12,13 @@ from shared.broker.inspector import Inspector
 from shared.broker.publisher import Publisher
 from shared.broker.topology import lanes_of
 from shared.db.database import Database
+from shared.delivery.attachments import Attachments
 from shared.delivery.deliver import Delivery
 from shared.delivery.evidence import Evidence
 from shared.delivery.evidence_store import RefusalStore
 from shared.delivery.publish import OutboxPublisher
 from shared.delivery.recorder import AttemptRecorder
+from shared.delivery.sender import Sender
 from shared.delivery.statistics.buffer import StatisticsBuffer
 from shared.delivery.statistics.store import Statistics
 from shared.delivery.throttling.rates import RateLimits, rates_in_force
@@ -40,7 +42,6 @@ from shared.features.templates.service import Templates
 from shared.lifecycle.acceptance import Acceptance
 from shared.lifecycle.claims import Claims
 from shared.lifecycle.outbox import Outbox
-from shared.lifecycle.retries import Retries
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
 from shared.model.notification import Notification
 from shared.monitoring.evaluator import AlertEvaluator
@@ -76,25 +77,29 @@ class Runtime:
         self.incidents = Incidents(database)
         self.lookup = Lookup(database)
         self.outbox = Outbox(database)
-        self.routes = Retries(database)
         self.statistics = Statistics(database)
-        pacing, opt_outs = ThrottlingStore(database), SuppressionStore(database)
+        throttling, opt_outs = ThrottlingStore(database), SuppressionStore(database)
 
         self.publisher = publisher = Publisher(broker, metrics)
         self.inspector = Inspector(broker)
         self.outbox_publisher = outbox_publisher = OutboxPublisher(publisher, self.outbox, tracer)
         self.dead_letter_queue = DeadLetterQueue(database, broker, publisher)
 
-        rates = RateLimits(pacing, rates_in_force(channels, delivery.rate_limits))
+        providers = channels
+        self.rates = rates = RateLimits(throttling, rates_in_force(providers, delivery.rate_limits))
         # One destination that starts to hang must leave half of the prefetch to the others.
-        self.throttle = Throttle(pacing, rates, ceiling=max(1, broker.prefetch // 2))
-        self.tallies = StatisticsBuffer(self.statistics)
-        journal = AttemptRecorder(claims, self.tallies, metrics)
-        self.refusals = RefusalStore(database)
-        self.evidence = Evidence(self.refusals)
-        tries = len(broker.retry_delays) + 1
+        self.throttle = Throttle(throttling, ceiling=max(1, broker.prefetch // 2))
+        self.statistics_buffer = StatisticsBuffer(self.statistics)
+        self._evidence = Evidence(RefusalStore(database))
         self.delivery = Delivery(
-            channels, claims, self.throttle, journal, tracer, delivery, self.evidence, tries
+            channels,
+            providers,
+            claims,
+            Sender(self.throttle, rates, Attachments(database), tracer, delivery),
+            AttemptRecorder(claims, self.statistics_buffer, metrics),
+            self._evidence,
+            tracer,
+            tries=len(broker.retry_delays) + 1,
         )
 
         self.keys = Keys(ClientStore(database))
@@ -113,8 +118,8 @@ class Runtime:
             tracer,
         )
         self.reporter = Reporter(self.lookup, channels)
-        self.canceller = Canceller(database)
-        self.eraser = Eraser(database, channels)
+        self.canceller = Canceller(database, delivery.send_timeout)
+        self.eraser = Eraser(database, channels, delivery.send_timeout)
         self.letters = DeadLetters(DeadLetterStore(database), self.reporter)
         self.suppressions = Suppressions(opt_outs, channels)
 
@@ -134,8 +139,8 @@ class Runtime:
             self.outbox_publisher,
             self.throttle,
             self.delivery.leases,
-            self.tallies,
-            self.evidence,
+            self.statistics_buffer,
+            self._evidence,
             self._evaluator,
             self._notifier,
         )
@@ -164,7 +169,7 @@ async def open_runtime(
         yield runtime
         with suppress(TimeoutError):
             await asyncio.wait_for(
-                asyncio.gather(runtime.outbox_publisher.finish(), runtime.tallies.flush()), 1.5
+                asyncio.gather(runtime.outbox_publisher.finish(), runtime.statistics_buffer.flush()), 1.5
             )
 
 

@@ -13,6 +13,8 @@ from tidings.local import postgres, rabbitmq
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.support.channel_fixtures", "tests.support.store_fixtures"]
+
 _LOCATIONS = ("TIDINGS_CACHE_DIR", "TIDINGS_HOME")
 
 

@@ -13,8 +13,8 @@ from shared.features.dead_letters.service import Causes, DeadLetters, LetterView
 from shared.features.dead_letters.store import DeadLetterFilter, DeadLetterStore
 from shared.features.notifications.report import Reporter
 from shared.features.notifications.store import Lookup
-from shared.lifecycle.states import DeadReason
 from shared.model.errors import NotFoundError
+from shared.model.messages import DeadReason
 from shared.settings import LaneSettings, load
 from tidings.client import report
 from tidings.commands.options import given, moment, name

@@ -18,7 +18,7 @@ from shared.db.database import Database
 from shared.features.dead_letters.queue import DeadLetterQueue
 from shared.model.errors import BrokerUnavailableError, SetupError
 from shared.providers.registry import Channels
-from shared.settings import BrokerSettings, Section, load
+from shared.settings import BrokerSettings, DeliverySettings, Section, load
 from shared.telemetry.logs import silence_logs
 from shared.telemetry.metrics import Metrics
 from tidings.discovery import running_devs
@@ -90,6 +90,10 @@ def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     ) as bar:
         task = bar.add_task(title, total=total)
         yield lambda steps: bar.advance(task, steps)
+
+
+def send_timeout() -> float:
+    return load(DeliverySettings).send_timeout
 
 
 def confirm(question: str, yes: bool) -> None:

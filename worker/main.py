@@ -12,22 +12,31 @@ from shared.broker.consumer import Consumer
 from shared.broker.link import CONNECT_TIMEOUT
 from shared.broker.rebuild import require_none_unfinished
 from shared.broker.topology import Lane, lanes_of
+from shared.features.notifications.callbacks import CallbackStore
+from shared.lifecycle.cancellation import Cancellation
+from shared.lifecycle.replay import Replays
+from shared.lifecycle.retries import Retries
 from shared.model.errors import SetupError
 from shared.monitoring.health import Probe, check_health
-from shared.runtime import Runtime, in_background, open_runtime, run_service
-from shared.settings import BrokerSettings
+from shared.runtime import Loop, Runtime, in_background, open_runtime, run_service
+from shared.settings import BrokerSettings, RetentionSettings, load
 from shared.telemetry.logs import get_logger
 from worker.consumers.batch import BatchConsumer
+from worker.consumers.dead_letters import DeadLetterWriter
+from worker.consumers.direct import DirectMessages
 from worker.consumers.retry import RetryConsumer
-from worker.jobs.maintenance import chores
-from worker.jobs.outbox import Relay
+from worker.jobs.callbacks import Callbacks
+from worker.jobs.dlq import keep_dlq_in_agreement
+from worker.jobs.outbox import publishing, releasing
+from worker.jobs.poller import Poller, in_pages
+from worker.jobs.retention import prune
 from worker.probes import serving_probes
 
 #: On top of the send timeout, for committing the last outcome.
 _COMMIT_GRACE = 1.0
 
 
-class Job(NamedTuple):
+class Consumers(NamedTuple):
     batch: bool
     retry: bool
     lane_names: Sequence[str]
@@ -43,26 +52,24 @@ class Job(NamedTuple):
         return chosen
 
 
-def run(job: Job, host: str, port: int | None) -> None:
-    run_service("worker", partial(_work, job, host, port))
+def run(wanted: Consumers, host: str, port: int | None) -> None:
+    run_service("worker", partial(_work, wanted, host, port))
 
 
-async def _work(job: Job, host: str, port: int | None) -> None:
+async def _work(wanted: Consumers, host: str, port: int | None) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     async with AsyncExitStack() as stack:
-        runtime = await stack.enter_async_context(open_runtime("worker", partial(_check_queues, job)))
-        consumers = _consumers(runtime, job)
+        runtime = await stack.enter_async_context(open_runtime("worker", partial(_check_queues, wanted)))
+        consumers = _consumers(runtime, wanted)
         if port:
             needed = {consumer.queue: _probe(consumer) for consumer in consumers}
             health = partial(
                 check_health, runtime.database, needed, {"broker": lambda: runtime.publisher.trouble}
             )
-            await stack.enter_async_context(serving_probes(host, port, health, runtime))
-        await stack.enter_async_context(
-            in_background(*chores(runtime), *Relay(runtime, recalls=job.batch).loops())
-        )
+            await stack.enter_async_context(serving_probes(host, port, health, runtime.keys, runtime.scrape))
+        await stack.enter_async_context(in_background(*_jobs(runtime, wanted)))
         consuming = await stack.enter_async_context(in_background(*(each.run() for each in consumers)))
         get_logger("Bootstrap").info("The worker has started", queues=[each.queue for each in consumers])
         await stopping.wait()
@@ -78,23 +85,66 @@ async def _work(job: Job, host: str, port: int | None) -> None:
     log.info("The worker has stopped")
 
 
-async def _check_queues(job: Job, settings: BrokerSettings) -> None:
-    async with administer(settings, job.lanes(settings), CONNECT_TIMEOUT) as admin:
+async def _check_queues(wanted: Consumers, settings: BrokerSettings) -> None:
+    async with administer(settings, wanted.lanes(settings), CONNECT_TIMEOUT) as admin:
         await require_none_unfinished(admin)
         await admin.require(admin.queues)
         await admin.require_no_differences()
 
 
-def _consumers(runtime: Runtime, job: Job) -> list[Consumer]:
-    consume = partial(Consumer, runtime.broker_settings, runtime.metrics)
-    suspects = asyncio.Lock()
+def _consumers(runtime: Runtime, wanted: Consumers) -> list[Consumer]:
+    broker, claims, outbox = runtime.broker_settings, runtime.claims, runtime.outbox
+    retries, isolation = Retries(runtime.database), asyncio.Lock()
+    dead_letters = DeadLetterWriter(retries, runtime.statistics_buffer, runtime.metrics)
     consumers = []
-    for lane in job.lanes(runtime.broker_settings):
-        if job.batch:
-            consumers.append(consume(lane.work_queue, BatchConsumer(runtime, lane, suspects).handle))
-        if job.retry:
-            consumers.append(consume(lane.router_queue, RetryConsumer(runtime, lane).handle))
+    for lane in wanted.lanes(broker):
+        if wanted.batch:
+            direct = DirectMessages(
+                lane, runtime.keys.default_client, runtime.validate, runtime.acceptor, dead_letters
+            )
+            batch = BatchConsumer(
+                claims,
+                outbox,
+                runtime.delivery,
+                runtime.channels,
+                broker.delivery_limit,
+                isolation,
+                direct.adopt,
+            )
+            consumers.append(Consumer(broker, runtime.metrics, lane.work_queue, batch.handle))
+        if wanted.retry:
+            retry = RetryConsumer(
+                lane,
+                broker.retry_delays,
+                claims.lease,
+                retries,
+                outbox,
+                runtime.publisher,
+                dead_letters,
+                runtime.tracer,
+            )
+            consumers.append(Consumer(broker, runtime.metrics, lane.router_queue, retry.handle))
     return consumers
+
+
+def _jobs(runtime: Runtime, wanted: Consumers) -> list[Loop]:
+    database, outbox, broker = runtime.database, runtime.outbox, runtime.publisher
+    callbacks = Callbacks(CallbackStore(database), runtime.acceptor, runtime.broker_settings.lanes)
+    jobs = [
+        publishing(outbox, runtime.outbox_publisher, runtime.dead_letter_queue, broker),
+        in_pages(
+            lambda due: due.expiry, Cancellation(database, runtime.delivery_settings.send_timeout).expire
+        ),
+        in_pages(lambda due: due.callbacks, callbacks.accept_due),
+        in_pages(lambda due: due.doubted_refusals, Replays(database).take_back_refusals),
+    ]
+    if wanted.batch:
+        jobs.append(releasing(outbox, runtime.throttle, runtime.rates, broker, then=jobs[0]))
+    return [
+        Poller(database, jobs).run(),
+        keep_dlq_in_agreement(database, runtime.inspector, runtime.dead_letter_queue),
+        prune(database, load(RetentionSettings).retention),
+    ]
 
 
 def _probe(consumer: Consumer) -> Probe:

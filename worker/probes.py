@@ -5,15 +5,19 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+from shared.features.clients.access import Keys
 from shared.model.errors import SetupError
 from shared.monitoring.health import Health
-from shared.runtime import Runtime
 from shared.telemetry.metrics import CONTENT_TYPE
 
 
 @asynccontextmanager
 async def serving_probes(
-    host: str, port: int, health: Callable[[], Awaitable[Health]], runtime: Runtime
+    host: str,
+    port: int,
+    health: Callable[[], Awaitable[Health]],
+    keys: Keys,
+    metrics: Callable[[], Awaitable[bytes]],
 ) -> AsyncIterator[None]:
     async def live(request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})
@@ -23,11 +27,11 @@ async def serving_probes(
         return web.json_response(found.model_dump(), status=found.http_status)
 
     async def scrape(request: web.Request) -> web.Response:
-        if runtime.keys.configured(request.headers.get("Authorization", "")) is None:
+        if keys.configured(request.headers.get("Authorization", "")) is None:
             raise web.HTTPUnauthorized(
                 headers={"WWW-Authenticate": "Bearer"}, text="Send TIDINGS_METRICS_KEY or TIDINGS_API_KEY\n"
             )
-        return web.Response(body=await runtime.scrape(), headers={"Content-Type": CONTENT_TYPE})
+        return web.Response(body=await metrics(), headers={"Content-Type": CONTENT_TYPE})
 
     app = web.Application()
     app.add_routes(

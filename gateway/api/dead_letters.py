@@ -13,9 +13,9 @@ from gateway.sweeps import sweep_soon
 from shared.features.dead_letters.replay import Replay, Replayed
 from shared.features.dead_letters.service import Causes, LetterDetail, LetterView, read_destination
 from shared.features.dead_letters.store import DeadLetterFilter
-from shared.lifecycle.states import DeadReason
 from shared.model.errors import InvalidInputError
 from shared.model.fields import build
+from shared.model.messages import DeadReason
 from shared.model.views import Page, View
 
 router = APIRouter(

@@ -11,10 +11,11 @@ from shared.channels.contact_search import ContactSearch, read_contact_search
 from shared.channels.contacts import clean_contact
 from shared.channels.pasted import clean_pasted
 from shared.features.suppressions.service import SuppressionView
-from shared.features.suppressions.store import SuppressionFilter, Why
+from shared.features.suppressions.store import SuppressionFilter
 from shared.model.errors import InvalidInputError
 from shared.model.fields import read_name
 from shared.model.notification import MAX_CONTACT_LENGTH, Contact
+from shared.model.suppression import SuppressionReason
 from shared.model.views import Page
 from shared.net.urls import clean_domain
 
@@ -24,7 +25,9 @@ Category = Annotated[
     Name, AfterValidator(lambda name: name if _EVERYTHING.fullmatch(name) else read_name(name, "category"))
 ]
 Domain = Annotated[Text, AfterValidator(lambda text: text and clean_domain(clean_pasted(text)))]
-Reason = Annotated[Why, BeforeValidator(lambda text: re.sub("[ _]", "-", str(text).strip().lower()))]
+Reason = Annotated[
+    SuppressionReason, BeforeValidator(lambda text: re.sub("[ _]", "-", str(text).strip().lower()))
+]
 
 
 class Entries(ClientFilters):
@@ -109,7 +112,9 @@ class NewEntry(Filters):
         contact = Contact.model_construct(type=self.type, value=self.value)
         clean_contact(contact, runtime.channels)
         category = None if _EVERYTHING.fullmatch(self.category or "") else self.category
-        return await runtime.suppressions.add(client, contact, Why.MANUAL, category, self.detail)
+        return await runtime.suppressions.add(
+            client, contact, SuppressionReason.MANUAL, category, self.detail
+        )
 
 
 async def explain_no_match(client: str | None, search: ContactSearch, runtime: Services) -> None:

@@ -12,10 +12,10 @@ from gateway.http.bodies import NO_BODY, JsonBody, body_schema
 from gateway.http.parameters import NO_REPEATS, ONLY_CLIENT, Services
 from gateway.http.problems import BODY_PROBLEMS, NO_SUCH_CLIENT, Problem, RefusedError, documented, problem_of
 from shared.features.suppressions.service import SuppressionView
-from shared.features.suppressions.store import Why
 from shared.model.errors import InvalidInputError
 from shared.model.fields import build
 from shared.model.intake import MAX_ARRAY_LENGTH
+from shared.model.suppression import SuppressionReason
 from shared.model.views import Page, View
 
 router = APIRouter(
@@ -120,5 +120,7 @@ async def lift_suppressions(
             raise InvalidInputError.of("contact", "may be a suppressed phone number; start it with `+`")
     kept = 0
     if wanted.without_unsubscribes:
-        kept = (await suppressions.count(filters.wanted(client)._replace(reason=Why.UNSUBSCRIBED))).total()
+        kept = (
+            await suppressions.count(filters.wanted(client)._replace(reason=SuppressionReason.UNSUBSCRIBED))
+        ).total()
     return Lifted(lifted=lifted, unsubscribes_kept=kept, dry_run=filters.dry_run)

@@ -7,8 +7,8 @@ from fastapi.responses import HTMLResponse
 
 from gateway.http.parameters import Services
 from shared.channels.email.unsubscribe import OptOut, read_unsubscribe_token
-from shared.features.suppressions.store import Why
 from shared.model.notification import Contact
+from shared.model.suppression import SuppressionReason
 
 router = APIRouter(include_in_schema=False)
 
@@ -48,7 +48,9 @@ async def ask(token: str, runtime: Services) -> HTMLResponse:
 async def unsubscribe(token: str, runtime: Services) -> HTMLResponse:
     if opt_out := read_unsubscribe_token(runtime.secret_keys, token):
         contact = Contact(type="email", value=opt_out.address)
-        await runtime.suppressions.add(opt_out.client, contact, Why.UNSUBSCRIBED, opt_out.category)
+        await runtime.suppressions.add(
+            opt_out.client, contact, SuppressionReason.UNSUBSCRIBED, opt_out.category
+        )
         return _page("You are unsubscribed", f"<p>We will send no more {_what(opt_out)}.</p>")
     return _broken_link()
 

@@ -11,10 +11,9 @@ from pamqp.header import ContentHeader
 
 from shared.broker.lenient import writable
 from shared.broker.topology import DEAD_QUEUE, Lane
-from shared.lifecycle.records import DeadLetter, QueueMessage
-from shared.lifecycle.states import DeadReason
 from shared.model.fields import printable
 from shared.model.keys import is_key
+from shared.model.messages import DeadLetter, DeadReason, QueueMessage
 from shared.telemetry.traces import read_traceparent, traceparent_of
 
 RETRY_COUNT = "x-retry-count"

@@ -21,7 +21,7 @@ class ContactSearch(NamedTuple):
     guesses: list[str]
     #: The channels that can read it.
     channels: list[str]
-    #: Why it cannot be read. Then finding nothing says nothing about the contact that was meant.
+    #: SuppressionReason it cannot be read. Then finding nothing says nothing about the contact that was meant.
     fault: str | None
 
 

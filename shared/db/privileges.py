@@ -5,8 +5,8 @@ from shared.db.schema import metadata
 
 _TABLES = f"unnest('{{{','.join([*metadata.tables, 'alembic_version'])}}}'::text[])"
 
-# The schema may be shared with other programs, so ours are found from our tables: their sequences, and their
-# triggers' functions.
+# The schema may be shared with other programs, so ours are found from our tables: their sequences, and the
+# functions of their generated columns.
 _GRANTS_TO_OTHERS = f"""
 WITH tables AS (
     SELECT c.* FROM {_TABLES} AS name JOIN pg_class c ON c.oid = to_regclass(name)
@@ -22,8 +22,9 @@ WITH tables AS (
     JOIN pg_class s ON s.oid = objid AND s.relkind = 'S'
     UNION ALL
     SELECT 'FUNCTION ' || p.oid::regprocedure::text, proowner, coalesce(proacl, acldefault('f', proowner))
-    FROM tables t JOIN pg_trigger ON tgrelid = t.oid
-    JOIN pg_proc p ON (p.oid, proowner, pronamespace) = (tgfoid, relowner, relnamespace)
+    FROM tables t JOIN pg_depend ON refclassid = 'pg_proc'::regclass
+        AND objid IN (SELECT t.oid UNION SELECT oid FROM pg_attrdef WHERE adrelid = t.oid)
+    JOIN pg_proc p ON (p.oid, proowner, pronamespace) = (refobjid, relowner, relnamespace)
 )
 SELECT DISTINCT object, owner, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS grantee
 FROM objects, aclexplode(acl) WHERE grantee <> owner

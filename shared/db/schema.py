@@ -7,7 +7,7 @@ rewrites a narrow row and few indexes. There are no foreign keys: one statement 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = sa.MetaData()
 
@@ -52,29 +52,31 @@ states = sa.Table(
     "states",
     metadata,
     sa.Column("key", sa.Uuid, primary_key=True),
-    # The outbox mark. For a claimed row it is also the end of the lease.
+    # The outbox entry. For a claimed row it is also the end of the lease.
     sa.Column("due_at", _Time),
     sa.Column("updated_at", _Time, nullable=False, server_default=_NOW),
     sa.Column("retry_at", _Time),
     sa.Column("expires_at", _Time),
     sa.Column("held_since", _Time),
     sa.Column("held_seconds", sa.Double, nullable=False, server_default="0"),
-    # Raised by every change of hands. A confirm or a claim that names an older one changes nothing.
+    # Raised by every transition. A confirm or a claim that names an older one changes nothing.
     sa.Column("version", sa.Integer, nullable=False, server_default="0"),
     sa.Column("epoch", sa.Integer, nullable=False, server_default="0"),
     sa.Column("try_number", sa.Integer, nullable=False),
-    # The x-retry-count of the live copy. It trails try_number until the router has passed that copy on.
+    # The x-retry-count of the live queue message. It trails try_number until that message has been routed.
     sa.Column("retry_count", sa.Integer, nullable=False),
     sa.Column("claims", sa.Integer, nullable=False),
     sa.Column("crashes", sa.Integer, nullable=False, server_default="0"),
     sa.Column("priority", sa.SmallInteger, nullable=False),
     sa.Column("quick_retries", sa.SmallInteger, nullable=False, server_default="0"),
-    # A cancel that met a claim makes the row expire, and end as cancelled.
+    # A cancel has met a claim, and takes effect when that ends. On a failed row, it rules out a replay.
     sa.Column("cancel_requested", sa.Boolean, nullable=False, server_default="false"),
-    # If set, a trigger adds a row to `callbacks` with each final status, in the same commit.
+    # If set, each final status adds a row to `callbacks`, in the same commit.
     sa.Column("calls_back", sa.Boolean, nullable=False),
     sa.Column("status", _Name, nullable=False),
     sa.Column("phase", _Name, nullable=False),
+    # As `queued/ready`. CHECK constraints allow only the states and transitions of `shared/lifecycle/states.py`.
+    sa.Column("previous_state", _Name),
     sa.Column("waits_for", _Name),
     sa.Column("channel", _Name),
     sa.Column("destination", _Name),
@@ -84,6 +86,9 @@ states = sa.Table(
         "states_expiring",
         "expires_at",
         postgresql_where=sa.text("expires_at IS NOT NULL AND phase <> 'done'"),
+    ),
+    sa.Index(
+        "states_cancelling", "updated_at", postgresql_where=sa.text("cancel_requested AND phase <> 'done'")
     ),
     sa.Index("states_by_status", "status", "key"),
     sa.Index("states_waiting", "waits_for", "priority", "key", postgresql_where=sa.text("phase = 'parked'")),
@@ -261,7 +266,7 @@ incidents = sa.Table(
     sa.Column("summary", sa.Text, nullable=False),
     sa.Column("opened_at", _Time, nullable=False, server_default=_NOW),
     sa.Column("ended_at", _Time),
-    sa.Column("told", ARRAY(sa.Text), nullable=False, server_default="{}"),
+    sa.Column("notified", ARRAY(sa.Text), nullable=False, server_default="{}"),
     sa.Index("incidents_open", "name", unique=True, postgresql_where=sa.text("ended_at IS NULL")),
 )
 
@@ -278,8 +283,8 @@ channel_health = sa.Table(
     sa.Column("key", sa.Uuid),
 )
 
-tallies = sa.Table(
-    "tallies",
+statistics = sa.Table(
+    "statistics",
     metadata,
     sa.Column("minute", _Time, primary_key=True),
     sa.Column("client", _Name, primary_key=True),

@@ -25,7 +25,7 @@ class Trouble:
     def __init__(self) -> None:
         #: When a statement last met an outage, or first succeeded after one or after a fault.
         self.last_seen = -math.inf
-        #: Why writes fail, and when that was last found out.
+        #: SuppressionReason writes fail, and when that was last found out.
         self.write_failure: StoreUnavailableError | None = None
         self.writes_checked_at = -math.inf
         self.stops_leases = False

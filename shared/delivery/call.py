@@ -2,13 +2,15 @@
 
 import asyncio
 import time
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from shared.channels.base import Channel, Envelope
-from shared.delivery.throttling.limiter import AdaptiveLimiter
+from shared.channels.base import Channel
+from shared.lifecycle.records import Claim
 from shared.model.fields import printable
-from shared.model.outcome import Outcome, Result
+from shared.model.outcome import Outcome
 from shared.model.units import format_duration
+from shared.providers.base import Envelope, Provider
 from shared.telemetry.logs import get_logger
 
 MAX_DETAIL_LENGTH = 500
@@ -17,40 +19,45 @@ MAX_PROVIDER_ID_LENGTH = 255
 log = get_logger("Delivery")
 
 
+@dataclass(slots=True)
+class PlannedCall:
+    claim: Claim
+    channel: Channel
+    provider: Provider
+    envelope: Envelope
+    parts: int  # of the contact's whole message
+    destination: str
+
+
 class Call(NamedTuple):
     outcome: Outcome
-    seconds: float
+    seconds: float = 0.0
+    timed_out: bool = False
 
 
-async def call_provider(channel: Channel, envelope: Envelope, gate: AdaptiveLimiter, timeout: float) -> Call:
-    started = time.monotonic()
+async def call_provider(provider: Provider, envelope: Envelope, timeout: float) -> Call:
+    started, timed_out = time.monotonic(), False
     try:
         async with asyncio.timeout(timeout):
-            outcome = await channel.send(envelope)
+            outcome = await provider.send(envelope)
     except TimeoutError:
-        gate.timed_out()
-        cause = f"no reply within {format_duration(timeout)}"
+        cause, timed_out = f"no reply within {format_duration(timeout)}", True
         if envelope.may_have_arrived:
             outcome = Outcome.unknown(f"{cause}; the outcome is unknown")
         else:
             outcome = Outcome.transient(f"{cause}; nothing was sent")
     except Exception as error:
-        log.exception("A channel failed unexpectedly", channel=channel.name, key=envelope.key)
+        channel = envelope.notification.contacts[envelope.contact_index].type
+        log.exception("A channel failed unexpectedly", channel=channel, key=envelope.key)
         outcome = Outcome.unknown(f"the channel failed with {type(error).__name__}; the outcome is unknown")
-    else:
-        if outcome.result is Result.THROTTLED:
-            gate.overloaded()
-        else:
-            gate.answered(time.monotonic() - started, success=outcome.result is Result.SENT)
-    outcome.detail = redact(outcome.detail, channel, envelope.address)
-    for copy in outcome.copies.values() if outcome.copies else ():
-        copy.detail = redact(copy.detail, channel, envelope.address)
+    for each in (outcome, *outcome.copies.values()) if outcome.copies else (outcome,):
+        each.detail = redact(each.detail, provider, envelope.address)
     if outcome.provider_id:
         outcome.provider_id = printable(outcome.provider_id, MAX_PROVIDER_ID_LENGTH)
-    return Call(outcome, time.monotonic() - started)
+    return Call(outcome, time.monotonic() - started, timed_out)
 
 
-def redact(detail: str, channel: Channel, address: str) -> str:
-    for secret in channel.secrets(address):
+def redact(detail: str, provider: Provider, address: str) -> str:
+    for secret in provider.secrets(address):
         detail = detail.replace(secret, "***") if secret else detail
     return printable(detail, MAX_DETAIL_LENGTH)

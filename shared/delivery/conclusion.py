@@ -1,16 +1,14 @@
-"""The state in which the end of a try leaves its row."""
+"""The transition with which a claim ends."""
 
 import random
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Mapping
 
-from shared.delivery.strategy import Decision
-from shared.delivery.waits import Wait
+from shared.channels.base import Channel
+from shared.delivery.recorder import Try
 from shared.lifecycle.outbox import PUBLISH_GRACE
-from shared.lifecycle.progress import Progress, Reach
-from shared.lifecycle.records import INLINE_TRY, Claim, Phase, Transition
-from shared.lifecycle.states import DeadReason, Status
-from shared.model.keys import new_key
-from shared.model.notification import Contact
+from shared.lifecycle.records import INLINE_TRY, Claim, Transition
+from shared.lifecycle.states import Phase, Status
+from shared.model.messages import DeadReason
 from shared.model.outcome import Result
 
 _ROUTING_GRACE = 2 * PUBLISH_GRACE
@@ -18,67 +16,56 @@ _ROUTING_GRACE = 2 * PUBLISH_GRACE
 _WAIT_FOR_NEWER_WORKER = (2.0, 6.0)
 
 
-def conclude(
-    claim: Claim,
-    decision: Decision,
-    progress: Sequence[Progress],
-    waits: Sequence[Wait],
-    receiver_of: Callable[[Contact], str | None],
-) -> Transition:
+def conclude(current: Try, decision: Status, channels: Mapping[str, Channel]) -> Transition:
+    claim = current.claim
     queued_try = max(claim.try_number, 0)
-    base = Transition(claim.key, claim.version, Status.SENT, Phase.DONE, queued_try)
-    if decision is Decision.SENT:
-        return base
+    ended = Transition(claim.key, claim.version, decision, Phase.DONE, queued_try)
+    if decision is Status.SENT:
+        return ended
     copies = (
-        [] if decision is Decision.FAILED else [copy for each in progress for copy in each.copies.values()]
+        []
+        if decision is Status.FAILED
+        else [copy for each in current.progress for copy in each.copies.values()]
     )
-    if failures := [
-        each.failure for each in (*progress, *copies) if each.failure and each.reach is not Reach.SENT
-    ]:
+    failures = [
+        each.failure
+        for each in (*current.progress, *copies)
+        if each.failure and each.status is not Status.SENT
+    ]
+    if failures:
         latest = max(failures, key=lambda attempt: (attempt.outcome != Result.SUPPRESSED, attempt.at))
-        base = base._replace(
-            channel=latest.channel,
-            destination=receiver_of(claim.notification.contacts[latest.contact]),
-            error=latest.detail,
+        receiver = channels[latest.channel].receiver(claim.notification.contacts[latest.contact].value)
+        ended = ended._replace(channel=latest.channel, destination=receiver, error=latest.detail)
+    if decision is Status.SUPPRESSED:
+        return ended
+    if decision is Status.FAILED:
+        is_exhausted = any(failure.may_have_arrived for failure in failures)
+        return ended._replace(
+            dead_reason=DeadReason.RETRIES_EXHAUSTED if is_exhausted else DeadReason.PERMANENT
         )
-    if decision is Decision.SUPPRESSED:
-        return base._replace(status=Status.SUPPRESSED)
-    if decision is Decision.UNFINISHED:
-        wait = min(waits, key=lambda each: (each.cause, each.seconds or 0.0))
-        return base._replace(
+    if decision is Status.QUEUED:
+        wait = min(current.waits, key=lambda each: (each.cause, each.seconds or 0.0))
+        return ended._replace(
             status=claim.status,
             phase=Phase.PARKED,
             crashes=claim.crashes,
             due_in=wait.seconds,
             waits_for=wait.waits_for,
             held_seconds=claim.held_seconds,
-            held_by_destination=wait.is_destinations_doing,
+            held_by_destination=wait.counts_toward_max_wait,
         )
-    if decision is Decision.FAILED:
-        is_exhausted = any(failure.may_have_arrived for failure in failures)
-        reason = DeadReason.RETRIES_EXHAUSTED if is_exhausted else DeadReason.PERMANENT
-        return base._replace(status=Status.FAILED, dead_reason=reason, letter_id=new_key())
     if claim.try_number == INLINE_TRY:
-        return base._replace(status=Status.QUEUED, phase=Phase.READY, due_in=PUBLISH_GRACE)
-    # The copy in hand goes on to the router, which replaces this mark. But if its connection was lost during
-    # the send, its redelivery has met our claim and been acked, and the mark is all that is left.
-    return base._replace(
-        status=Status.RETRYING, phase=Phase.READY, try_number=queued_try + 1, due_in=_ROUTING_GRACE
-    )
+        return ended._replace(status=Status.QUEUED, phase=Phase.READY, due_in=PUBLISH_GRACE)
+    # The message in hand goes on to the RetryConsumer, which replaces this outbox entry. But if its connection was
+    # lost during the send, its redelivery has met our claim and been acked, and the entry is all that is left.
+    return ended._replace(phase=Phase.READY, try_number=queued_try + 1, due_in=_ROUTING_GRACE)
 
 
 def unsendable(claim: Claim, delivery_limit: int, channels: Container[str]) -> Transition | None:
     """The end of a claim that must make no call."""
     if claim.is_newer or not all(contact.type in channels for contact in claim.notification.contacts):
-        return Transition(
-            claim.key,
-            claim.version,
-            claim.status,
-            Phase.PARKED,
-            claim.try_number,
-            due_in=random.uniform(*_WAIT_FOR_NEWER_WORKER),
-            waits_for="newer-version",
-        )
+        parked = Transition(claim.key, claim.version, claim.status, Phase.PARKED, claim.try_number)
+        return parked._replace(due_in=random.uniform(*_WAIT_FOR_NEWER_WORKER), waits_for="newer-version")
     if not claim.notification.contacts:
         reason, error = DeadReason.INVALID, "the stored notification is damaged"
     elif claim.crashes > delivery_limit:
@@ -88,5 +75,6 @@ def unsendable(claim: Claim, delivery_limit: int, channels: Container[str]) -> T
         )
     else:
         return None
-    failed = Transition(claim.key, claim.version, Status.FAILED, Phase.DONE, claim.try_number)
-    return failed._replace(error=error, dead_reason=reason, letter_id=new_key())
+    return Transition(
+        claim.key, claim.version, Status.FAILED, Phase.DONE, claim.try_number, error=error, dead_reason=reason
+    )

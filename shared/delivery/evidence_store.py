@@ -1,4 +1,4 @@
-"""Each account's run of "no such address" replies, and the undoing of a run that is too long to believe."""
+"""Each account's run of "no such address" replies, and whether it is too long to believe."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -9,7 +9,6 @@ import sqlalchemy as sa
 from shared.db.batcher import columns
 from shared.db.database import Database
 from shared.db.schema import refusals
-from shared.features.suppressions.store import Why
 
 MIN_ADDRESSES = 20
 MIN_DOMAINS = 5
@@ -55,48 +54,6 @@ WITH verdict AS (
 SELECT doubt IS TRUE FROM verdict
 """
 
-# It waits for the claim that met the refusal, whose commit adds the suppression. A retried row is one try ahead
-# of its queue message, so the router gives it the first retry delay.
-_TAKE_BACK = f"""
-WITH due AS (
-    SELECT ctid, * FROM refusals WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED
-), locked AS (
-    SELECT key, phase, claims, status, epoch, cancel_requested FROM states
-    WHERE key = ANY(ARRAY(SELECT key FROM due)) ORDER BY key FOR NO KEY UPDATE
-), judged AS MATERIALIZED (
-    SELECT due.*, status, cancel_requested, phase = 'claimed' AS is_open, EXISTS (
-        SELECT FROM attempts a
-        WHERE (a.key, a.claim, a.contact, a.epoch) = (due.key, due.claim, due.contact, l.epoch)
-          AND outcome = 'permanent'
-    ) AS was_believed
-    FROM due LEFT JOIN locked l USING (key)
-), undone AS (
-    SELECT *, (SELECT client FROM notifications WHERE key = judged.key) AS client
-    FROM judged WHERE was_believed AND NOT is_open
-), handled AS (
-    UPDATE refusals r SET due_at = CASE WHEN is_open THEN now() + interval '0.5 seconds' END
-    FROM judged WHERE r.ctid = judged.ctid
-), lifted AS (
-    DELETE FROM suppressions s USING undone u
-    WHERE (s.address_hash, s.client, s.category, s.reason) = (u.address_hash, u.client, '', '{Why.DEAD_CONTACT}')
-), retried AS (
-    UPDATE states SET
-        status = 'retrying', phase = 'ready', version = version + 1, epoch = epoch + 1, try_number = 1,
-        retry_count = 0, quick_retries = 0, held_seconds = 0, due_at = now(), updated_at = now()
-    WHERE key = ANY(ARRAY(
-        SELECT key FROM undone WHERE status = 'failed' AND NOT cancel_requested
-           AND NOT EXISTS (SELECT FROM events WHERE key = undone.key AND kind IN ('discarded', 'erased'))
-    ))
-    RETURNING key
-), unlisted AS (
-    DELETE FROM dead_letters WHERE key = ANY(ARRAY(SELECT key FROM retried))
-), noted AS (
-    INSERT INTO events (key, kind, detail)
-    SELECT key, 'refusal-doubted', jsonb_build_object('contact', contact) FROM undone
-)
-SELECT 1 FROM due
-"""
-
 
 class RefusedAddress(NamedTuple):
     key: str
@@ -127,10 +84,6 @@ class RefusalStore:
             for each in refused
         ]
 
-    async def take_back(self, limit: int) -> int:
-        """Lifts the suppressions that doubted refusals caused, and retries their notifications."""
-        return len(await self._database.fetch(_TAKE_BACK, limit))
-
-    async def forget_the_past(self) -> None:
+    async def delete_expired(self) -> None:
         old = sa.and_(sa.not_(refusals.c.in_run), refusals.c.at < sa.func.now() - _KEPT_FOR)
         await self._database.run(sa.delete(refusals).where(old))

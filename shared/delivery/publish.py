@@ -1,4 +1,4 @@
-"""Publishes outbox marks, and clears those that the broker confirms."""
+"""Publishes outbox entries, and clears those that the broker confirms."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from shared.broker.messages import work_message
 from shared.broker.publisher import Confirm, Publisher
-from shared.lifecycle.outbox import Outbox
-from shared.lifecycle.records import QueueMessage
+from shared.lifecycle.outbox import Outbox, Published
 from shared.model.errors import StoreUnavailableError
+from shared.model.messages import QueueMessage
 from shared.telemetry.traces import Tracer
 
-#: Past these, a new mark is left for the relay, so that a stalled broker cannot fill the memory.
+#: Past these, a new entry is left for the outbox job, so that a stalled broker cannot fill the memory.
 _MAX_UNCONFIRMED = 5000
 _MAX_UNCONFIRMED_BYTES = 32 * 1024 * 1024
 _BACKPRESSURE_LIMIT = 0.5
@@ -27,22 +27,22 @@ class OutboxPublisher:
         self._loop = asyncio.get_running_loop()
         self._unconfirmed: set[asyncio.Task[bool]] = set()
         self._unconfirmed_bytes = 0
-        self._confirmed: list[tuple[str, int]] = []
+        self._confirmed: list[Published] = []
 
-    async def offer(self, copies: Sequence[QueueMessage]) -> None:
-        """Starts publishing. The marks are already committed, so nobody needs to wait for the confirms."""
+    async def offer(self, messages: Sequence[QueueMessage]) -> None:
+        """Starts publishing. The entries are already committed, so nobody needs to wait for the confirms."""
         deadline = None
-        for copy in copies:
+        for message in messages:
             while self._is_full():
                 deadline = deadline or self._loop.time() + _BACKPRESSURE_LIMIT
                 if self._publisher.trouble or self._loop.time() > deadline:
                     return
                 await asyncio.sleep(0.01)
-            self._start(copy)
+            self._start(message)
 
-    async def publish(self, copies: Sequence[QueueMessage]) -> bool:
+    async def publish(self, messages: Sequence[QueueMessage]) -> bool:
         """True if the broker stored them all."""
-        return all(await asyncio.gather(*map(self._start, copies)))
+        return all(await asyncio.gather(*map(self._start, messages)))
 
     async def run(self) -> None:
         while True:
@@ -57,26 +57,28 @@ class OutboxPublisher:
     def _is_full(self) -> bool:
         return len(self._unconfirmed) >= _MAX_UNCONFIRMED or self._unconfirmed_bytes >= _MAX_UNCONFIRMED_BYTES
 
-    def _start(self, copy: QueueMessage) -> asyncio.Task[bool]:
-        task = self._loop.create_task(self._publish(copy))
+    def _start(self, message: QueueMessage) -> asyncio.Task[bool]:
+        task = self._loop.create_task(self._publish(message))
         self._unconfirmed.add(task)
-        self._unconfirmed_bytes += len(copy.body)
+        self._unconfirmed_bytes += len(message.body)
         return task
 
-    async def _publish(self, copy: QueueMessage) -> bool:
+    async def _publish(self, message: QueueMessage) -> bool:
         try:
-            with self._tracer.span("publish", "producer", copy.traceparent) as span:
-                stored = await self._publisher.publish(work_message(copy, span.traceparent)) is Confirm.STORED
+            with self._tracer.span("publish", "producer", message.traceparent) as span:
+                stored = (
+                    await self._publisher.publish(work_message(message, span.traceparent)) is Confirm.STORED
+                )
                 span.note(failed=not stored)
         finally:
             self._unconfirmed.discard(asyncio.current_task())
-            self._unconfirmed_bytes -= len(copy.body)
+            self._unconfirmed_bytes -= len(message.body)
         if stored:
-            self._confirmed.append((copy.key, copy.version))
+            self._confirmed.append(Published(message.key, message.version))
         return stored
 
     async def _clear(self) -> None:
         confirmed, self._confirmed = self._confirmed, []
-        # A mark that stays costs only a spare copy.
+        # An entry that stays costs only a duplicate message.
         with suppress(StoreUnavailableError):
             await self._outbox.clear(confirmed)

@@ -1,84 +1,30 @@
-"""Stores new notifications, each together with its outbox mark."""
+"""Stores new notifications, each together with its outbox entry."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from shared.db.batcher import Batcher, columns
+from shared.db.batcher import Batcher
 from shared.db.database import Database
-from shared.features.suppressions.store import SUPPRESSED_HASHES
-from shared.lifecycle.records import Phase
-from shared.lifecycle.states import Status
+from shared.db.statement import NOT_SENT, Statement
+from shared.lifecycle import sql
+from shared.lifecycle.sql import CLAIMED, DONE, EXPIRED, PARKED, QUEUED, READY, SCHEDULED
+from shared.lifecycle.states import Phase, Status
+from shared.model.keys import Key
 from shared.model.notification import FORMAT
-
-# Sorted, so that the arrays [a, b] and [b, a] cannot deadlock. The database's clock says what is due or expired,
-# since the clock of a gateway may be wrong.
-_INSERT = f"""
-WITH offered AS (
-    SELECT *,
-           CASE WHEN expires_at <= now() THEN 'expired' WHEN send_at > now() THEN 'scheduled' ELSE if_due END AS status,
-           CASE WHEN expires_at <= now() THEN 'done' WHEN send_at > now() THEN 'parked' ELSE phase_if_due END AS phase
-    FROM unnest(
-        $1::uuid[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::text[], $7::int[], $8::float8[],
-        $9::text[], $10::text[], $11::int[], $12::text[], $13::text[], $14::text[], $15::text[],
-        $16::timestamptz[], $17::timestamptz[]
-    ) AS o (
-        key, client, id, body, if_due, phase_if_due, priority, due_in, address_hashes, lane, try_number, correlation_id,
-        traceparent, category, callback_url, send_at, expires_at
-    )
-), stored AS (
-    INSERT INTO notifications (
-        key, client, id, correlation_id, lane, traceparent, category, callback_url, address_hashes, body, format
-    )
-    SELECT key, client, id, correlation_id, lane, traceparent, category, callback_url,
-           string_to_array(address_hashes, ',')::uuid[], convert_from(body, 'UTF8'), {FORMAT}
-    FROM offered ORDER BY id COLLATE "C", client COLLATE "C"
-    ON CONFLICT (id, client) DO NOTHING
-    RETURNING key, client, address_hashes
-), marked AS (
-    INSERT INTO states (
-        key, status, phase, priority, try_number, retry_count, claims, due_at, expires_at, calls_back
-    )
-    SELECT key, status, phase, priority, try_number, try_number, (phase = 'claimed')::int,
-           CASE phase WHEN 'done' THEN NULL WHEN 'parked' THEN send_at ELSE now() + due_in * interval '1 second' END,
-           expires_at, callback_url IS NOT NULL
-    FROM offered WHERE (key IN (SELECT key FROM stored)) IS TRUE
-), indexed AS (
-    INSERT INTO address_index (address_hash, client, key) SELECT unnest(address_hashes), client, key FROM stored
-), attached AS (
-    INSERT INTO attachments (key, position, content)
-    SELECT * FROM unnest($18::uuid[], $19::int[], $20::bytea[]) AS a (key, position, content)
-    WHERE (key IN (SELECT key FROM stored)) IS TRUE
-)
-SELECT key::text, NULL, NULL, NULL, NULL FROM offered WHERE key NOT IN (SELECT key FROM stored)
-UNION ALL
-SELECT key::text, status, phase, date_part('epoch', expires_at - now()), CASE WHEN phase = 'claimed' THEN (
-    SELECT {SUPPRESSED_HASHES}
-    FROM (SELECT client, category, string_to_array(address_hashes, ',')::uuid[] AS address_hashes) n
-) END
-FROM offered WHERE phase <> 'ready' AND (key IN (SELECT key FROM stored)) IS TRUE
-"""
-
-_FIND = """
-SELECT wanted.id, wanted.client, found.*
-FROM unnest($1::text[], $2::text[]) AS wanted (id, client), LATERAL (
-    SELECT n.body, n.format, s.status, s.error FROM notifications n JOIN states s USING (key)
-    WHERE n.id = wanted.id AND n.client = wanted.client LIMIT 1
-) found
-"""
 
 
 class NewRow(NamedTuple):
-    key: str
+    key: Key
     client: str
     id: str
     body: bytes
-    status: Status
-    phase: Phase
+    #: Stored already claimed, so that the outbox does not publish it in the middle of its inline send.
+    is_inline: bool
     priority: int
-    due_in: float | None
-    address_hashes: str  # of its addresses, distinct, with commas between
+    due_in: float
+    address_hashes: str  # distinct, with commas between
     lane: str
     try_number: int = 0
     correlation_id: str | None = None
@@ -87,7 +33,72 @@ class NewRow(NamedTuple):
     callback_url: str | None = None
     send_at: datetime | None = None
     expires_at: datetime | None = None
-    attachments: Sequence[bytes] = ()
+    attachments: Annotated[Sequence[bytes], NOT_SENT] = ()
+
+
+class _File(NamedTuple):
+    key: Key
+    position: int
+    content: bytes
+
+
+# Sorted, so that the arrays [a, b] and [b, a] cannot deadlock. The database's clock says what is due or expired,
+# since the clock of a gateway may be wrong.
+_INSERT = Statement(
+    f"""
+WITH offered AS (
+    SELECT *, string_to_array(address_hashes, ',')::uuid[] AS hashes, CASE
+        WHEN expires_at <= now() THEN {DONE} WHEN send_at > now() THEN {PARKED}
+        WHEN is_inline THEN {CLAIMED} ELSE {READY}
+    END AS phase
+    FROM @new
+), stored AS (
+    INSERT INTO notifications (
+        key, client, id, correlation_id, lane, traceparent, category, callback_url, address_hashes, body, format
+    )
+    SELECT key, client, id, correlation_id, lane, traceparent, category, callback_url, hashes,
+           convert_from(body, 'UTF8'), {FORMAT}
+    FROM offered ORDER BY id COLLATE "C", client COLLATE "C"
+    ON CONFLICT (id, client) DO NOTHING
+    RETURNING key
+), accepted AS MATERIALIZED (
+    SELECT key, client, category, hashes AS address_hashes, phase, priority, try_number, expires_at,
+           CASE phase WHEN {DONE} THEN {EXPIRED} WHEN {PARKED} THEN {SCHEDULED} ELSE {QUEUED} END AS status,
+           CASE phase WHEN {DONE} THEN NULL WHEN {PARKED} THEN send_at ELSE {sql.after("due_in")} END AS due_at,
+           callback_url IS NOT NULL AS calls_back
+    FROM offered WHERE (key IN (SELECT key FROM stored)) IS TRUE
+), started AS (
+    INSERT INTO states (
+        key, status, phase, priority, try_number, retry_count, claims, due_at, expires_at, calls_back
+    )
+    SELECT key, status, phase, priority, try_number, try_number, (phase = {CLAIMED})::int, due_at, expires_at,
+           calls_back
+    FROM accepted
+), indexed AS (
+    INSERT INTO address_index (address_hash, client, key) SELECT unnest(address_hashes), client, key FROM accepted
+), attached AS (
+    INSERT INTO attachments (@files.*) SELECT * FROM @files WHERE (key IN (SELECT key FROM stored)) IS TRUE
+), called_back AS ({sql.add_callbacks("accepted")})
+SELECT key::text, NULL, NULL, NULL, NULL FROM offered WHERE key NOT IN (SELECT key FROM stored)
+UNION ALL
+SELECT key::text, status, phase, date_part('epoch', expires_at - now()),
+       CASE WHEN phase = {CLAIMED} THEN {sql.SUPPRESSED_HASHES} END
+FROM accepted n WHERE phase <> {READY}
+""",
+    new=NewRow,
+    files=_File,
+)
+
+_FIND = Statement(
+    """
+SELECT wanted.id, wanted.client, found.* FROM unnest(@ids, @clients) AS wanted (id, client), LATERAL (
+    SELECT n.body, n.format, s.status, s.error FROM notifications n JOIN states s USING (key)
+    WHERE n.id = wanted.id AND n.client = wanted.client LIMIT 1
+) found
+""",
+    ids=list[str],
+    clients=list[str],
+)
 
 
 class Inserted(NamedTuple):
@@ -119,24 +130,20 @@ class Acceptance:
         files = [
             (row.key, *numbered) for row in rows if row.attachments for numbered in enumerate(row.attachments)
         ]
-        arrays = columns(rows, len(NewRow._fields))[:-1]
-        noteworthy = {
+        returned = await self._database.fetch(*_INSERT(new=rows, files=files))
+        not_queued = {
             key: Inserted(Status(status), Phase(phase), expires_in, suppressed or ()) if status else None
-            for key, status, phase, expires_in, suppressed in await self._database.fetch(
-                _INSERT, *arrays, *columns(files, 3)
-            )
+            for key, status, phase, expires_in, suppressed in returned
         }
-        return [noteworthy.get(row.key, _QUEUED) for row in rows]
+        return [not_queued.get(row.key, _QUEUED) for row in rows]
 
     async def _find(self, rows: list[NewRow]) -> list[Existing | None]:
-        wanted = [(row.id, row.client) for row in rows]
+        statement = _FIND(ids=[row.id for row in rows], clients=[row.client for row in rows])
         found = {
             (id_, client): Existing(body, format_, Status(status), error)
-            for id_, client, body, format_, status, error in await self._database.fetch(
-                _FIND, *columns(wanted, 2)
-            )
+            for id_, client, body, format_, status, error in await self._database.fetch(*statement)
         }
-        return [found.get(identity) for identity in wanted]
+        return [found.get((row.id, row.client)) for row in rows]
 
 
 def _weight(row: NewRow) -> int:

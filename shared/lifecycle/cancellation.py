@@ -1,60 +1,57 @@
-"""Ends notifications unsent, wherever they wait. Their copies in the queues are then spare."""
+"""Ends notifications unsent, wherever they wait. Their queue messages are then stale."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from shared.db.batcher import Batcher
 from shared.db.database import Database
-from shared.lifecycle.states import DeadReason, Status
-from shared.settings import DeliverySettings, load
+from shared.lifecycle import sql
+from shared.lifecycle.sql import CANCELLED, CLAIMED, DONE, EXPIRED, FAILED
+from shared.lifecycle.states import Status
+from shared.model.messages import DeadReason
 
 #: In seconds, added to the send timeout: the time for a call's outcome to be committed.
 _COMMIT_GRACE = 5.0
 
-_END = "phase = 'done', version = version + 1, due_at = NULL, retry_at = NULL, waits_for = NULL, updated_at = now()"
-
-# A claimed row is left to its holder, who makes no call after the expiry. A replayed row becomes a dead letter
-# again, whose id is the time followed by the random part of the row's key.
+# A claimed row is left to its holder, who makes no call after the expiry. A replayed row is a dead letter again.
 _EXPIRE = f"""
-WITH ended AS (
-    UPDATE states SET {_END},
-        status = CASE WHEN cancel_requested THEN 'cancelled' WHEN epoch > 0 THEN 'failed' ELSE 'expired' END,
-        error = coalesce(error, CASE WHEN epoch > 0 AND NOT cancel_requested THEN 'it expired while its replay waited' END)
-    WHERE key = ANY(ARRAY(
-        SELECT key FROM states WHERE expires_at <= now() AND phase <> 'done' AND phase <> 'claimed'
-        ORDER BY expires_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
-    ))
-    RETURNING key, status, channel, destination, error, try_number
-), buried AS (
-    INSERT INTO dead_letters (id, key, reason, channel, destination, error, retry_count, lane, client, message_id)
-    SELECT (lpad(to_hex((date_part('epoch', now()) * 1000)::bigint), 12, '0') || right(key::text, 23))::uuid,
-           key, '{DeadReason.RETRIES_EXHAUSTED}', channel, destination, error, try_number, n.*
-    FROM ended e, LATERAL (SELECT lane, client, id FROM notifications WHERE key = e.key LIMIT 1) n
-    WHERE status = 'failed'
-    RETURNING key, reason
-)
+WITH expired AS (
+    SELECT key FROM states WHERE expires_at <= now() AND phase <> {DONE} AND phase <> {CLAIMED}
+    ORDER BY expires_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+), cancelled AS (
+    SELECT key FROM states WHERE cancel_requested AND phase <> {DONE} AND phase <> {CLAIMED}
+    ORDER BY updated_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+), ended AS (
+    UPDATE states s SET
+        {sql.end_as(f"CASE WHEN cancel_requested THEN {CANCELLED} WHEN epoch > 0 THEN {FAILED} ELSE {EXPIRED} END")},
+        error = coalesce(
+            error, CASE WHEN epoch > 0 AND NOT cancel_requested THEN 'it expired while its replay waited' END
+        )
+    WHERE key = ANY(ARRAY(TABLE expired UNION TABLE cancelled))
+    RETURNING *, CASE WHEN status = {FAILED} THEN '{DeadReason.RETRIES_EXHAUSTED}' END AS dead_reason
+), called_back AS ({sql.add_callbacks("ended")}
+), dead_lettered AS ({sql.add_dead_letters("ended")})
 INSERT INTO events (key, kind, detail)
-SELECT key, status, '{{}}' FROM ended WHERE status <> 'failed'
-UNION ALL SELECT key, 'dead', jsonb_build_object('reason', reason) FROM buried
-RETURNING 1
+SELECT key, CASE WHEN status = {FAILED} THEN 'dead' ELSE status END,
+       jsonb_strip_nulls(jsonb_build_object('reason', dead_reason))
+FROM ended RETURNING 1
 """
 
-# A revoked claim's call may still be open for a while. A failed row is marked too, so that no replay sends it.
+# A revoked claim's call may still be open for a while. A failed row gets the request too, so that no replay sends it.
 _CANCEL = f"""
 WITH locked AS (
     SELECT key, phase, status, version AS found_version,
-           phase = 'claimed'
-           OR (phase <> 'done' AND crashes > 0 AND updated_at > now() - $3::float8 * interval '1 s') AS open
+           phase = {CLAIMED} OR (phase <> {DONE} AND crashes > 0 AND updated_at > {sql.after("-$3::float8")}) AS open
     FROM states WHERE key = ANY($1::uuid[]) ORDER BY key FOR NO KEY UPDATE
 ), cancelled AS (
-    UPDATE states s SET {_END}, status = 'cancelled'
-    FROM locked l WHERE s.key = l.key AND l.phase <> 'done' AND NOT l.open
-    RETURNING s.key
+    UPDATE states s SET {sql.end_as(CANCELLED)} FROM locked l WHERE s.key = l.key AND l.phase <> {DONE} AND NOT l.open
+    RETURNING s.*
+), called_back AS ({sql.add_callbacks("cancelled")}
 ), noted AS (
-    INSERT INTO events (key, kind, detail) SELECT key, 'cancelled', '{{}}' FROM cancelled
-), asked AS (
-    UPDATE states s SET cancel_requested = true, expires_at = '-infinity'
-    FROM locked l WHERE s.key = l.key AND (l.open OR l.status = 'failed') AND $2
+    INSERT INTO events (key, kind, detail) SELECT key, status, '{{}}' FROM cancelled
+), requested AS (
+    UPDATE states s SET cancel_requested = true
+    FROM locked l WHERE s.key = l.key AND (l.open OR l.status = {FAILED}) AND $2
 )
 SELECT key::text, status, open, found_version FROM locked
 """
@@ -63,17 +60,13 @@ SELECT key::text, status, open, found_version FROM locked
 # row before the letter, as a replay does, so only one of the two finds that version.
 _CANCEL_FAILED = f"""
 WITH cancelled AS (
-    UPDATE states SET {_END}, status = 'cancelled' WHERE key = $1::uuid AND version = $2 RETURNING key
+    UPDATE states s SET {sql.end_as(CANCELLED)} WHERE key = $1::uuid AND version = $2 RETURNING *
+), called_back AS ({sql.add_callbacks("cancelled")}
 ), discarded AS (
     DELETE FROM dead_letters WHERE key = (SELECT key FROM cancelled) RETURNING 1
 )
-INSERT INTO events (key, kind, detail) SELECT key, 'cancelled', '{{}}' FROM cancelled
+INSERT INTO events (key, kind, detail) SELECT key, status, '{{}}' FROM cancelled
 RETURNING EXISTS (SELECT FROM discarded)
-"""
-
-_OF_CAMPAIGN = """
-SELECT key::text FROM notifications
-WHERE correlation_id = $1 AND key < $2::uuid AND coalesce(client = $3, true) ORDER BY key DESC LIMIT $4
 """
 
 
@@ -87,9 +80,9 @@ class Found(NamedTuple):
 
 
 class Cancellation:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, send_timeout: float) -> None:
         self._database = database
-        self.call_seconds = load(DeliverySettings).send_timeout + _COMMIT_GRACE
+        self.call_seconds = send_timeout + _COMMIT_GRACE
         self._cancel_unfinished = Batcher(self._cancel_each, database.batch_size, identity=str).submit
 
     async def cancel(self, key: str) -> Found | None:
@@ -99,18 +92,13 @@ class Cancellation:
                 return found._replace(letter_discarded=discarded)
         return found
 
-    async def expire(self, limit: int) -> int:
-        return len(await self._database.fetch(_EXPIRE, limit))
-
     async def stop(self, keys: Sequence[str]) -> list[Found]:
         """Cancels the rows. One that is claimed is cancelled when its try ends, unless that try finishes it."""
         return list((await self._cancel(keys, insist=True)).values())
 
-    async def keys_of_campaign(self, client: str | None, correlation_id: str, before: str) -> list[str]:
-        rows = await self._database.fetch(
-            _OF_CAMPAIGN, correlation_id, before, client, self._database.batch_size
-        )
-        return [row[0] for row in rows]
+    async def expire(self, limit: int) -> int:
+        """Also carries out the cancels that had to wait for a claim."""
+        return len(await self._database.fetch(_EXPIRE, limit))
 
     async def _cancel_each(self, keys: list[str]) -> list[Found | None]:
         return list(map((await self._cancel(keys, insist=False)).get, keys))

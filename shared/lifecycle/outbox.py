@@ -1,18 +1,37 @@
-"""The marks that say a notification or a dead letter still has to be published."""
+"""The outbox. A row's `due_at` is its entry: the time at which its queue message has to be published."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
-from shared.db.batcher import MAX_BATCH_BYTES, columns
-from shared.db.database import LONG_TIMEOUT, Database
-from shared.lifecycle.records import DeadLetter, Priority, QueueMessage
-from shared.lifecycle.states import UNFINISHED, DeadReason, Status
+import sqlalchemy as sa
 
-#: How long a publisher has for its confirm before a relay publishes the same mark again.
+from shared.db.batcher import MAX_BATCH_BYTES, Batcher
+from shared.db.database import LONG_TIMEOUT, Database
+from shared.db.schema import notifications, states
+from shared.db.statement import Statement
+from shared.lifecycle import sql
+from shared.lifecycle.records import Priority
+from shared.lifecycle.sql import CLAIMED, PARKED, QUEUED, READY, RETRYING, SCHEDULED
+from shared.lifecycle.states import UNFINISHED, Status
+from shared.model.keys import Key
+from shared.model.messages import QueueMessage
+from shared.model.outcome import Result
+
+#: How long a publisher has for its confirm before the same entry is published again.
 PUBLISH_GRACE = 5.0
 
-_GRACE = f"interval '{PUBLISH_GRACE} seconds'"
+
+class Postponement(NamedTuple):
+    key: Key
+    epoch: int
+    delay: float
+
+
+class Published(NamedTuple):
+    key: Key
+    version: int
+
 
 # Taking a claimed row revokes the claim: its lease has run out.
 _TAKE = f"""
@@ -20,19 +39,18 @@ WITH locked AS (
     SELECT key, phase FROM states WHERE priority IN ({", ".join(map(str, Priority))}) AND due_at <= now()
     ORDER BY priority, due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
 ), due AS (
-    SELECT key, phase FROM (
+    SELECT key, phase = {CLAIMED} AS has_crashed FROM (
         SELECT key, phase, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before
         FROM locked, LATERAL (SELECT octet_length(body) AS size FROM notifications WHERE key = locked.key LIMIT 1) n
     ) sized WHERE bytes_before < {MAX_BATCH_BYTES}
 ), taken AS (
-    UPDATE states s SET
-        phase = 'ready', version = version + 1, crashes = crashes + (due.phase = 'claimed')::int,
-        updated_at = CASE due.phase WHEN 'claimed' THEN now() ELSE updated_at END,
-        due_at = now() + {_GRACE}, status = CASE status WHEN 'scheduled' THEN 'queued' ELSE status END
+    UPDATE states s SET {sql.move_to(READY, f"CASE status WHEN {SCHEDULED} THEN {QUEUED} ELSE status END")},
+        due_at = {sql.after(str(PUBLISH_GRACE))}, crashes = crashes + has_crashed::int,
+        updated_at = CASE WHEN has_crashed THEN now() ELSE updated_at END
     FROM due WHERE s.key = due.key
     RETURNING s.key, s.version, s.epoch, s.retry_count, s.priority
 ), noted AS (
-    INSERT INTO events (key, kind, detail) SELECT key, 'claim-expired', '{{}}' FROM due WHERE phase = 'claimed'
+    INSERT INTO events (key, kind, detail) SELECT key, 'claim-expired', '{{}}' FROM due WHERE has_crashed
 )
 SELECT key::text, version, epoch, retry_count, n.* FROM taken, LATERAL (
     SELECT lane, id, correlation_id, traceparent, convert_to(body, 'UTF8') FROM notifications
@@ -40,147 +58,110 @@ SELECT key::text, version, epoch, retry_count, n.* FROM taken, LATERAL (
 ) n ORDER BY priority, taken.key
 """
 
-# A locked row is changing hands, which replaces its mark anyway.
-_CLEAR = """
+# A locked row is in a transition, which replaces its entry anyway.
+_CLEAR = Statement(
+    """
 UPDATE states SET due_at = NULL WHERE key = ANY(ARRAY(
-    SELECT s.key FROM unnest($1::uuid[], $2::int[]) AS confirmed (key, version), LATERAL (
+    SELECT s.key FROM @confirmed, LATERAL (
         SELECT key FROM states WHERE key = confirmed.key AND version = confirmed.version
         FOR NO KEY UPDATE SKIP LOCKED
     ) s
 ))
-"""
+""",
+    confirmed=Published,
+)
 
-_TAKE_LETTERS = f"""
+_POSTPONE = Statement(
+    f"""
 WITH locked AS (
-    SELECT id, coalesce(octet_length(body), (SELECT octet_length(body) FROM notifications WHERE key = d.key)) AS size
-    FROM dead_letters d WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
-), taken AS (
-    UPDATE dead_letters SET due_at = now() + {_GRACE}, published_at = now() WHERE id = ANY(ARRAY(
-        SELECT id FROM (SELECT id, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM locked) sized
-        WHERE bytes_before < {MAX_BATCH_BYTES}
-    ))
-    RETURNING *
+    SELECT key, epoch, phase, retry_at FROM states WHERE key = ANY(@asked.key) ORDER BY key FOR NO KEY UPDATE
 )
-SELECT d.id::text AS letter_id, d.key::text, reason, d.lane, error, retry_count, headers, d.body, properties,
-       replaying, n.id, correlation_id, traceparent, convert_to(n.body, 'UTF8') AS stored_body, epoch
-FROM taken d LEFT JOIN LATERAL (
-    SELECT n.*, s.epoch FROM notifications n JOIN states s USING (key) WHERE key = d.key LIMIT 1
-) n ON true ORDER BY d.id
-"""
+UPDATE states s SET {sql.move_to(PARKED)}, waits_for = NULL, due_at = greatest(l.retry_at, {sql.after("delay")})
+FROM locked l JOIN @asked USING (key, epoch) WHERE s.key = l.key AND l.phase = {READY}
+""",
+    asked=Postponement,
+)
 
-# A replayed letter is gone once its work queue has it, and is listed again if that queue refuses it.
-_CLEAR_LETTERS = """
-WITH replayed AS (
-    DELETE FROM dead_letters WHERE id = ANY($2::uuid[])
-), refused AS (
-    UPDATE dead_letters SET replaying = false, due_at = now() WHERE id = ANY($3::uuid[])
-)
-UPDATE dead_letters SET due_at = NULL WHERE id = ANY(ARRAY(
-    SELECT id FROM dead_letters WHERE id = ANY($1::uuid[]) AND NOT replaying FOR NO KEY UPDATE SKIP LOCKED
+_RELEASE = f"""
+UPDATE states SET due_at = now() WHERE key = ANY(ARRAY(
+    SELECT parked.key FROM unnest($1::text[], $2::int[]) AS room (name, places), LATERAL (
+        SELECT key FROM states
+        WHERE phase = {PARKED} AND waits_for = room.name AND coalesce(due_at > now(), true)
+        ORDER BY priority, key LIMIT room.places FOR NO KEY UPDATE SKIP LOCKED
+    ) parked
+    WHERE NOT EXISTS (SELECT FROM pauses WHERE destination = room.name AND until > now())
 ))
 """
 
-# A retry keeps its time, and a row with a claim or a parking place is already in the outbox.
-_MARK_AGAIN = """
+# A retry keeps its time, and a claimed or parked row is in the outbox already.
+_REQUEUE = f"""
 WITH page AS (
     SELECT key, phase FROM states WHERE key > $1::uuid AND status = $3 ORDER BY key LIMIT $2 FOR NO KEY UPDATE
-), marked AS (
+), requeued AS (
     UPDATE states s SET version = version + 1, due_at = greatest(now(), retry_at)
-    FROM page WHERE s.key = page.key AND page.phase = 'ready'
+    FROM page WHERE s.key = page.key AND page.phase = {READY}
 )
 SELECT key::text, true FROM page
 """
 
-# The copy that still waits in its retry queue finds the row sent, or a try ahead, when it comes back.
-_RETRY_NOW = """
+# The message that still waits in its retry queue finds the row sent, or a try ahead, when it comes back.
+_RETRY_NOW = f"""
 WITH page AS (
-    SELECT key, retry_at IS NOT NULL AND phase <> 'claimed' AND ($3::text IS NULL OR EXISTS (
+    SELECT key, retry_at IS NOT NULL AND phase <> {CLAIMED} AND ($3::text IS NULL OR EXISTS (
         SELECT FROM attempts a
-        WHERE a.key = s.key AND a.channel = $3 AND a.outcome = 'transient'
+        WHERE a.key = s.key AND a.channel = $3 AND a.outcome = '{Result.TRANSIENT}'
           AND a.epoch = s.epoch AND a.try_number = s.try_number - 1
         OFFSET 0
     )) AS chosen
-    FROM states s WHERE key > $1::uuid AND status = 'retrying' ORDER BY key LIMIT $2 FOR NO KEY UPDATE
-), marked AS (
+    FROM states s WHERE key > $1::uuid AND status = {RETRYING} ORDER BY key LIMIT $2 FOR NO KEY UPDATE
+), requeued AS (
     UPDATE states s SET version = version + 1, due_at = now(), retry_at = NULL
     FROM page WHERE s.key = page.key AND chosen
 ), noted AS (
-    INSERT INTO events (key, kind, detail) SELECT key, 'released', '{}' FROM page WHERE chosen
+    INSERT INTO events (key, kind, detail) SELECT key, 'released', '{{}}' FROM page WHERE chosen
 )
 SELECT key::text, chosen FROM page
 """
 
 
-_LANES_IN_USE = f"""
-SELECT DISTINCT lane FROM states JOIN notifications USING (key)
-WHERE status IN ({", ".join(f"'{status}'" for status in sorted(UNFINISHED))}) ORDER BY lane
-"""
-
-
-class DueLetter(NamedTuple):
-    letter: DeadLetter
-    copy: QueueMessage | None
-
-
 class Outbox:
     def __init__(self, database: Database) -> None:
         self._database = database
+        #: Parks an unclaimed row, so that its queue message can be acked.
+        self.postpone = Batcher(self._postpone, database.batch_size, attrgetter("key")).submit
 
     async def take(self, limit: int) -> list[QueueMessage]:
         return [QueueMessage(*row) for row in await self._database.fetch(_TAKE, limit)]
 
-    async def clear(self, confirmed: Sequence[tuple[str, int]]) -> None:
-        """Clears each (key, version) only if that version is still the row's."""
+    async def clear(self, confirmed: Sequence[Published]) -> None:
+        """Clears each entry only if that version is still the row's."""
         # In pieces, since a claim waits for the statement that has locked its row.
         size = self._database.batch_size
         for start in range(0, len(confirmed), size):
-            await self._database.fetch(_CLEAR, *columns(confirmed[start : start + size], 2))
+            await self._database.fetch(*_CLEAR(confirmed=confirmed[start : start + size]))
 
-    async def take_letters(self, limit: int) -> list[DueLetter]:
-        due = []
-        for row in await self._database.fetch(_TAKE_LETTERS, limit):
-            letter = DeadLetter(
-                id=row["letter_id"],
-                key=row["key"],
-                reason=DeadReason(row["reason"]),
-                lane=row["lane"],
-                error=row["error"],
-                retry_count=row["retry_count"],
-                headers=json.loads(row["headers"]),
-                body=row["body"],
-                properties=row["properties"],
-                replaying=row["replaying"],
-            )
-            copy = letter.key and QueueMessage(
-                key=letter.key,
-                version=0,
-                epoch=row["epoch"],
-                retry_count=letter.retry_count or 0,
-                lane=letter.lane,
-                id=row["id"],
-                correlation_id=row["correlation_id"],
-                traceparent=row["traceparent"],
-                body=row["stored_body"],
-            )
-            due.append(DueLetter(letter, copy or None))
-        return due
-
-    async def clear_letters(
-        self, in_dlq: Sequence[str], replayed: Sequence[str], refused: Sequence[str]
-    ) -> None:
-        await self._database.fetch(_CLEAR_LETTERS, in_dlq, replayed, refused)
+    async def release(self, places: Mapping[str, int]) -> None:
+        """Makes up to so many of the parked rows that wait for each name due now, the most urgent first."""
+        await self._database.fetch(_RELEASE, list(places), list(places.values()))
 
     async def requeue_unfinished(self) -> int:
         """Puts every unfinished notification back in the outbox, and counts them."""
         return sum(
-            [
-                await self._database.in_pages(_MARK_AGAIN, status)
-                for status in (Status.QUEUED, Status.RETRYING)
-            ]
+            [await self._database.in_pages(_REQUEUE, each) for each in (Status.QUEUED, Status.RETRYING)]
         )
-
-    async def lanes_in_use(self) -> list[str]:
-        return [row[0] for row in await self._database.fetch(_LANES_IN_USE, timeout=LONG_TIMEOUT)]
 
     async def retry_now(self, channel: str | None) -> int:
         return await self._database.in_pages(_RETRY_NOW, channel)
+
+    async def lanes_in_use(self) -> list[str]:
+        lane = notifications.c.lane
+        query = (
+            sa.select(lane)
+            .distinct()
+            .where(states.c.key == notifications.c.key, states.c.status.in_(UNFINISHED))
+        )
+        return [row[0] for row in await self._database.run(query.order_by(lane), LONG_TIMEOUT)]
+
+    async def _postpone(self, asked: list[Postponement]) -> list[None]:
+        await self._database.fetch(*_POSTPONE(asked=asked))
+        return [None] * len(asked)

@@ -3,24 +3,15 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 from shared.lifecycle.records import Attempt
+from shared.lifecycle.states import Status
 from shared.model.outcome import Result
 
-
-class Reach(StrEnum):
-    PENDING = "pending"
-    RETRYING = "retrying"  # failed in this try, and may work in the next
-    SENT = "sent"
-    FAILED = "failed"
-    SUPPRESSED = "suppressed"
-
-
-_AFTER_FAILURE: dict[str, Reach] = {
-    Result.TRANSIENT: Reach.RETRYING,
-    Result.PERMANENT: Reach.FAILED,
-    Result.SUPPRESSED: Reach.SUPPRESSED,
+_AFTER_FAILURE: dict[str, Status] = {
+    Result.TRANSIENT: Status.RETRYING,
+    Result.PERMANENT: Status.FAILED,
+    Result.SUPPRESSED: Status.SUPPRESSED,
 }
 
 
@@ -29,7 +20,8 @@ class Progress:
     #: A call with an unknown outcome may have arrived, so there may be only as many as there are tries.
     max_unknown_calls: float = math.inf
     unknown_calls: int = 0
-    reach: Reach = Reach.PENDING
+    #: `queued` until it is called in this try; `retrying` if it then failed, and may work in the next.
+    status: Status = Status.QUEUED
     parts_sent: int = 0
     failure: Attempt | None = None
     #: By number, the copies (`cc` and `bcc`) that did not go with this contact's message.
@@ -42,18 +34,18 @@ class Progress:
         elif attempt.outcome == Result.SENT:
             self.parts_sent = max(self.parts_sent, attempt.part + 1)
             if self.parts_sent == attempt.parts:
-                self.reach = Reach.SENT
-        elif attempt.outcome in _AFTER_FAILURE and self.reach not in (Reach.SENT, Reach.FAILED):
+                self.status = Status.SENT
+        elif attempt.outcome in _AFTER_FAILURE and self.status not in (Status.SENT, Status.FAILED):
             self.unknown_calls += attempt.may_have_arrived
             is_last = self.unknown_calls >= self.max_unknown_calls
-            self.reach = Reach.FAILED if is_last else _AFTER_FAILURE[attempt.outcome]
+            self.status = Status.FAILED if is_last else _AFTER_FAILURE[attempt.outcome]
             self.failure = attempt
 
     def begin_try(self, try_number: int) -> None:
         """A success or a permanent failure stands. Anything else counts only for its own try."""
         failure = self.failure
-        if failure and failure.try_number != try_number and self.reach is not Reach.FAILED:
-            self.reach, self.failure = Reach.SENT if self.reach is Reach.SENT else Reach.PENDING, None
+        if failure and failure.try_number != try_number and self.status is not Status.FAILED:
+            self.status, self.failure = Status.SENT if self.status is Status.SENT else Status.QUEUED, None
         for copy in self.copies.values():
             copy.begin_try(try_number)
 

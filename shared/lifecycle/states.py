@@ -1,7 +1,15 @@
+"""The states of a notification, and the transitions between them.
+
+PostgreSQL refuses any other with CHECK constraints, so a change here needs a migration. A test compares the two.
+"""
+
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class Status(StrEnum):
+    """What the sender is told. A contact has one too, within its notification."""
+
     SCHEDULED = "scheduled"
     QUEUED = "queued"
     RETRYING = "retrying"
@@ -15,10 +23,49 @@ class Status(StrEnum):
 UNFINISHED = frozenset({Status.SCHEDULED, Status.QUEUED, Status.RETRYING})
 
 
-class DeadReason(StrEnum):
-    RETRIES_EXHAUSTED = "retries-exhausted"
-    PERMANENT = "permanent"
-    INVALID = "invalid"
-    QUEUE_TTL = "queue-ttl"
-    DELIVERY_LIMIT = "delivery-limit"
-    ROUTING_ERROR = "routing-error"
+class Phase(StrEnum):
+    """Who is responsible for the next step."""
+
+    READY = "ready"  # a queue message; also the outbox entry, until the broker confirms that message
+    CLAIMED = "claimed"  # the claim's holder; the outbox entry falls due when its lease ends
+    PARKED = "parked"  # the outbox, at the entry's due time or when a rate limit has room
+    DONE = "done"
+
+
+class State(NamedTuple):
+    status: Status
+    phase: Phase
+
+    def __str__(self) -> str:
+        return f"{self.status}/{self.phase}"
+
+
+_SCHEDULED = State(Status.SCHEDULED, Phase.PARKED)
+_READY, _CLAIMED, _PARKED = (
+    [State(Status.QUEUED, phase), State(Status.RETRYING, phase)]
+    for phase in (Phase.READY, Phase.CLAIMED, Phase.PARKED)
+)
+_QUEUED, _RETRYING = _READY
+_SENT, _FAILED, _SUPPRESSED, _EXPIRED, _CANCELLED = (
+    State(status, Phase.DONE) for status in Status if status not in UNFINISHED
+)
+_UNCLAIMED = [_SCHEDULED, *_READY, *_PARKED]
+
+STATES = frozenset({*_UNCLAIMED, *_CLAIMED, _SENT, _FAILED, _SUPPRESSED, _EXPIRED, _CANCELLED})
+
+#: By cause, each allowed (from, to). None is a notification that is not stored yet.
+TRANSITIONS: dict[str, set[tuple[State | None, State]]] = {
+    "accept": {(None, new) for new in (_SCHEDULED, _QUEUED, _CLAIMED[0], _EXPIRED)},
+    "publish": {(_SCHEDULED, _QUEUED), *zip(_PARKED + _READY, _READY * 2, strict=True)},
+    "claim": set(zip(_READY, _CLAIMED, strict=True)),
+    "expire lease": set(zip(_CLAIMED, _READY, strict=True)),
+    "wait": set(zip(_CLAIMED + _READY, _PARKED * 2, strict=True)),
+    "retry": {(old, _RETRYING) for old in _CLAIMED}
+    | {(_CLAIMED[0], _QUEUED)},  # the inline try is not counted
+    "send": {(old, _SENT) for old in STATES - {_SCHEDULED, _SENT}},  # also after its claim was lost
+    "suppress": {(old, _SUPPRESSED) for old in _CLAIMED},
+    "fail": {(old, _FAILED) for old in _CLAIMED + _READY + _PARKED},
+    "expire": {(old, _EXPIRED) for old in _UNCLAIMED},
+    "cancel": {(old, _CANCELLED) for old in (*_UNCLAIMED, _FAILED)},
+    "replay": {(_FAILED, _QUEUED), (_FAILED, _RETRYING)},
+}

@@ -5,6 +5,10 @@ import os
 import re
 import time
 from datetime import UTC, datetime
+from typing import Annotated
+
+#: The annotation gives its type in a statement.
+Key = Annotated[str, "uuid"]
 
 BEFORE_ALL_KEYS = "00000000-0000-0000-0000-000000000000"
 AFTER_ALL_KEYS = "ffffffff-ffff-ffff-ffff-ffffffffffff"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shared.db.database import Database
 
 _RECENT = """
-SELECT id, name, summary, opened_at, ended_at, told FROM incidents
+SELECT id, name, summary, opened_at, ended_at, notified FROM incidents
 WHERE coalesce(ended_at > now() - interval '1 hour', true) ORDER BY id
 """
 
@@ -21,7 +21,7 @@ INSERT INTO incidents (name, summary) SELECT * FROM unnest($1::text[], $2::text[
 ON CONFLICT (name) WHERE ended_at IS NULL DO UPDATE SET summary = excluded.summary
 """
 
-_TOLD = "UPDATE incidents SET told = told || $2::text WHERE id = $1"
+_NOTIFIED = "UPDATE incidents SET notified = notified || $2::text WHERE id = $1"
 
 
 class Incident(NamedTuple):
@@ -30,7 +30,7 @@ class Incident(NamedTuple):
     summary: str
     opened_at: datetime
     ended_at: datetime | None
-    told: Sequence[str]
+    notified: Sequence[str]
 
 
 class Incidents:
@@ -45,5 +45,5 @@ class Incidents:
         """Opens each incident in `summaries`, or rewords it if it is open."""
         await self._database.fetch(_CHANGE, list(summaries), list(summaries.values()), ending)
 
-    async def note_told(self, incident_id: int, what: str) -> None:
-        await self._database.fetch(_TOLD, incident_id, what)
+    async def note_notified(self, incident_id: int, what: str) -> None:
+        await self._database.fetch(_NOTIFIED, incident_id, what)

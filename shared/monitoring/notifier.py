@@ -12,7 +12,6 @@ from shared.channels.contacts import read_typed_contact
 from shared.db.database import Database
 from shared.db.leader_lease import LeaderLease
 from shared.delivery.call import call_provider
-from shared.delivery.throttling.limiter import AdaptiveLimiter
 from shared.model.errors import InvalidInputError, SetupError, StoreUnavailableError
 from shared.model.keys import derived_key
 from shared.model.notification import DEFAULT_CLIENT, Contact, Notification, Wording
@@ -93,7 +92,7 @@ class AlertNotifier:
             )
         for address_hash in self._contacts:
             for notice, (word, text, at) in notices.items():
-                if (what := f"{notice} {address_hash}") in incident.told:
+                if (what := f"{notice} {address_hash}") in incident.notified:
                     continue
                 if (incident.id, what) not in self._unrecorded:
                     if not (
@@ -103,7 +102,7 @@ class AlertNotifier:
                         break
                     self._unrecorded.add((incident.id, what))
                 with suppress(StoreUnavailableError):
-                    await self._incidents.note_told(incident.id, what)
+                    await self._incidents.note_notified(incident.id, what)
                     self._unrecorded.remove((incident.id, what))
 
     async def _send(self, address_hash: str, word: str, name: str, text: str, at: datetime) -> bool:
@@ -136,7 +135,7 @@ class AlertNotifier:
     async def _call_on_duty(self, channel: Channel, envelope: Envelope) -> Outcome:
         """A call can outlast the duty's lease, and no second process must start on the same alert."""
         async with asyncio.TaskGroup() as tasks:
-            call = tasks.create_task(call_provider(channel, envelope, AdaptiveLimiter(1), self._send_timeout))
+            call = tasks.create_task(call_provider(channel, envelope, self._send_timeout))
             while not (await asyncio.wait([call], timeout=self._tick))[0]:
                 with suppress(StoreUnavailableError):
                     await self._lease.hold()

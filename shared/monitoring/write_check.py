@@ -11,8 +11,7 @@ from shared.db.database import Database
 from shared.db.failures import UnwritableError
 from shared.lifecycle.acceptance import Acceptance, NewRow
 from shared.lifecycle.claims import ClaimRequest, Claims, Commit
-from shared.lifecycle.records import Phase, Priority
-from shared.lifecycle.states import Status
+from shared.lifecycle.records import Priority
 from shared.model.errors import StoreFaultError, StoreUnavailableError
 from shared.model.keys import new_key
 from shared.model.notification import DEFAULT_CLIENT, DEFAULT_LANE
@@ -71,10 +70,9 @@ async def _probe(database: Database, thorough: bool) -> None:
         client=DEFAULT_CLIENT,
         id=key,
         body=to_json({"message": secrets.token_urlsafe(_LARGE_BODY_BYTES if thorough else 1)}),
-        status=Status.QUEUED,
-        phase=Phase.PARKED,
+        is_inline=False,
         priority=Priority.DEFAULT_LANE,
-        due_in=None,
+        due_in=0.0,
         address_hashes=key,
         lane=DEFAULT_LANE,
     )

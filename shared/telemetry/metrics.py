@@ -13,7 +13,7 @@ from prometheus_client import (
     generate_latest,
 )
 
-from shared.lifecycle.states import DeadReason
+from shared.model.messages import DeadReason
 from shared.model.outcome import Result
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

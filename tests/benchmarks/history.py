@@ -92,7 +92,7 @@ INSERT INTO suppressions (address_hash, client, category, id, channel, address, 
 SELECT address_hash, client, '', key, channel, address, 'dead-contact', rejection
 FROM plan WHERE status = 'suppressed' AND person > 0 ON CONFLICT DO NOTHING;
 
-INSERT INTO tallies (minute, client, channel, outcome, under_ms, count, total_ms)
+INSERT INTO statistics (minute, client, channel, outcome, under_ms, count, total_ms)
 SELECT minute, client, channel, outcome, under_ms, calls, calls * under_ms * 3 / 4
 FROM (
     SELECT date_trunc('minute', now()) - ago * interval '1 minute' AS minute,

@@ -16,7 +16,7 @@ from tests.support.waiting import eventually, run
 
 LARGE = 100_000
 FAIL_ALL = """
-WITH failed AS (UPDATE states SET status = 'failed' RETURNING key)
+WITH failed AS (UPDATE states SET status = 'failed', previous_state = NULL RETURNING key)
 INSERT INTO dead_letters (id, key, reason, lane, client, message_id, channel, error, retry_count)
 SELECT key, key, 'retries-exhausted', lane, client, id, 'webhook', 'HTTP 503', 2
 FROM failed JOIN notifications USING (key)
@@ -124,7 +124,7 @@ def scheduled(servers, receiver):
         run(history.fill(system.database_url), timeout=300)
         system.sql("TRUNCATE dead_letters")
         system.sql(
-            "UPDATE states SET status = 'scheduled', phase = 'parked', due_at = now() + interval '7 days'"
+            "UPDATE states SET status = 'scheduled', previous_state = NULL, phase = 'parked', due_at = now() + interval '7 days'"
         )
         system.start()
         first = datetime.now(UTC) + timedelta(seconds=2)

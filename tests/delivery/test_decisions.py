@@ -1,5 +1,4 @@
 import asyncio
-import itertools
 from types import SimpleNamespace
 
 import pytest
@@ -8,12 +7,18 @@ from hypothesis import strategies as st
 
 from shared.broker.acks import Acks, Frame, Verdict
 from shared.broker.topology import DEAD_QUEUE, Lane, queues_of
-from shared.delivery.strategy import Decision, decide
+from shared.delivery.call import Call
+from shared.delivery.strategy import decide
 from shared.delivery.throttling.limiter import INITIAL_LIMIT, AdaptiveLimiter
-from shared.lifecycle.progress import Reach
+from shared.delivery.throttling.saturation import AnswerCount
+from shared.lifecycle.states import Status
 from shared.model.notification import Strategy
+from shared.model.outcome import Outcome
 from shared.settings import BrokerSettings
 from worker.consumers.routing import Retry, route
+
+OF_A_CONTACT = [Status.QUEUED, Status.RETRYING, Status.SENT, Status.FAILED, Status.SUPPRESSED]
+SUCCESS = Call(Outcome.sent(), 0.001)
 
 
 @given(
@@ -52,16 +57,16 @@ def test_a_delivery_that_hangs_is_not_acked_and_holds_up_no_other():
     ]
 
 
-@given(st.sampled_from(Strategy), st.lists(st.sampled_from(Reach), min_size=1, max_size=5))
+@given(st.sampled_from(Strategy), st.lists(st.sampled_from(OF_A_CONTACT), min_size=1, max_size=5))
 def test_a_notification_ends_only_when_nothing_more_can_help(strategy, contacts):
-    decision, sent = decide(strategy, contacts), contacts.count(Reach.SENT)
-    needed = len(contacts) - contacts.count(Reach.SUPPRESSED) if strategy is Strategy.ALL else 1
-    assert (decision is Decision.SENT) == (sent >= max(1, needed))
-    assert (decision is Decision.SUPPRESSED) == (set(contacts) == {Reach.SUPPRESSED})
-    if decision is Decision.FAILED:
-        assert set(contacts) <= {Reach.SENT, Reach.FAILED, Reach.SUPPRESSED}
-    if decision is Decision.RETRY:
-        assert Reach.PENDING not in contacts
+    decision, sent = decide(strategy, contacts), contacts.count(Status.SENT)
+    needed = len(contacts) - contacts.count(Status.SUPPRESSED) if strategy is Strategy.ALL else 1
+    assert (decision is Status.SENT) == (sent >= max(1, needed))
+    assert (decision is Status.SUPPRESSED) == (set(contacts) == {Status.SUPPRESSED})
+    if decision is Status.FAILED:
+        assert set(contacts) <= {Status.SENT, Status.FAILED, Status.SUPPRESSED}
+    if decision is Status.RETRYING:
+        assert Status.QUEUED not in contacts
 
 
 @given(st.lists(st.floats(0.001, 1e6), max_size=6))
@@ -84,48 +89,49 @@ def test_no_queue_can_drop_a_message():
             )
 
 
-async def test_a_gates_limit_grows_with_success_and_shrinks_with_timeouts():
-    gate = AdaptiveLimiter(ceiling=100)
+async def test_a_limit_grows_with_success_and_shrinks_with_timeouts():
+    limiter, held = AdaptiveLimiter(100, AnswerCount()), 0
     for _ in range(200):
-        while gate.try_enter():
-            pass
-        gate.answered(0.1, success=True)
-        gate.leave()
-    assert gate.limit == 100
+        for _ in range(limiter.limit - held):
+            held += await limiter.acquire(60, 1)
+        limiter.learn_from(SUCCESS)
+        limiter.release()
+        held -= 1
+    assert limiter.limit == 100
     for _ in range(10):
-        gate.overloaded()
-    assert gate.limit == 1
+        limiter.learn_from(Call(Outcome.unknown("no reply"), timed_out=True))
+    assert limiter.limit == 1
 
 
-async def test_a_gate_hands_on_its_places_and_turns_callers_away_once_one_has_waited_in_vain():
-    gate = AdaptiveLimiter(ceiling=100)
-    assert [gate.try_enter() for _ in range(INITIAL_LIMIT + 1)] == [True] * INITIAL_LIMIT + [False]
-    asyncio.get_running_loop().call_soon(gate.leave)
-    assert await gate.wait(60, 1)
-    assert not gate.is_congested
-    assert not await gate.wait(0.01, 1)
-    assert gate.is_congested
-    assert gate.is_hopeless(0.005, 1)
+async def test_a_limiter_hands_on_its_slots_and_is_congested_once_a_wait_has_timed_out():
+    limiter = AdaptiveLimiter(100, AnswerCount())
+    assert [await limiter.acquire(0, 1) for _ in range(INITIAL_LIMIT)] == [True] * INITIAL_LIMIT
+    asyncio.get_running_loop().call_soon(limiter.release)
+    assert await limiter.acquire(60, 1)
+    assert not limiter.is_congested
+    assert not await limiter.acquire(0.01, 1)
+    assert limiter.is_congested
+    assert limiter.would_time_out(0.005, 1)
 
 
 @pytest.mark.parametrize(
     ("cpu_share", "answers_a_second", "others_for_each", "stays"),
     [(0.9, 2000, 0, True), (0.1, 2000, 0, False), (0.9, 20, 0, False), (0.9, 500, 3, False)],
 )
-async def test_a_call_stays_in_a_line_only_if_it_moves_briskly_and_the_process_is_what_holds_it_up(
+async def test_a_call_waits_past_its_timeout_only_while_its_own_destination_saturates_the_cpu(
     monkeypatch, cpu_share, answers_a_second, others_for_each, stays
 ):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, process_time=lambda: clock.now * cpu_share)
     monkeypatch.setattr("shared.delivery.throttling.saturation.time", clock)
-    serial_numbers = itertools.count()
-    gate, other = AdaptiveLimiter(1, serial_numbers), AdaptiveLimiter(1, serial_numbers)
-    gate.try_enter()
+    all_answers = AnswerCount()
+    limiter, other = AdaptiveLimiter(1, all_answers), AdaptiveLimiter(1, all_answers)
+    await limiter.acquire(0, 1)
     for _ in range(answers_a_second):
         clock.now += 1 / answers_a_second
-        for each in (gate, *[other] * others_for_each):
-            each.answered(0.001, success=True)
-    # Timers fire in order, so the place comes after the patience has run out.
-    waiting = asyncio.create_task(gate.wait(0.01, 1))
+        for each in (limiter, *[other] * others_for_each):
+            each.learn_from(SUCCESS)
+    # Timers fire in order, so the slot comes after the timeout.
+    waiting = asyncio.create_task(limiter.acquire(0.01, 1))
     await asyncio.sleep(0)
-    asyncio.get_running_loop().call_later(0.015, gate.leave)
+    asyncio.get_running_loop().call_later(0.015, limiter.release)
     assert await waiting is stays

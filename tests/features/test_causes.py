@@ -11,7 +11,7 @@ PYPROJECT = Path(__file__).parents[2] / "pyproject.toml"
 # The first webhook failed earlier, and the contact $3 last.
 OLD_ROWS = """
 WITH stored AS (
-    INSERT INTO notifications (key, client, id, lane, address_hashes, body)
+    INSERT INTO notifications (key, client, id, lane, digests, body)
     VALUES ($1::uuid, 'default', $1, 'default', '{}', $2)
 ), state AS (
     INSERT INTO states (key, try_number, retry_count, claims, priority, calls_back, status, phase, channel)

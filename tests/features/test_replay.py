@@ -7,19 +7,19 @@ import asyncpg
 import pytest
 
 from shared.features.dead_letters.replay import Replay
-from shared.features.dead_letters.replay_store import ReplayStore
 from shared.features.dead_letters.store import DeadLetterFilter, DeadLetterStore
 from shared.features.notifications.cancel import Canceller
 from shared.features.notifications.rows import address_hashes_of
-from shared.features.suppressions.store import Suppression, SuppressionStore
+from shared.features.suppressions.store import SuppressionStore
 from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.claims import Commit
-from shared.lifecycle.records import DeadLetter
-from shared.lifecycle.states import DeadReason
+from shared.lifecycle.replay import Replays
 from shared.model.keys import created_at, new_key
+from shared.model.messages import DeadLetter, DeadReason
 from shared.model.notification import Notification
+from shared.model.suppression import Suppression
 from shared.providers.registry import Channels
-from tests.support.rows import attempt, new_row, settlement
+from tests.support.rows import attempt, new_row, transition
 
 ALL, ANY = "send_to_all_available", "send_to_any_available"
 A, B = "a@example.com", "b@example.com"
@@ -41,17 +41,17 @@ class DeadLetters:
             address_hashes=",".join(address_hashes_of(notification, self.channels)),
             category=notification.category,
         )
-        await self.rows.intake.insert(new._replace(**row or {}))
+        await self.rows.acceptance.insert(new._replace(**row or {}))
         claim = await self.rows.claim(new.key)
         calls = [
             attempt(claim, "sent")._replace(contact=c, part=part, parts=parts) for c, part, parts in sent
         ]
-        assert await self.rows.claims.commit(Commit(new.key, calls, settlement(claim, "permanent")))
+        assert await self.rows.claims.commit(Commit(new.key, calls, transition(claim, "permanent")))
         return new.key
 
     async def add_rowless(self, body, reason=DeadReason.INVALID, lane="default"):
         encoded = body if isinstance(body, bytes) else json.dumps(body).encode()
-        await self.rows.routes.bury(DeadLetter(reason, lane, body=encoded))
+        await self.rows.retries.dead_letter(DeadLetter(reason, lane, body=encoded))
 
     async def suppress(self, address, reason="dead-contact", category="", client="default", detail=""):
         address_hash = self.channels["email"].address_hash(address)
@@ -123,7 +123,7 @@ async def test_a_letter_goes_only_if_a_contact_remains(
     ("change", "reason"),
     [
         ("UPDATE states SET expires_at = now()", "expired"),
-        ("UPDATE states SET cancel_requested = true, expires_at = '-infinity'", "cancelled"),
+        ("UPDATE states SET cancel_requested = true", "cancelled"),
         ("UPDATE notifications SET address_hashes = '{}'", "erased"),
         ("DELETE FROM notifications", "erased"),
         (
@@ -169,14 +169,14 @@ async def test_another_programs_letter_stays_if_its_queue_is_gone(letters, migra
 
 
 async def test_a_campaign_that_is_cancelled_during_a_replay_stays_and_is_counted(letters, monkeypatch):
-    key, commit = await letters.add(A), ReplayStore.replay
+    key, commit = await letters.add(A), Replays.replay
     await letters.suppress(A)
 
     async def cancel_first(store, lifts):
-        await Cancellation(letters.database).stop([key])
+        await Cancellation(letters.database, 15.0).stop([key])
         return await commit(store, lifts)
 
-    monkeypatch.setattr(ReplayStore, "replay", cancel_first)
+    monkeypatch.setattr(Replays, "replay", cancel_first)
     done = await letters.run(lift_suppressions=True)
     assert (done.count, done.lifted, [each.reason for each in done.skip_reasons]) == (0, 0, ["cancelled"])
 
@@ -185,7 +185,7 @@ async def test_one_that_expires_between_its_replay_and_its_send_is_a_letter_agai
     key, never_dead = await letters.add(A), await rows.add()
     await letters.replay()
     await letters.database.fetch("UPDATE states SET expires_at = now()")
-    assert await Cancellation(letters.database).expire(10) == 2
+    assert await Cancellation(letters.database, 15.0).expire(10) == 2
     assert [(await rows.state(each))["status"] for each in (key, never_dead)] == ["failed", "expired"]
     [letter] = await DeadLetterStore(letters.database).page(DeadLetterFilter(), None, 2)
     assert (letter.key, "expired" in letter.error) == (key, True)
@@ -195,7 +195,7 @@ async def test_one_that_expires_between_its_replay_and_its_send_is_a_letter_agai
 
 async def test_cancels_that_race_a_replay_leave_neither_a_letter_nor_a_send(letters, rows):
     keys = await asyncio.gather(*(letters.add(A) for _ in range(60)))
-    canceller = Canceller(letters.database)
+    canceller = Canceller(letters.database, 15.0)
     cancels = [canceller.cancel("default", key) for key in keys]
     *discarded, replayed = await asyncio.gather(*cancels, letters.run())
     assert sum(discarded) + replayed.count == await rows.count("states WHERE status = 'cancelled'") == 60
@@ -206,11 +206,11 @@ async def test_a_cancel_discards_a_letter_that_is_written_while_it_waits(rows, m
     key = await rows.add()
     worker = await asyncpg.connect(migrated.database_url)
     async with worker.transaction():
-        await worker.execute("UPDATE states SET status = 'failed', phase = 'done', version = version + 1")
+        await worker.execute("UPDATE states SET status = 'failed', phase = 'done', due_at = NULL, version = version + 1")
         await worker.execute(
             "INSERT INTO dead_letters (id, key, reason, lane) VALUES ($1, $1, 'permanent', '')", key
         )
-        cancel = asyncio.create_task(Canceller(rows.database).cancel("default", key))
+        cancel = asyncio.create_task(Canceller(rows.database, 15.0).cancel("default", key))
         while not await rows.count("pg_locks WHERE NOT granted"):
             assert not cancel.done()
     await worker.close()
@@ -228,4 +228,4 @@ async def test_a_revoked_call_counts_as_open_for_the_send_timeout(
     await rows.claim(key := await rows.add())
     await rows.relay(key)
     await rows.database.fetch("UPDATE states SET updated_at = now() - $1 * interval '1 s'", revoked_ago)
-    assert (await Cancellation(rows.database).cancel(key)).claimed is is_open
+    assert (await Cancellation(rows.database, 15.0).cancel(key)).claimed is is_open

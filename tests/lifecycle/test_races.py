@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shared.db.database import Database
+from shared.features.dead_letters.outbox import DeadLetterOutbox
 from shared.lifecycle.acceptance import Acceptance
-from shared.lifecycle.claims import Refusal
+from shared.lifecycle.claims import Denial
 from shared.lifecycle.records import Claim
-from shared.lifecycle.states import DeadReason
 from shared.model.errors import StoreDataError, StoreUnavailableError
+from shared.model.messages import DeadReason
 from shared.settings import DatabaseSettings
 from tests.support.rows import Rows, new_row
 
@@ -30,14 +31,14 @@ async def test_a_late_confirm_does_not_clear_a_newer_mark(rows):
 async def test_a_copy_behind_the_row_sends_nothing_but_is_passed_on(rows):
     key = await rows.add()
     await rows.finish(await rows.claim(key), "transient")
-    assert await rows.claim(key, count=0) is Refusal.BEHIND
+    assert await rows.claim(key, count=0) is Denial.BEHIND
     assert (await rows.claim(key, count=1)).try_number == 1
 
 
 async def test_a_copy_of_an_old_epoch_neither_sends_nor_kills_a_replay(rows):
     key = await rows.add()
     await rows.database.fetch("UPDATE states SET epoch = 1")
-    assert await rows.claim(key, count=2) is Refusal.STALE
+    assert await rows.claim(key, count=2) is Denial.STALE
     await rows.route(key, count=1)
     assert not await rows.bury(key, count=2)
     assert (await rows.relay(key))[0].retry_count == 0
@@ -48,7 +49,7 @@ async def test_a_copy_that_meets_a_claim_can_be_acked_since_the_row_outlives_the
     key = await rows.add()
     await rows.outbox.clear([(key, 0)])
     await rows.claim(key)
-    assert await rows.claim(key) is Refusal.STALE
+    assert await rows.claim(key) is Denial.STALE
     assert len(await rows.relay(key)) == 1
     assert (await rows.claim(key)).crashes == 1
 
@@ -56,8 +57,8 @@ async def test_a_copy_that_meets_a_claim_can_be_acked_since_the_row_outlives_the
 async def test_dying_is_one_commit_that_leaves_a_mark_for_dlq(rows):
     key = await rows.add()
     assert [await rows.bury(key), await rows.bury(key)] == ["default", None]
-    assert ((await rows.state(key))["status"], await rows.claim(key)) == ("failed", Refusal.STALE)
-    [(letter, copy)] = await rows.outbox.take_letters(10)
+    assert ((await rows.state(key))["status"], await rows.claim(key)) == ("failed", Denial.STALE)
+    [(letter, copy)] = await DeadLetterOutbox(rows.database).take_letters(10)
     assert (letter.reason, copy.key) == (DeadReason.RETRIES_EXHAUSTED, key)
 
 
@@ -80,13 +81,13 @@ async def test_an_expired_copy_does_not_kill_a_row_whose_retry_is_on_its_way(row
 
 async def test_two_clients_may_use_one_id(rows):
     offered = [new_row("order-1", client) for client in ("a", "b", "a")]
-    assert (await asyncio.gather(*map(rows.intake.insert, offered))).count(None) == 1
+    assert (await asyncio.gather(*map(rows.acceptance.insert, offered))).count(None) == 1
     assert await rows.count("states") == 2
 
 
 async def test_a_copy_whose_row_is_gone_is_spare(rows):
     key = new_row().key
-    assert (await rows.claim(key), await rows.bury(key)) == (Refusal.STALE, None)
+    assert (await rows.claim(key), await rows.bury(key)) == (Denial.STALE, None)
 
 
 async def test_a_late_sent_wins_and_takes_back_the_dead_letter(rows):
@@ -115,7 +116,7 @@ async def test_a_commit_that_is_repeated_because_its_answer_was_lost_changes_not
     key = await rows.add()
     claim = await rows.claim(key)
     assert [await rows.finish(claim, "transient") for _ in range(2)] == [True, False]
-    assert (await rows.count("attempts"), await rows.claim(key)) == (1, Refusal.BEHIND)
+    assert (await rows.count("attempts"), await rows.claim(key)) == (1, Denial.BEHIND)
 
 
 async def test_batches_in_opposite_orders_do_not_deadlock(rows):
@@ -140,7 +141,7 @@ async def test_batches_in_opposite_orders_do_not_deadlock(rows):
 async def test_of_two_copies_that_arrive_together_one_wins(rows):
     key = await rows.add()
     first, second = await asyncio.gather(rows.claim(key), rows.claim(key))
-    assert (type(first), second) == (Claim, Refusal.STALE)
+    assert (type(first), second) == (Claim, Denial.STALE)
 
 
 async def test_an_item_that_the_database_refuses_fails_alone(rows):
@@ -158,7 +159,7 @@ async def test_reconcile_sends_a_row_that_was_never_routed_to_the_router_and_not
     await rows.finish(await rows.claim(key), "transient")
     assert await rows.outbox.requeue_unfinished() == 1
     [copy] = await rows.outbox.take(10)
-    assert await rows.claim(key, copy.retry_count) is Refusal.BEHIND
+    assert await rows.claim(key, copy.retry_count) is Denial.BEHIND
 
 
 STEPS = [
@@ -200,7 +201,7 @@ async def play(url, steps):
             elif step == "consume" and queued:
                 count = queued.pop(choice % len(queued))
                 claim = await rows.claim(key, count)
-                if claim is Refusal.BEHIND:
+                if claim is Denial.BEHIND:
                     rejected.append(count)
                 elif isinstance(claim, Claim):
                     claims.append((claim, count))

@@ -334,7 +334,7 @@ def test_doctor_names_each_fault_and_its_cure(system, new_system):
                 {
                     "settings": "warning: .*openssl rand",
                     "database": "fault: .*start it, or check TIDINGS_DATABASE_URL",
-                    "queues": "fault: .*start it, or check TIDINGS_AMQP_URL",
+                    "queues": "fault: .*start it, or check .*TIDINGS_AMQP_URL",
                     "workers": "fault: .*TIDINGS_AMQP_URL",
                     "email": "fault: .*check the network",
                 },
@@ -350,7 +350,7 @@ def test_doctor_names_each_fault_and_its_cure(system, new_system):
                 },
                 {
                     "database": "fault: .*password.*check TIDINGS_DATABASE_URL",
-                    "queues": "fault: .*check TIDINGS_AMQP_URL",
+                    "queues": "fault: .*check .*TIDINGS_AMQP_URL",
                     "workers": "fault: .*TIDINGS_AMQP_URL",
                     "channels": "fault: TIDINGS_ALERT_CONTACTS, item 1.*chat id",
                     "email": "fault: .*check its credentials",

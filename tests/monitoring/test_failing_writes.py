@@ -115,7 +115,7 @@ def test_an_outcome_that_is_refused_is_kept_and_holds_up_no_other(system, new_re
 
 
 def test_an_alert_that_cannot_be_noted_is_not_repeated(system, alerts):
-    system.sql("CREATE TRIGGER bug BEFORE UPDATE OF told ON incidents EXECUTE FUNCTION fail('42601')")
+    system.sql("CREATE TRIGGER bug BEFORE UPDATE OF notified ON incidents EXECUTE FUNCTION fail('42601')")
     system.queues.publish("notifications", b"not JSON")
     eventually(lambda: any("RESOLVED" in call.body.decode() for call in told(alerts, "dead-letters")))
     system.sql("DROP TRIGGER bug ON incidents")

@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 from shared.lifecycle.acceptance import Acceptance, NewRow
 from shared.lifecycle.claims import ClaimRequest, Claims, Commit
 from shared.lifecycle.outbox import Outbox
-from shared.lifecycle.records import Attempt, DeadLetter, Phase, Transition
+from shared.lifecycle.records import Attempt, Transition
 from shared.lifecycle.retries import Retries, Step
-from shared.lifecycle.states import DeadReason, Status
+from shared.lifecycle.states import Phase, Status
 from shared.model.keys import hash_address, new_key
+from shared.model.messages import DeadLetter, DeadReason
 from shared.model.notification import Notification
 
 BODY = Notification(id="n", contacts=[{"type": "email", "value": "a@example.com"}], message="Hi").to_json()
@@ -24,8 +25,7 @@ def new_row(notification_id=None, client="default"):
         lane="default",
         traceparent=None,
         body=BODY,
-        status=Status.QUEUED,
-        phase=Phase.READY,
+        is_inline=False,
         priority=1,
         try_number=0,
         due_in=3600.0,
@@ -52,7 +52,7 @@ def attempt(claim, outcome, detail=""):
     )
 
 
-def settlement(claim, outcome):
+def transition(claim, outcome):
     base = Transition(claim.key, claim.version, Status.SENT, Phase.DONE, claim.try_number)
     return {
         "sent": base,
@@ -60,21 +60,19 @@ def settlement(claim, outcome):
             status=Status.RETRYING, phase=Phase.READY, try_number=claim.try_number + 1, due_in=3600.0
         ),
         "throttled": base._replace(status=claim.status, phase=Phase.PARKED, due_in=3600.0),
-        "permanent": base._replace(
-            status=Status.FAILED, dead_reason=DeadReason.PERMANENT, letter_id=new_key()
-        ),
+        "permanent": base._replace(status=Status.FAILED, dead_reason=DeadReason.PERMANENT),
     }[outcome]
 
 
 class Rows:
     def __init__(self, database):
         self.database = database
-        self.intake, self.outbox, self.routes = Acceptance(database), Outbox(database), Retries(database)
+        self.acceptance, self.outbox, self.retries = Acceptance(database), Outbox(database), Retries(database)
         self.claims = Claims(database, lease=3600)
 
     async def add(self):
         row = new_row()
-        assert await self.intake.insert(row) is not None
+        assert await self.acceptance.insert(row) is not None
         return row.key
 
     async def state(self, key):
@@ -88,14 +86,16 @@ class Rows:
 
     def finish(self, claim, outcome, detail=""):
         return self.claims.commit(
-            Commit(claim.key, [attempt(claim, outcome, detail)], settlement(claim, outcome))
+            Commit(claim.key, [attempt(claim, outcome, detail)], transition(claim, outcome))
         )
 
     def route(self, key, count, epoch=0):
-        return self.routes.step(Step(key, epoch, count + 1, f"retry-{count + 1}", 0.0, None))
+        return self.retries.step(Step(key, epoch, count + 1, f"retry-{count + 1}", 0.0, None))
 
     def bury(self, key, count=0, epoch=0, reason=DeadReason.RETRIES_EXHAUSTED):
-        return self.routes.bury(DeadLetter(reason, "default", retry_count=count, key=key, epoch=epoch))
+        return self.retries.dead_letter(
+            DeadLetter(reason, "default", retry_count=count, key=key, epoch=epoch)
+        )
 
     async def relay(self, key):
         """Lets the row's mark fall due, and returns the copies that the relay would publish."""

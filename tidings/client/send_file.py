@@ -42,7 +42,7 @@ class Summary:
     known: int = 0
     refused: int = 0
     unsent: int = 0
-    #: Why the end of the file was not reached.
+    #: SuppressionReason the end of the file was not reached.
     unreadable: str | None = None
     unavailable: str | None = None
 

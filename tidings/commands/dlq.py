@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from shared.lifecycle.states import DeadReason
+from shared.model.messages import DeadReason
 from tidings.commands.options import AsJson, Time, Yes
 
 app = typer.Typer(

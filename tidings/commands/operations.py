@@ -82,7 +82,7 @@ def cancel(
     from shared.db.database import open_database
     from shared.features.notifications.cancel import Canceller, Stopped
     from shared.model.errors import NotFoundError
-    from tidings.operating import operate, print_json, progress, sweep_dlq_if_possible
+    from tidings.operating import operate, print_json, progress, send_timeout, sweep_dlq_if_possible
 
     if bool(notification_id) == bool(correlation_id):
         raise typer.BadParameter("give either an ID or --correlation-id")
@@ -91,11 +91,11 @@ def cancel(
     async def command() -> Stopped:
         async with open_database() as database:
             if notification_id:
-                if await Canceller(database).cancel(client, notification_id.strip()):
+                if await Canceller(database, send_timeout()).cancel(client, notification_id.strip()):
                     await sweep_dlq_if_possible(database)
                 return Stopped(cancelled=1)
             with progress("Cancelling", None) as advance:
-                return await Canceller(database).cancel_campaign(
+                return await Canceller(database, send_timeout()).cancel_campaign(
                     client, (correlation_id or "").strip(), advance
                 )
 
@@ -120,11 +120,18 @@ def erase(
     """Cancel what is pending for a person, and scrub their data."""
     from shared.db.database import open_database
     from shared.features.privacy.erase import Erased, Eraser
-    from tidings.operating import confirm, open_channels, operate, print_json, sweep_dlq_if_possible
+    from tidings.operating import (
+        confirm,
+        open_channels,
+        operate,
+        print_json,
+        send_timeout,
+        sweep_dlq_if_possible,
+    )
 
     async def command() -> Erased:
         async with open_database() as database, open_channels() as channels:
-            erased = await Eraser(database, channels).erase(contact, name(client, "--client"))
+            erased = await Eraser(database, channels, send_timeout()).erase(contact, name(client, "--client"))
             if erased.dead_letters:
                 await sweep_dlq_if_possible(database)
             return erased

@@ -34,6 +34,7 @@ def migrate(
 ) -> None:
     """Create or upgrade the tables and the queues. Safe to repeat."""
     from shared.features.installation.migrate import migrate_broker, migrate_database
+
     from tidings.operating import fall_back_on_dev
 
     fall_back_on_dev()
@@ -64,9 +65,9 @@ def worker(
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve health and metrics here.")] = None,
 ) -> None:
     """Send what is queued, route retries and relay the outbox."""
-    from worker.main import Job, run
+    from worker.main import Consumers, run
 
-    run(Job(only in (None, Role.BATCH), only in (None, Role.RETRY), _names(lanes)), host, port)
+    run(Consumers(only in (None, Role.BATCH), only in (None, Role.RETRY), _names(lanes)), host, port)
 
 
 def _names(lanes: Lanes) -> list[str]:

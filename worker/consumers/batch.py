@@ -2,89 +2,70 @@
 
 import asyncio
 import random
+from collections.abc import Awaitable, Callable, Container
+from dataclasses import dataclass
 from functools import partial
 
 from shared.broker.acks import Verdict
 from shared.broker.messages import Incoming
-from shared.broker.topology import Lane
 from shared.db.database import persistently
 from shared.delivery.conclusion import unsendable
-from shared.features.notifications.rows import Origin
-from shared.lifecycle.claims import ClaimRequest, Postponement, Refusal
-from shared.lifecycle.records import Phase
-from shared.lifecycle.states import DeadReason
-from shared.model.errors import ConflictError, InvalidInputError, MalformedBodyError
-from shared.model.fields import printable
-from shared.model.intake import MAX_BODY_BYTES, decode_json
-from shared.model.notification import DEFAULT_LANE, MAX_ID_LENGTH
-from shared.runtime import Runtime
-from worker.consumers.dead_letters import bury
+from shared.delivery.deliver import Delivery
+from shared.lifecycle.claims import ClaimRequest, Claims, Denial
+from shared.lifecycle.outbox import Outbox, Postponement
+from shared.lifecycle.states import Phase
 
-#: One expired claim is most often a neighbour's doing. After the second, a row is sent apart from other
-#: suspects, so that the innocent are charged no more.
-_INNOCENT_CRASHES = 1
+#: A crash ends every claim of its process, so one expired lease says little about a row. From the second on, such
+#: rows are sent one at a time, so that a message that kills its worker adds to no other's count.
+_CRASHES_BEFORE_ISOLATION = 1
 _ANY_CRASHES = 2**31 - 1
-_SUSPECT_PATIENCE = 2.0
+_ISOLATION_TIMEOUT = 2.0
 
 
+@dataclass
 class BatchConsumer:
-    def __init__(self, runtime: Runtime, lane: Lane, suspects: asyncio.Lock) -> None:
-        self._runtime = runtime
-        self._lane = lane
-        self._suspects = suspects
-        self._delivery_limit = runtime.broker_settings.delivery_limit
+    claims: Claims
+    outbox: Outbox
+    delivery: Delivery
+    channels: Container[str]
+    delivery_limit: int
+    isolation: asyncio.Lock  # shared by the consumers of one process
+    adopt: Callable[[Incoming, int], Awaitable[None]]  # for a message that has no row
 
     async def handle(self, message: Incoming) -> Verdict:
         if message.retry_count is None:
             return Verdict.REJECT
         if message.key is None:
-            await self._adopt(message, message.retry_count)
+            await self.adopt(message, message.retry_count)
             return Verdict.ACK
-        innocent = min(_INNOCENT_CRASHES, self._delivery_limit - 1)
+        max_crashes = min(_CRASHES_BEFORE_ISOLATION, self.delivery_limit - 1)
         return await self._deliver(
-            ClaimRequest(message.key, message.epoch, message.retry_count, innocent, len(message.body))
+            ClaimRequest(message.key, message.epoch, message.retry_count, max_crashes, len(message.body))
         )
 
-    async def _deliver(self, bid: ClaimRequest) -> Verdict:
-        delivery = self._runtime.delivery
+    async def _deliver(self, request: ClaimRequest) -> Verdict:
         while True:
-            claim = await persistently(partial(self._runtime.claims.claim, bid))
-            if claim is Refusal.SUSPECT:
-                return await self._deliver_suspect(bid)
-            if isinstance(claim, Refusal):
-                return Verdict.REJECT if claim is Refusal.BEHIND else Verdict.ACK
-            if ending := unsendable(claim, self._delivery_limit, self._runtime.channels):
-                settlement = await delivery.abandon(claim, ending)
+            claim = await persistently(partial(self.claims.claim, request))
+            if claim is Denial.CRASHED:
+                return await self._deliver_in_isolation(request)
+            if isinstance(claim, Denial):
+                return Verdict.REJECT if claim is Denial.BEHIND else Verdict.ACK
+            if ending := unsendable(claim, self.delivery_limit, self.channels):
+                transition = await self.delivery.abandon(claim, ending)
             else:
-                settlement = await delivery.deliver(claim)
-            if settlement:
-                return Verdict.REJECT if settlement.phase is Phase.READY else Verdict.ACK
-            # The claim was lost, or its commit went through unheard. The row says what this copy is good for.
+                transition = await self.delivery.deliver(claim)
+            if transition:
+                return Verdict.REJECT if transition.phase is Phase.READY else Verdict.ACK
+            # The claim was lost, or the answer to its commit was. The row says what this message is still good for.
 
-    async def _deliver_suspect(self, bid: ClaimRequest) -> Verdict:
+    async def _deliver_in_isolation(self, request: ClaimRequest) -> Verdict:
         try:
-            await asyncio.wait_for(self._suspects.acquire(), _SUSPECT_PATIENCE)
+            await asyncio.wait_for(self.isolation.acquire(), _ISOLATION_TIMEOUT)
         except TimeoutError:
-            postponement = Postponement(bid.key, bid.epoch, random.uniform(1, 3) * _SUSPECT_PATIENCE)
-            await persistently(lambda: self._runtime.claims.postpone(postponement))
+            postponement = Postponement(request.key, request.epoch, random.uniform(1, 3) * _ISOLATION_TIMEOUT)
+            await persistently(lambda: self.outbox.postpone(postponement))
             return Verdict.ACK
         try:
-            return await self._deliver(bid._replace(max_crashes=_ANY_CRASHES))
+            return await self._deliver(request._replace(max_crashes=_ANY_CRASHES))
         finally:
-            self._suspects.release()
-
-    async def _adopt(self, message: Incoming, retry_count: int) -> None:
-        """Stores another program's message, which from then on travels like any other notification."""
-        origin = Origin(self._runtime.keys.default_client, message.traceparent, None, retry_count)
-        try:
-            if len(message.body) > MAX_BODY_BYTES:
-                raise MalformedBodyError(f"The body is larger than {MAX_BODY_BYTES:,} bytes")
-            notification = self._runtime.validate(decode_json(message.body))
-            # Without an id of some kind, a redelivery would be stored again.
-            notification.id = notification.id or (message.message_id or "")[:MAX_ID_LENGTH]
-            if self._lane.name != DEFAULT_LANE:
-                notification.lane = notification.lane or self._lane.name
-            await persistently(partial(self._runtime.acceptor.accept_one, notification, origin))
-        except (MalformedBodyError, InvalidInputError, ConflictError) as error:
-            letter = message.dead_letter(self._lane, DeadReason.INVALID, printable(str(error), 500))
-            await bury(self._runtime, letter, message.traceparent)
+            self.isolation.release()

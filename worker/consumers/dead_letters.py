@@ -1,25 +1,30 @@
-"""Writes dead letters. The relay then publishes them to `dlq`, so the table and the queue agree."""
+"""Writes dead letters. The outbox job then publishes them to `dlq`, so the table and the queue agree."""
+
+from dataclasses import dataclass
 
 from shared.db.database import persistently
-from shared.lifecycle.records import DeadLetter
+from shared.delivery.statistics.buffer import StatisticsBuffer
+from shared.lifecycle.retries import Retries
 from shared.lifecycle.states import Status
-from shared.runtime import Runtime
+from shared.model.messages import DeadLetter
 from shared.telemetry.logs import get_logger
+from shared.telemetry.metrics import Metrics
 from shared.telemetry.traces import trace_fields
 
 log = get_logger("DeadLetter")
 
 
-async def bury(runtime: Runtime, letter: DeadLetter, traceparent: str | None) -> None:
-    client = await persistently(lambda: runtime.routes.bury(letter))
-    if client is not None:
-        runtime.metrics.dead_letters(letter.reason).inc()
-        log.warning(
-            "A message is dead",
-            reason=letter.reason,
-            lane=letter.lane,
-            key=letter.key,
-            **trace_fields(traceparent),
-        )
-    if client:
-        runtime.tallies.ended(client, Status.FAILED)
+@dataclass
+class DeadLetterWriter:
+    retries: Retries
+    statistics: StatisticsBuffer
+    metrics: Metrics
+
+    async def write(self, letter: DeadLetter, traceparent: str | None) -> None:
+        client = await persistently(lambda: self.retries.dead_letter(letter))
+        if client is not None:
+            self.metrics.dead_letters(letter.reason).inc()
+            trace = trace_fields(traceparent)
+            log.warning("A message is dead", reason=letter.reason, lane=letter.lane, key=letter.key, **trace)
+        if client:
+            self.statistics.ended(client, Status.FAILED)

@@ -1,39 +1,42 @@
 """Turns final statuses and receipts into webhook notifications, which then travel like any other."""
 
 import asyncio
+from collections.abc import Container
+from dataclasses import dataclass
 
+from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.callbacks import Callback, CallbackStore
 from shared.features.notifications.rows import Origin
 from shared.model.client import Client
 from shared.model.errors import StoreUnavailableError
 from shared.model.notification import Contact, Notification
-from shared.runtime import Runtime
 
 
-class CallbackRelay:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._store = CallbackStore(runtime.database)
+@dataclass
+class Callbacks:
+    store: CallbackStore
+    acceptor: Acceptor
+    lanes: Container[str]
 
-    async def relay(self, limit: int) -> int:
-        due = await self._store.take(limit)
+    async def accept_due(self, limit: int) -> int:
+        due = await self.store.take(limit)
         if due:
             stored = await asyncio.gather(*map(self._accept, due))
-            await self._store.clear([callback.id for callback, done in zip(due, stored, strict=True) if done])
+            await self.store.clear([callback.id for callback, done in zip(due, stored, strict=True) if done])
         return len(due)
 
     async def _accept(self, callback: Callback) -> bool:
         about = {"id": callback.notification_id, "correlationId": callback.correlation_id}
         notification = Notification.model_construct(
-            # The event's own id, so that a relay that dies here causes no second callback.
+            # The event's own id, so that a worker that dies here causes no second callback.
             id=f"callback-{callback.id}",
             contacts=[Contact(type="webhook", value=callback.url)],
             message=callback.event,
             event=callback.event,
             data={**about, "at": callback.at.isoformat(), **callback.detail},
-            lane=callback.lane if callback.lane in self._runtime.broker_settings.lanes else None,
+            lane=callback.lane if callback.lane in self.lanes else None,
         )
-        [answer] = await self._runtime.acceptor.accept(
+        [answer] = await self.acceptor.accept(
             [notification], Origin(Client(callback.client), callback.traceparent)
         )
         return not isinstance(answer, StoreUnavailableError)

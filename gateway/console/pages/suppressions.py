@@ -12,9 +12,10 @@ from gateway.console.render import page, redirect
 from gateway.console.visit import FieldMoment, Form, Visit
 from gateway.http.parameters import NO_REPEATS, Filters
 from shared.features.suppressions.service import SuppressionView
-from shared.features.suppressions.store import SuppressionFilter, Why
+from shared.features.suppressions.store import SuppressionFilter
 from shared.model.errors import InvalidInputError
 from shared.model.fields import build, printable
+from shared.model.suppression import SuppressionReason
 
 router = APIRouter(dependencies=[NO_REPEATS])
 
@@ -73,7 +74,7 @@ async def confirm(visit: Visit) -> Response:
     # Entries that are added after this page are not covered by it.
     until = min(wanted.until or now, now)
     counts = await visit.runtime.suppressions.count(selection.wanted(visit.scope)._replace(until=until))
-    kept = counts.pop(Why.UNSUBSCRIBED, 0) if wanted.without_unsubscribes else 0
+    kept = counts.pop(SuppressionReason.UNSUBSCRIBED, 0) if wanted.without_unsubscribes else 0
     return page(
         visit.request,
         "lift_all",
@@ -113,7 +114,7 @@ async def _page(visit: Visit, form: dict[str, str], error: str | None = None) ->
         clients=list(await visit.clients()),
         scope=visit.scope,
         channels=list(visit.runtime.channels),
-        reasons=list(Why),
+        reasons=list(SuppressionReason),
         form=form,
         error=error,
         **shown,

@@ -31,7 +31,7 @@ class UnsubscribeLinks:
         self._keys = settings.keys
         self._root = str(URL(settings.public_url or "")).rstrip("/")
         needed = {"TIDINGS_PUBLIC_URL": self._root, "TIDINGS_SECRET_KEY": self._keys}
-        #: Why no link can be made, as the end of a sentence about `category`.
+        #: SuppressionReason no link can be made, as the end of a sentence about `category`.
         self.obstacle: str | None = None
         if unset := [name for name, value in needed.items() if not value]:
             self.obstacle = f"needs an unsubscribe link; set {' and '.join(unset)}"

@@ -16,7 +16,7 @@ _RUN_GOES_ON = f"excluded.sent_at IS NULL AND h.failed_at > {_RECENTLY}"
 
 _ADD = f"""
 WITH tallied AS (
-    INSERT INTO tallies AS t (minute, client, channel, outcome, under_ms, count, total_ms)
+    INSERT INTO statistics AS t (minute, client, channel, outcome, under_ms, count, total_ms)
     SELECT date_trunc('minute', now()), *
     FROM unnest($1::text[], $2::text[], $3::text[], $4::int[], $5::bigint[], $6::bigint[]) ORDER BY 2, 3, 4, 5
     ON CONFLICT (minute, client, channel, outcome, under_ms) DO UPDATE
@@ -52,7 +52,7 @@ FROM channel_health h ORDER BY channel
 _TALLIES = """
 SELECT CASE WHEN channel = '' THEN date_bin($3::interval, minute, timestamptz '2000-01-01 00:00Z') END,
        channel, outcome, under_ms, sum(count)::bigint, sum(total_ms)::bigint
-FROM tallies WHERE minute >= date_trunc('minute', now() - $1::interval) AND coalesce(client = $2, true)
+FROM statistics WHERE minute >= date_trunc('minute', now() - $1::interval) AND coalesce(client = $2, true)
 GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
 """
 
@@ -64,7 +64,7 @@ SELECT count(*), coalesce(date_part('epoch', now() - min(due_at)), 0) FROM (
 ) overdue
 """
 
-_FORGET = "DELETE FROM tallies WHERE minute < now() - $1::interval"
+_FORGET = "DELETE FROM statistics WHERE minute < now() - $1::interval"
 
 
 class Tally(NamedTuple):
@@ -120,5 +120,5 @@ class Statistics:
         [row] = await self._database.fetch(_OUTBOX, count_up_to)
         return Overdue(*row)
 
-    async def forget_the_past(self) -> None:
+    async def delete_expired(self) -> None:
         await self._database.fetch(_FORGET, KEPT_FOR)

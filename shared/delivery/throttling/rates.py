@@ -1,27 +1,29 @@
-"""Rate limits that hold across every process, kept as clocks in PostgreSQL.
+"""Rate limits that hold across every process, kept as buckets of evenly spaced slots in PostgreSQL.
 
-A call books the clock's next turn if that is near, and sleeps until then. Otherwise its row is parked with
-no due time, and `release` lets parked rows out at the clock's pace. Nothing is booked far ahead, so an urgent
+A call books the bucket's next slot if that is near, and sleeps until then. Otherwise its row is parked with no due
+time, and `releasable` lets parked rows out at the bucket's pace. Nothing is booked far ahead, so an urgent
 notification never queues behind a backlog, and an outage leaves no burst behind it.
 """
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from shared.channels.base import Channel
 from shared.db.batcher import Batcher
-from shared.delivery.throttling.store import RATE_PREFIX, ThrottlingStore
+from shared.delivery.call import PlannedCall
+from shared.delivery.policies import Wait, WaitCause
+from shared.delivery.throttling.store import RATE_PREFIX, Booking, ThrottlingStore
 from shared.lifecycle.records import Priority
 from shared.model.client import Client
 from shared.model.errors import SetupError
 from shared.model.fields import suggest
 from shared.model.units import Rate
+from shared.providers.base import Provider
 
-#: How many seconds ahead each kind of call may book. The longer reach wins when turns are scarce.
+#: How many seconds ahead each kind of call may book. The longer horizon wins when slots are scarce.
 _RELEASE_HORIZON = 0.75
-_NEWCOMER_HORIZON = 1.0
+_NEW_CALL_HORIZON = 1.0
 _RETURNING_HORIZON = 2.0
 _IMMEDIATE_HORIZON = 3.0
 
@@ -35,24 +37,26 @@ class RateBucket(NamedTuple):
 
 
 class _Request(NamedTuple):
-    clock: RateBucket
+    bucket: RateBucket
     horizon: float
-    yield_to: int
+    yield_to: int = -1  # it gets no slot while rows of this priority or better are parked behind the bucket
 
 
-def _request(clock: RateBucket, priority: int, *, returning: bool) -> _Request:
+def _request(bucket: RateBucket, priority: int, *, returning: bool) -> _Request:
     if priority == Priority.IMMEDIATE:
-        return _Request(clock, _IMMEDIATE_HORIZON, -1)
-    return (
-        _Request(clock, _RETURNING_HORIZON, priority - 1)
-        if returning
-        else _Request(clock, _NEWCOMER_HORIZON, priority)
-    )
+        return _Request(bucket, _IMMEDIATE_HORIZON)
+    if returning:
+        return _Request(bucket, _RETURNING_HORIZON, priority - 1)
+    return _Request(bucket, _NEW_CALL_HORIZON, priority)
 
 
-def rates_in_force(channels: Mapping[str, Channel], configured: Mapping[str, Rate | None]) -> dict[str, Rate]:
-    defaults = {name: rate for channel in channels.values() for name, rate in channel.default_rates.items()}
-    known = sorted({*channels, *defaults, *(f"{name}.{_PER_DESTINATION}" for name in channels)})
+def rates_in_force(
+    providers: Mapping[str, Provider], configured: Mapping[str, Rate | None]
+) -> dict[str, Rate]:
+    defaults = {
+        name: rate for provider in providers.values() for name, rate in provider.default_rates.items()
+    }
+    known = sorted({*providers, *defaults, *(f"{name}.{_PER_DESTINATION}" for name in providers)})
     for name in configured.keys() - known:
         raise SetupError(f"TIDINGS_RATE_LIMITS: there is no limit `{name}`; {suggest(name, known)}")
     return {name: rate for name, rate in {**defaults, **configured}.items() if rate}
@@ -63,83 +67,84 @@ class RateLimits:
         self._rates = rates
         self._limited_channels = {name.partition(".")[0] for name in self._rates}
         self._store = store
-        self._requests = Batcher(self._book_all, 10_000)
+        self._book = Batcher(self._book_all, 10_000).submit
 
-    def clocks(self, channel: Channel, address: str) -> list[RateBucket]:
-        """The narrowest first, so that a busy chat does not use up the whole channel's turns."""
-        if channel.name not in self._limited_channels:
-            return []
-        units = {
-            **channel.rate_units(address),
-            f"{channel.name}.{_PER_DESTINATION}": channel.destination(address),
-            channel.name: "",
-        }
-        clocks = [
-            RateBucket(f"{RATE_PREFIX}{limit}:{unit}".rstrip(":"), self._rates[limit].interval)
-            for limit, unit in units.items()
-            if limit in self._rates
-        ]
-        return sorted(clocks, key=lambda clock: -clock.spacing)
-
-    async def take_turns(
-        self, clocks: Sequence[RateBucket], priority: int, released_by: str | None, *, resuming: bool
-    ) -> RateBucket | None:
-        """Sleeps until the call may go. If it must be parked instead, returns the clock to park it behind."""
-        # Having waited in a clock's line, it does not queue again for that clock or a narrower one.
-        names = [clock.name for clock in clocks]
-        waited_for = len(clocks) if resuming else names.index(released_by) + 1 if released_by in names else 0
+    async def wait_for_slots(self, call: PlannedCall) -> Wait | None:
+        """Sleeps until the call may go, unless it must be parked behind one of its buckets."""
+        if call.channel.name not in self._limited_channels or not (buckets := self._buckets(call)):
+            return None
+        # Having waited behind a bucket, it does not queue again for that one or a narrower one.
+        names, released_by = [bucket.name for bucket in buckets], call.claim.waited_for
+        waited_for = (
+            len(names) if call.envelope.part else names.index(released_by) + 1 if released_by in names else 0
+        )
         requests = [
-            _request(clock, priority, returning=place < waited_for) for place, clock in enumerate(clocks)
+            _request(bucket, call.claim.priority, returning=place < waited_for)
+            for place, bucket in enumerate(buckets)
         ]
-        if len(clocks) > 1:
-            # The wait for a wider clock can bring two calls on the narrowest too close together again.
-            last_word = clocks[0]._replace(name=f"spacing {clocks[0].name}")
-            requests.append(_Request(last_word, _IMMEDIATE_HORIZON + last_word.spacing, -1))
-        for clock, request in zip([*clocks, clocks[0]], requests, strict=False):
-            if (delay := await self._requests.submit(request)) is None:
-                return clock
+        if len(buckets) > 1:
+            # The wait for a wider bucket can bring two calls on the narrowest too close together again.
+            spacer = buckets[0]._replace(name=f"spacing {buckets[0].name}")
+            requests.append(_Request(spacer, _IMMEDIATE_HORIZON + spacer.spacing))
+        for name, request in zip([*names, names[0]], requests, strict=False):
+            if (delay := await self._book(request)) is None:
+                return Wait(WaitCause.RATE_LIMIT, None, name)
             await asyncio.sleep(delay)
         return None
 
     async def allow(self, client: Client, wanted: int) -> tuple[int, float]:
         """How many of a client's notifications are within its rate, and the seconds until the rest would be.
 
-        Turns are booked a whole period ahead and not waited for, so a period's worth may come at once.
+        Slots are booked a whole period ahead and not waited for, so a period's worth may come at once.
         """
         if client.rate is None:
             return wanted, 0.0
-        clock = RateBucket(f"client:{client.name}", client.rate.interval)
-        request = _Request(clock, client.rate.seconds - clock.spacing * 0.999, -1)
-        turns = await asyncio.gather(*(self._requests.submit(request) for _ in range(wanted)))
-        refused = turns.count(None)
-        return wanted - refused, min(refused * clock.spacing, client.rate.seconds)
+        bucket = RateBucket(f"client:{client.name}", client.rate.interval)
+        request = _Request(bucket, client.rate.seconds - bucket.spacing * 0.999)
+        refused = (await asyncio.gather(*(self._book(request) for _ in range(wanted)))).count(None)
+        return wanted - refused, min(refused * bucket.spacing, client.rate.seconds)
 
-    async def release(self) -> dict[str, int]:
-        """How many of the rows parked behind each clock may come out now."""
+    async def releasable(self) -> dict[str, int]:
+        """How many of the rows parked behind each bucket may come out now."""
         places: dict[str, int] = {}
-        wanted = {}
-        for name, next_turn_in, spacing in await self._store.waited_for_clocks():
+        wanted = []
+        for name, next_slot_in, spacing in await self._store.waited_for_buckets():
             rate = self._rates.get(name.split(":")[1])
             if rate is None:
                 places[name] = _MAX_RELEASE
-            elif next_turn_in <= _RELEASE_HORIZON or spacing != rate.interval:
-                # A second clock, since a released row books its turn only once it is back.
-                wanted[f"release {name}"] = (rate.interval, _MAX_RELEASE)
+            elif next_slot_in <= _RELEASE_HORIZON or spacing != rate.interval:
+                # A second bucket, since a released row books its slot only once it is back.
+                wanted.append(Booking(f"release {name}", rate.interval, _MAX_RELEASE))
         if wanted:
-            for name, booking in (await self._store.book(wanted, _RELEASE_HORIZON)).items():
-                places[name.removeprefix("release ")] = booking.turns
+            for name, granted in (await self._store.book(wanted, _RELEASE_HORIZON)).items():
+                places[name.removeprefix("release ")] = granted.slots
         return {name: count for name, count in places.items() if count}
+
+    def _buckets(self, call: PlannedCall) -> list[RateBucket]:
+        """The narrowest first, so that a busy chat does not use up the whole channel's slots."""
+        channel, address = call.channel.name, call.envelope.address
+        units = {
+            **call.provider.rate_units(address),
+            f"{channel}.{_PER_DESTINATION}": call.provider.destination(address),
+            channel: "",
+        }
+        buckets = [
+            RateBucket(f"{RATE_PREFIX}{limit}:{unit}".rstrip(":"), self._rates[limit].interval)
+            for limit, unit in units.items()
+            if limit in self._rates
+        ]
+        return sorted(buckets, key=lambda bucket: -bucket.spacing)
 
     async def _book_all(self, requests: list[_Request]) -> list[float | None]:
         kinds: dict[tuple[float, int], dict[RateBucket, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for position, (clock, horizon, yield_to) in enumerate(requests):
-            kinds[-horizon, yield_to][clock].append(position)
+        for position, (bucket, horizon, yield_to) in enumerate(requests):
+            kinds[-horizon, yield_to][bucket].append(position)
         delays: list[float | None] = [None] * len(requests)
-        for (negated_horizon, yield_to), by_clock in sorted(kinds.items()):
-            wanted = {clock.name: (clock.spacing, len(positions)) for clock, positions in by_clock.items()}
-            bookings = await self._store.book(wanted, -negated_horizon, yield_to)
-            for clock, positions in by_clock.items():
-                if booking := bookings.get(clock.name):
-                    for turn, position in enumerate(positions[: booking.turns]):
-                        delays[position] = booking.first_in + turn * clock.spacing
+        for (negated_horizon, yield_to), by_bucket in sorted(kinds.items()):
+            wanted = [Booking(*bucket, len(positions)) for bucket, positions in by_bucket.items()]
+            grants = await self._store.book(wanted, -negated_horizon, yield_to)
+            for bucket, positions in by_bucket.items():
+                if granted := grants.get(bucket.name):
+                    for slot, position in enumerate(positions[: granted.slots]):
+                        delays[position] = granted.first_in + slot * bucket.spacing
         return delays

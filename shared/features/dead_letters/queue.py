@@ -16,11 +16,12 @@ from shared.broker.publisher import Confirm, Publisher
 from shared.broker.topology import DEAD_QUEUE
 from shared.db.database import Database
 from shared.db.leader_lease import LeaderLease
+from shared.features.dead_letters.outbox import DeadLetterOutbox
 from shared.features.dead_letters.store import DeadLetterStore
-from shared.lifecycle.outbox import PUBLISH_GRACE, Outbox
-from shared.lifecycle.records import DeadLetter
+from shared.lifecycle.outbox import PUBLISH_GRACE
 from shared.lifecycle.retries import Retries
 from shared.model.errors import SetupError
+from shared.model.messages import DeadLetter
 from shared.settings import BrokerSettings
 
 _PAGE = 500
@@ -32,8 +33,8 @@ class DeadLetterQueue:
         self._settings = settings
         self._publisher = publisher
         self._letters = DeadLetterStore(database)
-        self._outbox = Outbox(database)
-        self._routes = Retries(database)
+        self._outbox = DeadLetterOutbox(database)
+        self._retries = Retries(database)
         self._lease = LeaderLease(database, "sweep", _SWEEP_LEASE)
         self._turn = asyncio.Lock()
         self._last_complete_began = float("-inf")
@@ -84,7 +85,7 @@ class DeadLetterQueue:
         async def sort(messages: list[Incoming]) -> None:
             await self._letters.mark_drained([each.letter_id for each in messages if each.letter_id], started)
             strangers: list[DeadLetter] = [each.stranger_letter() for each in messages if not each.letter_id]
-            await asyncio.gather(*map(self._routes.bury, strangers))
+            await asyncio.gather(*map(self._retries.dead_letter, strangers))
             await self._lease.hold()
             await self.publish_due()
             advance(len(messages))

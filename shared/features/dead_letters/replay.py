@@ -11,17 +11,18 @@ from shared.broker.admin import administer
 from shared.broker.topology import Lane
 from shared.channels.base import Channel
 from shared.db.database import Database
-from shared.delivery.strategy import Decision, decide
+from shared.delivery.strategy import decide
 from shared.features.dead_letters.replay_store import Candidate, Entry, ReplayStore
 from shared.features.dead_letters.store import STEP, DeadLetterFilter
 from shared.features.notifications.rows import address_hashes_of
 from shared.features.notifications.validate import validate
-from shared.features.suppressions.store import Why
-from shared.lifecycle.progress import Reach
-from shared.lifecycle.states import DeadReason
+from shared.lifecycle.replay import Replays
+from shared.lifecycle.states import Status
 from shared.model.errors import BrokerUnavailableError, InvalidInputError, MalformedBodyError, SetupError
 from shared.model.intake import MAX_BODY_BYTES, decode_json
+from shared.model.messages import DeadReason
 from shared.model.notification import DEFAULT_CLIENT, DEFAULT_LANE, ERASED, NewerFormatError, Notification
+from shared.model.suppression import SuppressionReason
 from shared.model.views import View
 from shared.settings import PREFIX, BrokerSettings, load
 
@@ -53,7 +54,7 @@ _EXPLANATIONS = {
     Skip.ERASED: "The notification was erased.",
 }
 
-#: Why a letter stays, or else the suppressions to lift with it.
+#: SuppressionReason a letter stays, or else the suppressions to lift with it.
 _Verdict = Skip | Collection[str]
 
 
@@ -84,7 +85,7 @@ class Replay:
         lift_suppressions: bool = False,
         dry_run: bool = False,
     ) -> None:
-        self._store = ReplayStore(database)
+        self._store, self._replays = ReplayStore(database), Replays(database)
         self._channels = channels
         self._lanes = {DEFAULT_LANE, *lanes}
         self._lifts = lift_suppressions
@@ -130,7 +131,7 @@ class Replay:
         if self._dry_run or not lifts:
             replayed, lifted = list(lifts), [entry for entries in lifts.values() for entry in entries]
         else:
-            replayed, lifted = await self._store.replay(lifts)
+            replayed, lifted = await self._replays.replay(lifts)
         self._count += len(replayed)
         self._lifted.update(lifted)
         return list(lifts.keys() - replayed)
@@ -200,8 +201,8 @@ class Replay:
         contacts = notification.contacts
         if not all(contact.type in self._channels for contact in contacts):
             return ()  # a newer version's, which waits for a newer worker
-        progress = [Reach.SENT if index in reached else Reach.PENDING for index in range(len(contacts))]
-        if decide(notification.strategy, progress) is Decision.SENT:
+        progress = [Status.SENT if index in reached else Status.QUEUED for index in range(len(contacts))]
+        if decide(notification.strategy, progress) is Status.SENT:
             return ()  # it died after its last call, and the replay only corrects its status
         remaining = [
             self._channels[contact.type].address_hash(contact.value)
@@ -224,7 +225,11 @@ class Replay:
 
 def _may_lift(entry: Entry) -> bool:
     """Only a provider's finding. A manual entry may record a person's wish, and an erased one no longer says."""
-    return entry.reason == Why.DEAD_CONTACT and _REPLIED_STOP not in entry.detail and entry.address != ERASED
+    return (
+        entry.reason == SuppressionReason.DEAD_CONTACT
+        and _REPLIED_STOP not in entry.detail
+        and entry.address != ERASED
+    )
 
 
 async def _has_queue(lane: str) -> bool:

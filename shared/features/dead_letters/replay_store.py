@@ -1,59 +1,22 @@
 """What decides whether a dead letter can be sent again, and the commit that replays it."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from shared.db.batcher import Batcher, columns
+from shared.db.batcher import Batcher
 from shared.db.database import LONG_TIMEOUT, Database
 from shared.db.schema import attempts, dead_letters, notifications, states, suppressions
 from shared.features.dead_letters.store import DeadLetterFilter, matching
-from shared.features.suppressions.store import Why
-from shared.lifecycle.states import DeadReason
+from shared.model.messages import DeadReason
 from shared.model.outcome import Result
+from shared.model.suppression import SuppressionReason
 
 _BODIES_AT_ONCE = 50
-
-# One commit, so that a letter is never gone while its notification is not yet marked, and no worker meets a
-# suppression that is about to be lifted. The new epoch makes every older copy spare.
-_REPLAY = f"""
-WITH locked AS MATERIALIZED (
-    SELECT key, status = 'failed' AND NOT cancel_requested AND coalesce(expires_at > now(), true) AS may_go
-    FROM states WHERE key = ANY(ARRAY(SELECT key FROM dead_letters WHERE id = ANY($1::uuid[])))
-    ORDER BY key FOR NO KEY UPDATE
-), taken AS (
-    DELETE FROM dead_letters WHERE id = ANY($1) AND (key IN (SELECT key FROM locked WHERE may_go)) IS TRUE
-    RETURNING id, key, message_id
-), revived AS (
-    UPDATE states SET
-        status = 'queued', phase = 'ready', version = version + 1, epoch = epoch + 1, try_number = 0,
-        retry_count = 0, crashes = 0, quick_retries = 0, held_seconds = 0, due_at = now(), channel = NULL,
-        destination = NULL, error = NULL, updated_at = now()
-    WHERE key = ANY(ARRAY(SELECT key FROM taken))
-), rowless AS (
-    UPDATE dead_letters SET replaying = true, due_at = now() WHERE id = ANY($1) AND key IS NULL AND NOT replaying
-    RETURNING id, key, message_id
-), replayed AS (
-    SELECT * FROM taken UNION ALL SELECT * FROM rowless
-), lifted AS (
-    DELETE FROM suppressions WHERE id = ANY(ARRAY(
-        SELECT id FROM suppressions WHERE reason = '{Why.DEAD_CONTACT}' AND id = ANY(ARRAY(
-            SELECT entry FROM unnest($2::uuid[], $3::uuid[]) AS lift (letter, entry)
-            WHERE (letter IN (SELECT id FROM replayed)) IS TRUE
-        ))
-        ORDER BY address_hash, client, category FOR UPDATE
-    ))
-    RETURNING id
-), noted AS (
-    INSERT INTO events (key, kind, detail)
-    SELECT key, 'replayed', jsonb_strip_nulls(jsonb_build_object('messageId', message_id)) FROM replayed
-)
-SELECT ARRAY(SELECT id::text FROM replayed), ARRAY(SELECT id::text FROM lifted)
-"""
 
 
 class Entry(NamedTuple):
@@ -61,7 +24,7 @@ class Entry(NamedTuple):
 
     id: str
     address_hash: str
-    reason: Why
+    reason: SuppressionReason
     detail: str
     address: str
 
@@ -135,14 +98,6 @@ class ReplayStore:
             _entries(_uuids(address_hashes), sa.literal(client), sa.literal(category, sa.Text))
         )
         return _read(found)
-
-    async def replay(self, lifts: Mapping[str, Collection[str]]) -> tuple[list[str], list[str]]:
-        """Takes, by letter, the suppressions to lift with it. Returns the letters replayed and those lifted."""
-        pairs = [(letter, entry) for letter, entries in lifts.items() for entry in entries]
-        [(replayed, lifted)] = await self._database.fetch(
-            _REPLAY, list(lifts), *columns(pairs, 2), timeout=LONG_TIMEOUT
-        )
-        return replayed, lifted
 
     async def _bodies(self, letters: list[Candidate]) -> list[bytes | None]:
         d, n = dead_letters.c, notifications.c

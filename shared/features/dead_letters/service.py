@@ -9,9 +9,9 @@ from pydantic import Field
 from shared.features.dead_letters.store import STEP, DeadLetterFilter, DeadLetterStore, Letter
 from shared.features.notifications.report import Detail, Reporter
 from shared.features.notifications.store import Search
-from shared.lifecycle.states import DeadReason
 from shared.model.errors import ConflictError, NotFoundError
 from shared.model.keys import created_at
+from shared.model.messages import DeadReason
 from shared.model.views import Page, View, paged
 from shared.net.urls import parse_url
 

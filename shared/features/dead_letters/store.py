@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from shared.db.database import LONG_TIMEOUT, Database
 from shared.db.schema import dead_letters
 from shared.lifecycle.outbox import PUBLISH_GRACE
-from shared.lifecycle.states import DeadReason
 from shared.model.keys import first_key_at, is_key
+from shared.model.messages import DeadReason
 
 #: How many letters one commit replays or discards.
 STEP = 1000

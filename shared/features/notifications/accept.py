@@ -1,4 +1,4 @@
-"""Accepts notifications: commits each with its outbox mark, then publishes it or sends it inline."""
+"""Accepts notifications: commits each with its outbox entry, then publishes it or sends it inline."""
 
 import asyncio
 import time
@@ -14,15 +14,15 @@ from shared.features.notifications.store import Lookup
 from shared.features.notifications.validate import check_content
 from shared.features.templates.service import Templates
 from shared.lifecycle.acceptance import Acceptance, NewRow
-from shared.lifecycle.records import Phase
+from shared.lifecycle.states import Phase
 from shared.model.errors import ConflictError, InvalidInputError, OverRateError, StoreUnavailableError
 from shared.model.notification import Notification
 from shared.model.repeats import same_request
 from shared.telemetry.metrics import Metrics
 from shared.telemetry.traces import Tracer
 
-Refusal = InvalidInputError | ConflictError | OverRateError | StoreUnavailableError
-Answer = Accepted | Refusal
+Rejection = InvalidInputError | ConflictError | OverRateError | StoreUnavailableError
+Answer = Accepted | Rejection
 
 
 @dataclass
@@ -103,7 +103,7 @@ class Acceptor:
             if position not in answers
             for row in [new_row(notification, origin, self.channels, self.lease)]
         ]
-        copies = []
+        messages = []
         later: dict[int, Awaitable[Answer]] = {}
         for position, row, insertion in offered:
             try:
@@ -118,16 +118,16 @@ class Acceptor:
             self.metrics.accepted("immediate" if inserted.phase is Phase.CLAIMED else "deferred").inc()
             answers[position] = Accepted(inserted.status)
             if inserted.phase is Phase.READY:
-                copies.append(message_of(row))
+                messages.append(message_of(row))
             elif inserted.phase is Phase.CLAIMED and origin.is_listening:
                 notification = notifications[position]
                 later[position] = self.inline.send(notification, row, inserted, started, origin.is_listening)
-        if copies:
-            await self.outbox_publisher.offer(copies)
+        if messages:
+            await self.outbox_publisher.offer(messages)
         for position, answer in later.items():
             answers[position] = await answer
 
-    async def _answer_repeat(self, row: NewRow, otherwise: Refusal) -> Answer:
+    async def _answer_repeat(self, row: NewRow, otherwise: Rejection) -> Answer:
         try:
             existing = await self.intake.find(row)
         except StoreUnavailableError as error:

@@ -19,8 +19,8 @@ class Stopped(View):
 
 
 class Canceller:
-    def __init__(self, database: Database) -> None:
-        self._cancellation = Cancellation(database)
+    def __init__(self, database: Database, send_timeout: float) -> None:
+        self._cancellation = Cancellation(database, send_timeout)
         self._lookup = Lookup(database)
 
     async def cancel(self, client: str, notification_id: str) -> bool:
@@ -38,9 +38,9 @@ class Canceller:
     async def cancel_campaign(
         self, client: str | None, correlation_id: str, advance: Callable[[int], object] = int
     ) -> Stopped:
-        """Newest first: the workers are eating the campaign from its other end."""
+        """Newest first, since the workers send the oldest first."""
         stopped, before = Stopped(), AFTER_ALL_KEYS
-        while keys := await self._cancellation.keys_of_campaign(client, correlation_id, before):
+        while keys := await self._lookup.keys_of_campaign(client, correlation_id, before):
             for found in await self._cancellation.stop(keys):
                 if found.claimed:
                     stopped.on_their_way += 1

@@ -4,10 +4,10 @@ from shared.db.database import Database
 from shared.features.notifications.callbacks import CallbackStore
 from shared.features.notifications.store import Lookup, Search
 from shared.features.suppressions.service import Suppressions
-from shared.features.suppressions.store import Why
 from shared.model.fields import printable
 from shared.model.notification import ERASED
 from shared.model.receipt import Receipt
+from shared.model.suppression import SuppressionReason
 
 
 async def record_receipt(
@@ -20,7 +20,9 @@ async def record_receipt(
             return
         detail = printable(receipt.detail, 500)
         if receipt.dead_contact:
-            await suppressions.add(stored.client, contacts[index], Why.DEAD_CONTACT, detail=detail)
+            await suppressions.add(
+                stored.client, contacts[index], SuppressionReason.DEAD_CONTACT, detail=detail
+            )
         await CallbackStore(database).add_receipt(
             key,
             {

@@ -10,10 +10,11 @@ from pydantic import Field
 from shared.channels.base import Channel
 from shared.channels.contacts import display
 from shared.features.notifications.store import Event, Lookup, Search, Stored
-from shared.lifecycle.progress import Reach, progress_of
+from shared.lifecycle.progress import progress_of
 from shared.lifecycle.records import INLINE_TRY, Attempt
-from shared.lifecycle.states import UNFINISHED, DeadReason, Status
+from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.keys import created_at
+from shared.model.messages import DeadReason
 from shared.model.notification import DEFAULT_LANE, Notification, Strategy, Wording
 from shared.model.outcome import Result
 from shared.model.receipt import Receipt, final_state
@@ -150,14 +151,16 @@ class Reporter:
         mailed = [
             each
             for contact, each in zip(notification.contacts, progress, strict=True)
-            if contact.type == "email" and each.reach is Reach.SENT
+            if contact.type == "email" and each.status is Status.SENT
         ]
         views = []
         for number, address in enumerate(self._channels["email"].copies(notification)):
-            reaches = [each.copies[number].reach if number in each.copies else Reach.SENT for each in mailed]
-            reach = min(reaches, key=lambda each: each is Reach.SENT, default=Reach.PENDING)
+            statuses = [
+                each.copies[number].status if number in each.copies else Status.SENT for each in mailed
+            ]
+            status = min(statuses, key=lambda each: each is Status.SENT, default=Status.QUEUED)
             views.append(
-                ContactView(type="email", value=address, status=_contact_status(reach, stored.status))
+                ContactView(type="email", value=address, status=_contact_status(status, stored.status))
             )
         return views
 
@@ -179,7 +182,7 @@ class Reporter:
                     type=contact.type,
                     value=display(contact, self._channels) if contact.type in self._channels else "",
                     status=_receipt_status(events, index)
-                    or _contact_status(progress[index].reach, stored.status),
+                    or _contact_status(progress[index].status, stored.status),
                 )
                 for index, contact in enumerate(notification.contacts)
             ],
@@ -195,10 +198,10 @@ def _receipt_status(events: Sequence[Event], contact: int) -> str | None:
     return final_state(Receipt("", receipt["status"]) for receipt in receipts)
 
 
-def _contact_status(reach: Reach, status: Status) -> str:
-    if status in UNFINISHED:
-        return reach
-    return {Reach.PENDING: "skipped", Reach.RETRYING: Reach.FAILED}.get(reach, reach)
+def _contact_status(contact: Status, notification: Status) -> str:
+    if notification in UNFINISHED:
+        return "pending" if contact is Status.QUEUED else contact
+    return {Status.QUEUED: "skipped", Status.RETRYING: Status.FAILED}.get(contact, contact)
 
 
 def _attempt_view(attempt: Attempt, contacts: list[ContactView], copies: list[ContactView]) -> AttemptView:

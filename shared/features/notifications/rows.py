@@ -6,10 +6,10 @@ from typing import NamedTuple
 from shared.channels.base import Channel
 from shared.lifecycle.acceptance import NewRow
 from shared.lifecycle.outbox import PUBLISH_GRACE
-from shared.lifecycle.records import Phase, Priority, QueueMessage
-from shared.lifecycle.states import Status
+from shared.lifecycle.records import Priority
 from shared.model.client import Client
 from shared.model.keys import new_key
+from shared.model.messages import QueueMessage
 from shared.model.notification import DEFAULT_LANE, Notification
 
 
@@ -28,16 +28,14 @@ def new_row(
     key = new_key()
     if not notification.id:
         notification.id = key
-    # Stored already claimed, so that no relay publishes it in the middle of its inline send.
-    is_inline = notification.is_immediate and origin.is_listening
+    is_inline = notification.is_immediate and origin.is_listening is not None
     queued_priority = Priority.OTHER_LANE if notification.lane else Priority.DEFAULT_LANE
     return NewRow(
         key,
         origin.client.name,
         notification.id,
         notification.to_json(),
-        Status.QUEUED,
-        Phase.CLAIMED if is_inline else Phase.READY,
+        is_inline,
         Priority.IMMEDIATE if notification.is_immediate else queued_priority,
         lease if is_inline else PUBLISH_GRACE,
         ",".join(address_hashes_of(notification, channels)),

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from shared.lifecycle.sql import PARKED
 from shared.lifecycle.states import Status
 from shared.model.keys import AFTER_ALL_KEYS, BEFORE_ALL_KEYS, first_key_at
 
@@ -18,7 +19,8 @@ from shared.model.keys import AFTER_ALL_KEYS, BEFORE_ALL_KEYS, first_key_at
 _FOUND = """
 WITH RECURSIVE used (wanted, sender) AS (
     SELECT wanted, client FROM unnest($4::uuid[]) wanted, LATERAL (
-        SELECT client FROM address_index WHERE address_hash = wanted AND client >= coalesce($5, '') ORDER BY client LIMIT 1
+        SELECT client FROM address_index WHERE address_hash = wanted AND client >= coalesce($5, '')
+        ORDER BY client LIMIT 1
     ) r WHERE coalesce(client = $5, true)
     UNION ALL
     SELECT wanted, client FROM used, LATERAL (
@@ -26,8 +28,8 @@ WITH RECURSIVE used (wanted, sender) AS (
     ) r WHERE $5::text IS NULL
 ), walk (key) AS ({walk})
 SELECT found.* FROM walk, LATERAL (
-    SELECT n.key::text, client, body, status, epoch, try_number, updated_at,
-           CASE WHEN phase = 'parked' THEN due_at ELSE retry_at END, error,
+    SELECT n.key::text, client, body, status, epoch, updated_at,
+           CASE WHEN phase = {parked} THEN due_at ELSE retry_at END, error,
            (SELECT reason FROM dead_letters WHERE key = n.key LIMIT 1)
     FROM (SELECT * FROM notifications WHERE key = walk.key LIMIT 1) n,
          (SELECT * FROM states WHERE key = walk.key LIMIT 1) s
@@ -100,4 +102,4 @@ def search_statement(search: Search) -> tuple[str, *tuple[Any, ...]]:
         walk = _BY_ID.format(value)
     if search.key is not None:
         walk = f"SELECT {bind(search.key, 'uuid')}"
-    return _FOUND.format(walk=walk, conditions=" AND ".join(conditions) or "true"), *arguments
+    return _FOUND.format(parked=PARKED, walk=walk, conditions=" AND ".join(conditions) or "true"), *arguments

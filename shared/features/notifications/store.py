@@ -13,7 +13,8 @@ from shared.db.schema import attempts, events, notifications, states
 from shared.features.notifications.search import Search as Search
 from shared.features.notifications.search import search_statement
 from shared.lifecycle.records import Attempt
-from shared.lifecycle.states import DeadReason, Status
+from shared.lifecycle.states import Status
+from shared.model.messages import DeadReason
 from shared.model.notification import Notification
 
 _STATUSES = """
@@ -29,7 +30,6 @@ class Stored(NamedTuple):
     notification: Notification
     status: Status
     epoch: int
-    try_number: int
     updated_at: datetime
     next_try_at: datetime | None
     error: str | None
@@ -64,6 +64,16 @@ class Lookup:
         rows = await self._database.fetch(_STATUSES, *columns(wanted, 2))
         found = {(client, id_): Status(status) for client, id_, status in rows}
         return [{id_: found[client, id_] for id_ in ids if (client, id_) in found} for client, ids in asked]
+
+    async def keys_of_campaign(self, client: str | None, correlation_id: str, before: str) -> list[str]:
+        """A page of them, newest first."""
+        n = notifications.c
+        query = sa.select(sa.cast(n.key, sa.Text).label("found")).where(
+            n.correlation_id == correlation_id, n.key < before
+        )
+        query = query.where(n.client == client) if client else query
+        rows = await self._database.run(query.order_by(n.key.desc()).limit(self._database.batch_size))
+        return [row[0] for row in rows]
 
     async def attempts(self, keys: Sequence[str]) -> list[Attempt]:
         fields = [sa.cast(attempts.c.key, sa.Text), *(attempts.c[name] for name in Attempt._fields[1:])]

@@ -15,8 +15,8 @@ from shared.db.database import Database
 from shared.features.clients.service import find_client
 from shared.features.clients.store import ClientStore
 from shared.features.dead_letters.store import DeadLetterStore
-from shared.features.privacy.erase_store import Addressed, Erasure, Scrubbed
 from shared.lifecycle.cancellation import Cancellation
+from shared.lifecycle.erasure import Addressed, Erasure, Scrubbed
 from shared.lifecycle.states import UNFINISHED
 from shared.model.errors import ConflictError, InvalidInputError
 from shared.model.keys import BEFORE_ALL_KEYS
@@ -37,9 +37,9 @@ class Erased(View):
 
 
 class Eraser:
-    def __init__(self, database: Database, channels: Mapping[str, Channel]) -> None:
+    def __init__(self, database: Database, channels: Mapping[str, Channel], send_timeout: float) -> None:
         self._erasure = Erasure(database)
-        self._cancellation = Cancellation(database)
+        self._cancellation = Cancellation(database, send_timeout)
         self._letters = DeadLetterStore(database)
         self._clients = ClientStore(database)
         self._channels = channels

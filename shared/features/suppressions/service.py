@@ -7,9 +7,10 @@ from datetime import datetime
 from pydantic import Field
 
 from shared.channels.base import Channel
-from shared.features.suppressions.store import Suppression, SuppressionFilter, SuppressionStore, Why
+from shared.features.suppressions.store import SuppressionFilter, SuppressionStore
 from shared.model.keys import created_at, new_key
 from shared.model.notification import Contact
+from shared.model.suppression import Suppression, SuppressionReason
 from shared.model.views import Page, View, paged
 
 
@@ -19,7 +20,7 @@ class SuppressionView(View):
     type: str
     value: str
     category: str | None = Field(description="Null if it holds for everything.")
-    reason: Why
+    reason: SuppressionReason
     detail: str
     created_at: datetime
 
@@ -30,7 +31,12 @@ class Suppressions:
         self._channels = channels
 
     async def add(
-        self, client: str, contact: Contact, reason: Why, category: str | None = None, detail: str = ""
+        self,
+        client: str,
+        contact: Contact,
+        reason: SuppressionReason,
+        category: str | None = None,
+        detail: str = "",
     ) -> SuppressionView:
         """The contact must be clean. An entry that it already has keeps the stronger reason, and both notes."""
         channel = self._channels[contact.type]
@@ -49,7 +55,7 @@ class Suppressions:
             map(_view, await self._store.for_everything(client, list(map(self._address_hash, contacts))))
         )
 
-    async def count(self, wanted: SuppressionFilter) -> Counter[Why]:
+    async def count(self, wanted: SuppressionFilter) -> Counter[SuppressionReason]:
         return await self._store.count(wanted)
 
     async def lift(self, wanted: SuppressionFilter) -> int:

@@ -4,23 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from enum import StrEnum
 from itertools import starmap
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from shared.db.batcher import Batcher, columns
+from shared.db.batcher import Batcher
 from shared.db.database import LONG_TIMEOUT, STATEMENT_TIMEOUT, Database
 from shared.db.schema import suppressions
+from shared.db.statement import Statement
 from shared.model.keys import first_key_at
-
-#: For the notification `n`. It rides along in the statements that claim, so that the check costs no round trip.
-SUPPRESSED_HASHES = """ARRAY(
-    SELECT replace(address_hash::text, '-', '') FROM suppressions
-    WHERE address_hash = ANY(n.address_hashes) AND client || '' = n.client AND category IN ('', n.category)
-)"""
+from shared.model.suppression import Suppression, SuppressionReason
 
 _COLUMNS = (
     "id::text, client, replace(address_hash::text, '-', ''), category, channel, address, reason, detail"
@@ -31,25 +26,7 @@ MAX_DETAIL_LENGTH = 2000
 _IDS_PER_SEARCH = 10_000
 
 
-class Why(StrEnum):
-    """Weakest first. A contact has one entry for each category, which keeps the strongest reason given."""
-
-    DEAD_CONTACT = "dead-contact"
-    MANUAL = "manual"
-    UNSUBSCRIBED = "unsubscribed"
-
-
-def add_statement(first_parameter: int, on_conflict: str = "DO NOTHING") -> str:
-    """Takes the columns of Suppression. A commit includes it, so that a dead contact and its attempt land together."""
-    kinds = ("uuid", "text", "uuid", "text", "text", "text", "text", "text")
-    arrays = ", ".join(f"${number}::{kind}[]" for number, kind in enumerate(kinds, first_parameter))
-    return f"""
-    INSERT INTO suppressions AS entry (id, client, address_hash, category, channel, address, reason, detail)
-    SELECT * FROM unnest({arrays}) ORDER BY 3, 2, 4 ON CONFLICT {on_conflict}
-    """
-
-
-_REASONS = f"ARRAY{[why.value for why in Why]}"
+_REASONS = f"ARRAY{[why.value for why in SuppressionReason]}"
 _IS_STRONGER = (
     f"array_position({_REASONS}, excluded.reason::text) > array_position({_REASONS}, entry.reason::text)"
 )
@@ -58,27 +35,22 @@ _MERGE = f"""(address_hash, client, category) DO UPDATE SET
     id = CASE WHEN {_IS_STRONGER} THEN excluded.id ELSE entry.id END,
     reason = CASE WHEN {_IS_STRONGER} THEN excluded.reason ELSE entry.reason END,
     detail = CASE
-        WHEN excluded.reason = '{Why.DEAD_CONTACT}' OR excluded.detail = ''
+        WHEN excluded.reason = '{SuppressionReason.DEAD_CONTACT}' OR excluded.detail = ''
             OR strpos('; ' || entry.detail || '; ', '; ' || excluded.detail || '; ') > 0 THEN entry.detail
         ELSE left(concat_ws('; ', excluded.detail, nullif(entry.detail, '')), {MAX_DETAIL_LENGTH})
     END
 """
-_ADD = f"{add_statement(1, _MERGE)} RETURNING {_COLUMNS}"
+_ADD = Statement(
+    f"""
+INSERT INTO suppressions AS entry (@added.*) SELECT * FROM @added ORDER BY address_hash, client, category
+ON CONFLICT {_MERGE} RETURNING {_COLUMNS}
+""",
+    added=Suppression,
+)
 
 _FOR_EVERYTHING = f"""
 SELECT {_COLUMNS} FROM suppressions WHERE address_hash = ANY($1::uuid[]) AND client || '' = $2 AND category = ''
 """
-
-
-class Suppression(NamedTuple):
-    id: str  # a key, so it also tells when this was added
-    client: str
-    address_hash: str
-    category: str  # empty for all of them
-    channel: str
-    address: str
-    reason: Why
-    detail: str = ""
 
 
 class SuppressionFilter(NamedTuple):
@@ -86,7 +58,7 @@ class SuppressionFilter(NamedTuple):
     id: str | None = None
     address_hashes: Sequence[str] = ()
     category: str | tuple[str, ...] | None = None
-    reason: Why | None = None
+    reason: SuppressionReason | None = None
     domain: str | None = None  # of an email address or a URL, in lower-case ASCII
     since: datetime | None = None
     until: datetime | None = None
@@ -106,10 +78,12 @@ class SuppressionStore:
         """Newest first."""
         return list(starmap(Suppression, await self._newest(Suppression._fields, wanted, before, limit)))
 
-    async def count(self, wanted: SuppressionFilter) -> Counter[Why]:
+    async def count(self, wanted: SuppressionFilter) -> Counter[SuppressionReason]:
         reason = suppressions.c.reason
         query = sa.select(reason, sa.func.count()).where(*_conditions(wanted)).group_by(reason)
-        return Counter({Why(why): count for why, count in await self._database.run(query, LONG_TIMEOUT)})
+        return Counter(
+            {SuppressionReason(why): count for why, count in await self._database.run(query, LONG_TIMEOUT)}
+        )
 
     async def for_everything(self, client: str, address_hashes: Sequence[str]) -> list[Suppression]:
         """Plain SQL, since every alert asks, and building a query would triple its cost."""
@@ -147,7 +121,7 @@ class SuppressionStore:
         return len(await self._database.run(statement.returning(c.id)))
 
     async def _add(self, added: list[Suppression]) -> list[Suppression]:
-        rows = await self._database.fetch(_ADD, *columns(added, len(Suppression._fields)))
+        rows = await self._database.fetch(*_ADD(added=added))
         stored = {_identity(entry): entry for entry in starmap(Suppression, rows)}
         return [stored[_identity(each)] for each in added]
 
@@ -168,4 +142,4 @@ def _conditions(wanted: SuppressionFilter) -> Iterator[sa.ColumnElement[bool]]:
     if wanted.until:
         yield c.id < first_key_at(wanted.until)
     if wanted.without_unsubscribes:
-        yield c.reason != Why.UNSUBSCRIBED
+        yield c.reason != SuppressionReason.UNSUBSCRIBED

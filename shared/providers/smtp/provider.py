@@ -25,7 +25,7 @@ from shared.model.outcome import Outcome, Result
 from shared.net.http import Pools
 from shared.providers.settings import checked_by, require_together
 from shared.providers.smtp.mime import address_header, compose, mailbox
-from shared.providers.smtp.relay import Mail, Relay, RelayFailedError
+from shared.providers.smtp.relay import Mail, RelayFailedError, SmtpRelay
 from shared.providers.smtp.relay_url import parse_relays
 from shared.settings import CommaList, DeliverySettings, Section, load
 
@@ -55,16 +55,16 @@ class Email(Channel):
         settings = load(EmailSettings)
         require_together(settings, "smtp_url", "email_from")
         self.max_concurrency = settings.smtp_connections
-        self._relays: list[Relay] = []
+        self._relays: list[SmtpRelay] = []
         self._secrets: list[str] = []
-        self._resting_until: dict[Relay, float] = {}
+        self._resting_until: dict[SmtpRelay, float] = {}
         if settings.smtp_url and settings.email_from:
             self._senders = Senders(settings.email_from, settings.email_senders)
             self._from = mailbox(*self._senders.default)
             self._domain = self._senders.default.address.rpartition("@")[2]
             self._links = UnsubscribeLinks()
             urls = parse_relays(settings.smtp_url.get_secret_value())
-            self._relays = [Relay(url, self._domain) for url in urls]
+            self._relays = [SmtpRelay(url, self._domain) for url in urls]
             self._secrets = [secret for url in urls for secret in url.secrets()]
             # Each relay gets a share of the send timeout to answer in, and one share is kept for the body.
             self._patience = load(DeliverySettings).send_timeout / (len(self._relays) + 1)
@@ -139,7 +139,9 @@ class Email(Channel):
             return outcome
         return _combined(failures)
 
-    async def _send_through(self, relay: Relay, mail: Mail, envelope: Envelope, *, is_last: bool) -> Outcome:
+    async def _send_through(
+        self, relay: SmtpRelay, mail: Mail, envelope: Envelope, *, is_last: bool
+    ) -> Outcome:
         outcome = await relay.send(mail, None if is_last else self._patience)
         if envelope.copy:
             outcome.dead_contact = False

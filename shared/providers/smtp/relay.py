@@ -52,7 +52,7 @@ class _Connection:
         self.client.close()
 
 
-class Relay:
+class SmtpRelay:
     def __init__(self, url: RelayUrl, own_name: str) -> None:
         self.url = url
         self.account = f"smtp:{url}:{fingerprint(url.username or '')}"

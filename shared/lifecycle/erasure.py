@@ -29,7 +29,8 @@ WITH scrubbed AS (
         callback_url = CASE WHEN NOT drops_callback THEN callback_url END
     FROM scrubbed s WHERE n.key = s.key
 ), unindexed AS (
-    DELETE FROM address_index r USING dropped d WHERE (r.address_hash, r.client, r.key) = (d.address_hash, d.client, d.key)
+    DELETE FROM address_index r USING dropped d
+    WHERE (r.address_hash, r.client, r.key) = (d.address_hash, d.client, d.key)
 ), calls AS (
     UPDATE attempts SET detail = '{ERASED}', provider_id = NULL WHERE key = ANY($1)
 ), errors AS (

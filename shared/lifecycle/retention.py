@@ -3,17 +3,18 @@
 from datetime import datetime
 
 from shared.db.database import LONG_TIMEOUT, Database
+from shared.lifecycle.sql import DONE
 from shared.lifecycle.states import Status
 from shared.model.keys import first_key_at
 
-# A dead letter still waits for the operator, and a callback for the relay.
-_PRUNE = """
+# A dead letter still waits for the operator, and a callback for its job.
+_PRUNE = f"""
 WITH page AS (
     SELECT key FROM states WHERE status = $1 AND key > $2::uuid AND key < $3::uuid ORDER BY key LIMIT $5
 ), old AS (
     DELETE FROM states WHERE key = ANY(ARRAY(
         SELECT key FROM states s WHERE key = ANY(ARRAY(SELECT key FROM page))
-          AND phase = 'done' AND updated_at < $4
+          AND phase = {DONE} AND updated_at < $4
           AND NOT EXISTS (SELECT FROM dead_letters WHERE key = s.key OFFSET 0)
           AND NOT EXISTS (SELECT FROM callbacks WHERE key = s.key OFFSET 0)
         FOR UPDATE SKIP LOCKED

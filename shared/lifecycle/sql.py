@@ -1,0 +1,47 @@
+"""What the statements of this package share. In each, `s` is the row of `states` that changes.
+
+A statement that changes several rows locks them in key order first, so that no two can deadlock.
+"""
+
+from shared.lifecycle.states import Phase, Status
+
+SCHEDULED, QUEUED, RETRYING, SENT, FAILED, SUPPRESSED, EXPIRED, CANCELLED = (f"'{each}'" for each in Status)
+READY, CLAIMED, PARKED, DONE = (f"'{each}'" for each in Phase)
+
+#: For the notification `n`. The statements that claim include it, so that the check costs no round trip.
+SUPPRESSED_HASHES = """ARRAY(
+    SELECT replace(address_hash::text, '-', '') FROM suppressions
+    WHERE address_hash = ANY(n.address_hashes) AND client || '' = n.client AND category IN ('', n.category)
+)"""
+
+
+def after(seconds: str) -> str:
+    return f"now() + ({seconds}) * interval '1 second'"
+
+
+def move_to(phase: str, status: str = "s.status") -> str:
+    """The assignments of every transition. The new version makes older claims and confirms change nothing."""
+    return f"""
+        status = {status}, phase = {phase}, version = s.version + 1, previous_state = s.status || '/' || s.phase"""
+
+
+def end_as(status: str) -> str:
+    return f"{move_to(DONE, status)}, due_at = NULL, retry_at = NULL, waits_for = NULL, updated_at = now()"
+
+
+def add_callbacks(changed: str) -> str:
+    """For every statement that can end a notification. `changed` has the rows of `states` as it left them."""
+    return f"""
+    INSERT INTO callbacks (key, event, detail)
+    SELECT key, 'notification.' || status, jsonb_build_object('status', status) FROM {changed}
+    WHERE calls_back AND phase = {DONE}"""
+
+
+def add_dead_letters(failed: str) -> str:
+    """`failed` has rows of `states` and a `dead_reason`. A letter's id is the time, then the key's random part."""
+    return f"""
+    INSERT INTO dead_letters (id, key, reason, channel, destination, error, retry_count, lane, client, message_id)
+    SELECT (lpad(to_hex(floor(date_part('epoch', now()) * 1000)::bigint), 12, '0') || right(key::text, 23))::uuid,
+           key, dead_reason, channel, destination, error, try_number, n.*
+    FROM {failed} f, LATERAL (SELECT lane, client, id FROM notifications WHERE key = f.key LIMIT 1) n
+    WHERE dead_reason IS NOT NULL"""
