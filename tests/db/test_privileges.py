@@ -58,7 +58,7 @@ def test_every_migration_closes_ours_and_leaves_the_rest(hosted):
     execute(
         hosted.url,
         f"GRANT ALL ON clients TO {first} WITH GRANT OPTION",
-        f"GRANT SELECT (address_hash) ON client_keys TO {second}",
+        f"GRANT SELECT (key_hash) ON client_keys TO {second}",
         "GRANT SELECT ON notifications, events_id_seq TO PUBLIC",
     )
     execute(hosted.admin_url, f"DO $$ BEGIN SET ROLE {first}; GRANT SELECT ON clients TO {second}; END $$")
