@@ -27,16 +27,17 @@ COLUMNS = [
 
 NEXT_STATES = {
     "scheduled/parked": "queued/ready expired/done cancelled/done",
-    "queued/ready": "queued/ready queued/claimed queued/parked sent/done failed/done expired/done cancelled/done",
+    "queued/ready": "queued/ready queued/claimed queued/parked retrying/ready"
+    " sent/done failed/done expired/done cancelled/done",
     "queued/claimed": "queued/ready queued/parked retrying/ready sent/done failed/done suppressed/done",
-    "queued/parked": "queued/ready sent/done failed/done expired/done cancelled/done",
+    "queued/parked": "queued/ready retrying/ready sent/done failed/done expired/done cancelled/done",
     "retrying/ready": "retrying/ready retrying/claimed retrying/parked"
     " sent/done failed/done expired/done cancelled/done",
     "retrying/claimed": "retrying/ready retrying/parked sent/done failed/done suppressed/done",
     "retrying/parked": "retrying/ready sent/done failed/done expired/done cancelled/done",
     "sent/done": "",
     "failed/done": "queued/ready retrying/ready sent/done cancelled/done",
-    "suppressed/done": "sent/done",
+    "suppressed/done": "retrying/ready sent/done",
     "expired/done": "sent/done",
     "cancelled/done": "sent/done",
 }
@@ -64,13 +65,21 @@ def upgrade() -> None:
         op.execute(f"ALTER INDEX {old}_pkey RENAME TO {new}_pkey")
     for table, old, new in COLUMNS:
         op.alter_column(table, old, new_column_name=new)
-    op.execute("ALTER INDEX refusals_by_digest RENAME TO refusals_by_address")
+    op.drop_index("refusals_by_digest")
     op.execute(RESTORE_EXPIRY)
     op.add_column("states", sa.Column("previous_state", sa.Text(collation="C")))
+    op.add_column(
+        "states", sa.Column("contacts_reached", sa.Boolean(), server_default="false", nullable=False)
+    )
+    is_personal = sa.text("callback_url ~ '@|%(25)?40|[0-9]{7}'")
+    op.create_index(
+        "notifications_by_personal_callback", "notifications", ["key"], postgresql_where=is_personal
+    )
     is_cancelling = sa.text("cancel_requested AND phase <> 'done'")
     op.create_index("states_cancelling", "states", ["updated_at"], postgresql_where=is_cancelling)
     for name, condition in CHECKS.items():
-        op.create_check_constraint(name, "states", condition)
+        # They hold for every write from now on. Checking old rows would lock the table for a whole scan.
+        op.create_check_constraint(name, "states", condition, postgresql_not_valid=True)
 
 
 def downgrade() -> None:
@@ -79,7 +88,9 @@ def downgrade() -> None:
     )
     op.drop_index("states_cancelling")
     op.execute("UPDATE states SET expires_at = '-infinity' WHERE cancel_requested")
-    op.execute("ALTER INDEX refusals_by_address RENAME TO refusals_by_digest")
+    op.drop_column("states", "contacts_reached")
+    op.drop_index("notifications_by_personal_callback")
+    op.create_index("refusals_by_digest", "refusals", ["address_hash"])
     for table, old, new in COLUMNS:
         op.alter_column(table, new, new_column_name=old)
     for old, new in TABLES.items():

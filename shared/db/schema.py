@@ -11,6 +11,9 @@ REVISION = "0004"
 
 metadata = sa.MetaData()
 
+#: A callback URL with what may be an email address or a phone number, which erase must look at.
+MAY_HOLD_AN_ADDRESS = "callback_url ~ '@|%(25)?40|[0-9]{7}'"
+
 _Name = sa.Text(collation="C")
 _Time = sa.DateTime(timezone=True)
 _NOW = sa.func.now()
@@ -32,6 +35,7 @@ notifications = sa.Table(
     sa.Column("format", sa.SmallInteger, nullable=False, server_default="1"),  # of `body`
     sa.UniqueConstraint("id", "client", name="notifications_by_id"),
     sa.Index("notifications_by_client", "client", "key"),
+    sa.Index("notifications_by_personal_callback", "key", postgresql_where=sa.text(MAY_HOLD_AN_ADDRESS)),
     sa.Index(
         "notifications_by_correlation",
         "correlation_id",
@@ -73,6 +77,8 @@ states = sa.Table(
     sa.Column("cancel_requested", sa.Boolean, nullable=False, server_default="false"),
     # If set, each final status adds a row to `callbacks`, in the same commit.
     sa.Column("calls_back", sa.Boolean, nullable=False),
+    # Its contacts have it, and only a `cc` or `bcc` is still being retried. However it ends, it is `sent`.
+    sa.Column("contacts_reached", sa.Boolean, nullable=False, server_default="false"),
     sa.Column("status", _Name, nullable=False),
     sa.Column("phase", _Name, nullable=False),
     # As `queued/ready`. CHECK constraints allow only the states and transitions of `shared/lifecycle/states.py`.
@@ -219,7 +225,6 @@ refusals = sa.Table(
     # When to take back its suppression and retry its notification.
     sa.Column("due_at", _Time),
     sa.Index("refusals_by_run", "account", "in_run", "at"),
-    sa.Index("refusals_by_address", "address_hash"),
     sa.Index("refusals_due", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
 )
 

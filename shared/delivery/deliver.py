@@ -60,11 +60,14 @@ class Delivery:
                 current = Try(
                     claim, progress_of(contacts, history, claim.epoch, claim.try_number, self._tries), waiter
                 )
-                decision = await self._send_to_copies(current, await self._send_to_contacts(current))
+                of_contacts = await self._send_to_contacts(current)
+                decision = await self._send_to_copies(current, of_contacts)
                 current.is_reported = (
                     decision is Status.FAILED and waiter is not None and await waiter.is_waiting()
                 )
                 transition = conclude(current, decision, self._channels)
+                if of_contacts is Status.SENT and decision is not Status.SENT:
+                    transition = transition._replace(contacts_reached=True)
                 span.note(key=claim.key, retry_count=claim.try_number, status=transition.status)
                 return transition if await self._recorder.commit(current, transition) else None
         finally:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from shared.db.batcher import columns
 from shared.db.database import Database
 from shared.db.schema import refusals
 
@@ -28,13 +27,13 @@ WITH ended AS (
 UPDATE refusals SET in_run = false WHERE ctid = ANY(ARRAY(SELECT ctid FROM ended WHERE doubted))
 """
 
-# An address that is refused again, though other mail has gone through meanwhile, starts no new doubt.
+# A retry that is refused again, though other mail has gone through meanwhile, starts no new doubt.
 _ADD = """
 INSERT INTO refusals (key, claim, contact, account, address_hash, domain_hash)
 SELECT * FROM unnest($1::uuid[], $2::int[], $3::int[], $4::text[], $5::uuid[], $6::uuid[])
 AS new (key, claim, contact, account, address_hash, domain_hash)
 WHERE NOT EXISTS (
-    SELECT FROM refusals WHERE address_hash = new.address_hash AND account || '' = new.account AND NOT in_run OFFSET 0
+    SELECT FROM refusals WHERE (key, contact, account) = (new.key, new.contact, new.account) AND NOT in_run OFFSET 0
 )
 ON CONFLICT DO NOTHING
 RETURNING key::text, contact, account
@@ -74,7 +73,7 @@ class RefusalStore:
 
     async def add(self, refused: Sequence[RefusedAddress]) -> list[bool]:
         """Whether each is to be believed."""
-        rows = await self._database.fetch(_ADD, *columns(refused, len(RefusedAddress._fields)))
+        rows = await self._database.fetch(_ADD, *zip(*refused, strict=True))
         added = set(map(tuple, rows))
         # A statement of its own, so that it sees what other processes have added at the same moment.
         accounts = {account for _, _, account in added}

@@ -6,14 +6,20 @@ from typing import NamedTuple
 from shared.db.batcher import Batcher
 from shared.db.database import Database
 from shared.lifecycle import sql
-from shared.lifecycle.sql import CANCELLED, CLAIMED, DONE, EXPIRED, FAILED
+from shared.lifecycle.sql import CANCELLED, CLAIMED, DONE, EXPIRED, FAILED, SENT
 from shared.lifecycle.states import Status
 from shared.model.messages import DeadReason
 
 #: In seconds, added to the send timeout: the time for a call's outcome to be committed.
 _COMMIT_GRACE = 5.0
 
-# A claimed row is left to its holder, who makes no call after the expiry. A replayed row is a dead letter again.
+# A replayed row is a dead letter again.
+_AFTER_EXPIRY = f"""CASE
+    WHEN contacts_reached THEN {SENT} WHEN cancel_requested THEN {CANCELLED} WHEN epoch > 0 THEN {FAILED} ELSE {EXPIRED}
+END"""
+_EVENT = f"CASE status WHEN {FAILED} THEN 'dead' WHEN {SENT} THEN 'copies-stopped' ELSE status END"
+
+# A claimed row is left to its holder, who makes no call after the expiry.
 _EXPIRE = f"""
 WITH expired AS (
     SELECT key FROM states WHERE expires_at <= now() AND phase <> {DONE} AND phase <> {CLAIMED}
@@ -22,33 +28,32 @@ WITH expired AS (
     SELECT key FROM states WHERE cancel_requested AND phase <> {DONE} AND phase <> {CLAIMED}
     ORDER BY updated_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
 ), ended AS (
-    UPDATE states s SET
-        {sql.end_as(f"CASE WHEN cancel_requested THEN {CANCELLED} WHEN epoch > 0 THEN {FAILED} ELSE {EXPIRED} END")},
-        error = coalesce(
-            error, CASE WHEN epoch > 0 AND NOT cancel_requested THEN 'it expired while its replay waited' END
-        )
+    UPDATE states s SET {sql.end_as(_AFTER_EXPIRY)}, error = CASE {_AFTER_EXPIRY}
+        WHEN {SENT} THEN NULL WHEN {FAILED} THEN coalesce(error, 'it expired while its replay waited') ELSE error
+    END
     WHERE key = ANY(ARRAY(TABLE expired UNION TABLE cancelled))
     RETURNING *, CASE WHEN status = {FAILED} THEN '{DeadReason.RETRIES_EXHAUSTED}' END AS dead_reason
 ), called_back AS ({sql.add_callbacks("ended")}
 ), dead_lettered AS ({sql.add_dead_letters("ended")})
 INSERT INTO events (key, kind, detail)
-SELECT key, CASE WHEN status = {FAILED} THEN 'dead' ELSE status END,
-       jsonb_strip_nulls(jsonb_build_object('reason', dead_reason))
-FROM ended RETURNING 1
+SELECT key, {_EVENT}, jsonb_strip_nulls(jsonb_build_object('reason', dead_reason)) FROM ended RETURNING 1
 """
 
 # A revoked claim's call may still be open for a while. A failed row gets the request too, so that no replay sends it.
 _CANCEL = f"""
 WITH locked AS (
-    SELECT key, phase, status, version AS found_version,
+    SELECT key, phase, version AS found_version,
+           CASE WHEN contacts_reached AND phase <> {DONE} THEN {SENT} ELSE status END AS status,
            phase = {CLAIMED} OR (phase <> {DONE} AND crashes > 0 AND updated_at > {sql.after("-$3::float8")}) AS open
     FROM states WHERE key = ANY($1::uuid[]) ORDER BY key FOR NO KEY UPDATE
 ), cancelled AS (
-    UPDATE states s SET {sql.end_as(CANCELLED)} FROM locked l WHERE s.key = l.key AND l.phase <> {DONE} AND NOT l.open
+    UPDATE states s SET {sql.end_as(f"CASE WHEN contacts_reached THEN {SENT} ELSE {CANCELLED} END")},
+        error = CASE WHEN NOT contacts_reached THEN error END
+    FROM locked l WHERE s.key = l.key AND l.phase <> {DONE} AND NOT l.open
     RETURNING s.*
 ), called_back AS ({sql.add_callbacks("cancelled")}
 ), noted AS (
-    INSERT INTO events (key, kind, detail) SELECT key, status, '{{}}' FROM cancelled
+    INSERT INTO events (key, kind, detail) SELECT key, {_EVENT}, '{{}}' FROM cancelled
 ), requested AS (
     UPDATE states s SET cancel_requested = true
     FROM locked l WHERE s.key = l.key AND (l.open OR l.status = {FAILED}) AND $2

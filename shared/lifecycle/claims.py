@@ -107,7 +107,8 @@ WITH audited AS (
     UPDATE states s SET {sql.move_to("a.phase", "a.status")},
         try_number = a.try_number, crashes = a.crashes, due_at = {sql.after("a.due_in")}, waits_for = a.waits_for,
         held_seconds = a.held_seconds, held_since = CASE WHEN a.held_by_destination THEN now() END,
-        channel = a.channel, destination = a.destination, error = a.error, retry_at = NULL, updated_at = now()
+        channel = a.channel, destination = a.destination, error = a.error,
+        contacts_reached = a.contacts_reached, retry_at = NULL, updated_at = now()
     FROM allowed a WHERE s.key = a.key
 ), called_back AS ({sql.add_callbacks("allowed")}
 ), dead_lettered AS ({sql.add_dead_letters("allowed")}

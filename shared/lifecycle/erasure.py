@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shared.db.batcher import columns
 from shared.db.database import LONG_TIMEOUT, Database
 from shared.model.notification import ERASED
 
@@ -105,7 +104,7 @@ class Erasure:
     async def scrub(self, rows: Sequence[Scrubbed], address_hash: str) -> int:
         """Returns the number of dead letters that were deleted or scrubbed with them."""
         [(letters,)] = await self._database.fetch(
-            _SCRUB, *columns(rows, 4), address_hash, timeout=LONG_TIMEOUT
+            _SCRUB, *zip(*rows, strict=True), address_hash, timeout=LONG_TIMEOUT
         )
         return int(letters)
 

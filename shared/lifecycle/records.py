@@ -89,3 +89,4 @@ class Transition(NamedTuple):
     destination: str | None = None
     error: str | None = None
     dead_reason: DeadReason | None = None
+    contacts_reached: bool = False  # only a `cc` or `bcc` is left

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shared.db.database import LONG_TIMEOUT, Database
 from shared.db.statement import Statement
 from shared.lifecycle import sql
-from shared.lifecycle.sql import CLAIMED, FAILED, QUEUED, READY, RETRYING
+from shared.lifecycle.sql import CLAIMED, DONE, FAILED, QUEUED, READY, RETRYING, SUPPRESSED
 from shared.model.keys import Key
 from shared.model.outcome import Result
 from shared.model.suppression import SuppressionReason
@@ -60,20 +60,30 @@ SELECT ARRAY(SELECT id::text FROM replayed), ARRAY(SELECT id::text FROM lifted)
     lifts=_Lift,
 )
 
-# It waits for the claim that met the refusal, whose commit adds the suppression. A retried row is one try ahead
-# of its queue message, so the RetryConsumer gives it the first retry delay.
+# It waits for the claim that met the refusal, whose commit adds the suppression. What that suppression has ended
+# since is retried too. A retried row is one try ahead of its queue message, so it gets the first retry delay.
 _TAKE_BACK = f"""
 WITH due AS (
     SELECT ctid, * FROM refusals WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED
-), locked AS (
+), suppressed_since AS (
+    SELECT i.key, due.address_hash, i.client FROM due, LATERAL (
+        SELECT key, client FROM address_index
+        WHERE address_hash = due.address_hash AND client = (SELECT client FROM notifications WHERE key = due.key)
+    ) i, LATERAL (SELECT FROM states WHERE key = i.key AND status = {SUPPRESSED} AND updated_at > due.at LIMIT 1) s
+    WHERE NOT EXISTS (
+        SELECT FROM suppressions WHERE address_hash = due.address_hash AND client = i.client
+          AND reason <> {_DEAD_CONTACT}
+    )
+), locked AS MATERIALIZED (
     SELECT key, phase, status, epoch, cancel_requested FROM states
-    WHERE key = ANY(ARRAY(SELECT key FROM due)) ORDER BY key FOR NO KEY UPDATE
+    WHERE key = ANY(ARRAY(SELECT key FROM due UNION SELECT key FROM suppressed_since)) ORDER BY key FOR NO KEY UPDATE
 ), judged AS MATERIALIZED (
-    SELECT due.*, status, cancel_requested, phase = {CLAIMED} AS is_open, EXISTS (
+    SELECT due.*, phase = {CLAIMED} AS is_open, EXISTS (
         SELECT FROM attempts a
-        WHERE (a.key, a.claim, a.contact, a.epoch) = (due.key, due.claim, due.contact, l.epoch)
-          AND outcome = '{Result.PERMANENT}'
-    ) AS was_believed
+        WHERE (a.key, a.claim, a.contact) = (due.key, due.claim, due.contact) AND outcome = '{Result.PERMANENT}'
+    ) AS was_believed, EXISTS (
+        SELECT FROM attempts a WHERE (a.key, a.claim, a.epoch) = (due.key, due.claim, l.epoch)
+    ) AS still_counts
     FROM due LEFT JOIN locked l USING (key)
 ), undone AS (
     SELECT *, (SELECT client FROM notifications WHERE key = judged.key) AS client
@@ -83,11 +93,18 @@ WITH due AS (
 ), lifted AS (
     DELETE FROM suppressions s USING undone u
     WHERE (s.address_hash, s.client, s.category, s.reason) = (u.address_hash, u.client, '', {_DEAD_CONTACT})
+    RETURNING s.address_hash, s.client
 ), retried AS (
-    UPDATE states s SET {sql.move_to(READY, RETRYING)}, {_START_OVER}, try_number = 1
+    UPDATE states s SET {sql.move_to(READY, RETRYING)}, {_START_OVER},
+        try_number = 1, retry_at = NULL, waits_for = NULL, held_since = NULL, contacts_reached = false
     WHERE key = ANY(ARRAY(
-        SELECT key FROM undone WHERE status = {FAILED} AND NOT cancel_requested
-           AND NOT EXISTS (SELECT FROM events WHERE key = undone.key AND kind IN ('discarded', 'erased'))
+        SELECT key FROM locked WHERE phase <> {CLAIMED} AND NOT cancel_requested
+          AND (phase <> {DONE} OR status IN ({FAILED}, {SUPPRESSED}))
+          AND key IN (
+              SELECT key FROM undone WHERE still_counts
+              UNION SELECT key FROM suppressed_since JOIN lifted USING (address_hash, client)
+          )
+          AND NOT EXISTS (SELECT FROM events WHERE key = locked.key AND kind IN ('discarded', 'erased'))
     ))
     RETURNING key
 ), unlisted AS (

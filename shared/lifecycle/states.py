@@ -67,5 +67,6 @@ TRANSITIONS: dict[str, set[tuple[State | None, State]]] = {
     "fail": {(old, _FAILED) for old in _CLAIMED + _READY + _PARKED},
     "expire": {(old, _EXPIRED) for old in _UNCLAIMED},
     "cancel": {(old, _CANCELLED) for old in (*_UNCLAIMED, _FAILED)},
-    "replay": {(_FAILED, _QUEUED), (_FAILED, _RETRYING)},
+    "replay": {(_FAILED, _QUEUED)},
+    "take back a refusal": {(old, _RETRYING) for old in (*_READY, *_PARKED, _FAILED, _SUPPRESSED)},
 }

@@ -124,7 +124,8 @@ def scheduled(servers, receiver):
         run(history.fill(system.database_url), timeout=300)
         system.sql("TRUNCATE dead_letters")
         system.sql(
-            "UPDATE states SET status = 'scheduled', previous_state = NULL, phase = 'parked', due_at = now() + interval '7 days'"
+            "UPDATE states SET status = 'scheduled', previous_state = NULL, phase = 'parked',"
+            " due_at = now() + interval '7 days'"
         )
         system.start()
         first = datetime.now(UTC) + timedelta(seconds=2)

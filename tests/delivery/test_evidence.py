@@ -112,6 +112,34 @@ def test_refusals_at_few_domains_or_between_successes_are_believed(shop, relay, 
     assert suppressed(shop, addresses) == 45
 
 
+def test_a_second_breakdown_is_doubted_for_the_same_people(shop, relay):
+    addresses = people(25, domains=5)
+    for _ in range(2):
+        relay.always("RCPT", NO_SUCH_USER)
+        ids = send_to_each(shop, addresses)
+        eventually(lambda ids=ids: statuses(shop, ids) == {"retrying"})
+        relay.always("RCPT", None)
+        retry_now(shop, ids)
+        eventually(
+            lambda ids=ids: statuses(shop, ids) == {"sent"} and not shop.count("refusals WHERE in_run")
+        )
+    assert suppressed(shop, addresses) == 0
+
+
+def test_a_doubted_run_also_retries_what_is_unfinished_and_what_it_suppressed(shop, relay, new_receiver):
+    relay.always("RCPT", NO_SUCH_USER)
+    first, *others = people(25, domains=5)
+    unfinished = shop.send(email(first), new_receiver(503).contact(), strategy="send_to_all_available")
+    shop.wait_for(unfinished, "retrying")
+    shop.wait_for(skipped := shop.send(email(first)), "suppressed")
+    ids = [unfinished, skipped, *send_to_each(shop, others)]
+    eventually(lambda: statuses(shop, ids) == {"retrying"} and not suppressed(shop, [first]))
+    relay.always("RCPT", None)
+    retry_now(shop, ids)
+    eventually(lambda: statuses(shop, ids) == {"sent"})
+    assert len(relay.accepted_for(first)) == 2
+
+
 def test_a_relay_in_doubt_gives_way_to_the_next(new_system, smtp):
     with SmtpServer() as broken:
         broken.always("RCPT", NO_SUCH_USER)
@@ -159,6 +187,21 @@ def test_a_copy_that_runs_out_of_tries_fails_alone(system, smtp):
     smtp.always("RCPT", GREYLISTED, to=never)
     found = system.wait_for(system.send(email(to), cc=never), "sent")
     assert (copies(found), smtp.recipients.count(never), len(smtp.accepted_for(to))) == (["failed"], 3, 1)
+
+
+@pytest.mark.parametrize("ending", ["expiry", "cancel"])
+def test_an_email_that_its_contact_has_is_sent_however_its_copy_ends(shop, relay, receiver, ending):
+    to, late = people(2)
+    relay.always("RCPT", GREYLISTED, to=late)
+    name = shop.send(email(to), cc=late, callbackUrl=receiver.url)
+    shop.wait_for(name, "retrying")
+    if ending == "expiry":
+        shop.sql("UPDATE states SET expires_at = now() WHERE key = $1", shop.row(name)["key"])
+    else:
+        assert "`sent`" in shop.api.delete(f"/notifications/{name}").json()["detail"]
+    found = shop.wait_for(name, "sent")
+    assert (copies(found), found["error"]) == (["failed"], None)
+    assert [call.json["type"] for call in eventually(lambda: receiver.calls)] == ["notification.sent"]
 
 
 def test_a_copy_is_not_sent_to_someone_erased_meanwhile(shop, relay):

@@ -206,7 +206,9 @@ async def test_a_cancel_discards_a_letter_that_is_written_while_it_waits(rows, m
     key = await rows.add()
     worker = await asyncpg.connect(migrated.database_url)
     async with worker.transaction():
-        await worker.execute("UPDATE states SET status = 'failed', phase = 'done', due_at = NULL, version = version + 1")
+        await worker.execute(
+            "UPDATE states SET status = 'failed', phase = 'done', due_at = NULL, version = version + 1"
+        )
         await worker.execute(
             "INSERT INTO dead_letters (id, key, reason, lane) VALUES ($1, $1, 'permanent', '')", key
         )
@@ -221,11 +223,8 @@ async def test_a_cancel_discards_a_letter_that_is_written_while_it_waits(rows, m
 @pytest.mark.parametrize(
     ("timeout", "revoked_ago", "is_open"), [("60s", 40, True), ("60s", 70, False), ("2s", 10, False)]
 )
-async def test_a_revoked_call_counts_as_open_for_the_send_timeout(
-    rows, monkeypatch, timeout, revoked_ago, is_open
-):
-    monkeypatch.setenv("TIDINGS_SEND_TIMEOUT", timeout)
+async def test_a_revoked_call_counts_as_open_for_the_send_timeout(rows, timeout, revoked_ago, is_open):
     await rows.claim(key := await rows.add())
-    await rows.relay(key)
+    await rows.publish(key)
     await rows.database.fetch("UPDATE states SET updated_at = now() - $1 * interval '1 s'", revoked_ago)
-    assert (await Cancellation(rows.database, 15.0).cancel(key)).claimed is is_open
+    assert (await Cancellation(rows.database, float(timeout[:-1])).cancel(key)).claimed is is_open

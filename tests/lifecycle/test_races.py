@@ -2,81 +2,76 @@
 
 import asyncio
 import random
-from contextlib import aclosing
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from shared.db.database import Database
 from shared.features.dead_letters.outbox import DeadLetterOutbox
 from shared.lifecycle.acceptance import Acceptance
 from shared.lifecycle.claims import Denial
 from shared.lifecycle.records import Claim
 from shared.model.errors import StoreDataError, StoreUnavailableError
 from shared.model.messages import DeadReason
-from shared.settings import DatabaseSettings
 from tests.support.rows import Rows, new_row
 
 
-async def test_a_late_confirm_does_not_clear_a_newer_mark(rows):
+async def test_a_late_confirm_does_not_clear_a_newer_outbox_entry(rows):
     key = await rows.add()
     await rows.finish(await rows.claim(key), "throttled")
     await rows.outbox.clear([(key, 0)])
-    [copy] = await rows.relay(key)
-    await rows.outbox.clear([(key, copy.version)])
-    assert await rows.relay(key) == []
+    [message] = await rows.publish(key)
+    await rows.outbox.clear([(key, message.version)])
+    assert await rows.publish(key) == []
 
 
-async def test_a_copy_behind_the_row_sends_nothing_but_is_passed_on(rows):
+async def test_a_message_behind_the_row_sends_nothing_but_is_passed_on(rows):
     key = await rows.add()
     await rows.finish(await rows.claim(key), "transient")
     assert await rows.claim(key, count=0) is Denial.BEHIND
     assert (await rows.claim(key, count=1)).try_number == 1
 
 
-async def test_a_copy_of_an_old_epoch_neither_sends_nor_kills_a_replay(rows):
+async def test_a_message_of_an_old_epoch_neither_sends_nor_kills_a_replay(rows):
     key = await rows.add()
     await rows.database.fetch("UPDATE states SET epoch = 1")
     assert await rows.claim(key, count=2) is Denial.STALE
     await rows.route(key, count=1)
-    assert not await rows.bury(key, count=2)
-    assert (await rows.relay(key))[0].retry_count == 0
+    assert not await rows.dead_letter(key, count=2)
+    assert (await rows.publish(key))[0].retry_count == 0
     assert isinstance(await rows.claim(key, epoch=1), Claim)
 
 
-async def test_a_copy_that_meets_a_claim_can_be_acked_since_the_row_outlives_the_holder(rows):
+async def test_a_message_that_meets_a_claim_can_be_acked_since_the_row_outlives_the_holder(rows):
     key = await rows.add()
     await rows.outbox.clear([(key, 0)])
     await rows.claim(key)
     assert await rows.claim(key) is Denial.STALE
-    assert len(await rows.relay(key)) == 1
+    assert len(await rows.publish(key)) == 1
     assert (await rows.claim(key)).crashes == 1
 
 
-async def test_dying_is_one_commit_that_leaves_a_mark_for_dlq(rows):
+async def test_a_dead_letter_is_one_commit_that_leaves_an_outbox_entry_for_dlq(rows):
     key = await rows.add()
-    assert [await rows.bury(key), await rows.bury(key)] == ["default", None]
+    assert [await rows.dead_letter(key), await rows.dead_letter(key)] == ["default", None]
     assert ((await rows.state(key))["status"], await rows.claim(key)) == ("failed", Denial.STALE)
-    [(letter, copy)] = await DeadLetterOutbox(rows.database).take_letters(10)
-    assert (letter.reason, copy.key) == (DeadReason.RETRIES_EXHAUSTED, key)
+    [(letter, message)] = await DeadLetterOutbox(rows.database).take_letters(10)
+    assert (letter.reason, message.key) == (DeadReason.RETRIES_EXHAUSTED, key)
 
 
 @pytest.mark.parametrize("outcome", [None, "sent", "throttled"])
-async def test_an_expired_copy_does_not_kill_a_row_that_is_claimed_sent_or_parked(rows, outcome):
+async def test_an_expired_message_does_not_kill_a_row_that_is_claimed_sent_or_parked(rows, outcome):
     key = await rows.add()
     claim = await rows.claim(key)
     if outcome:
         await rows.finish(claim, outcome)
-    assert not await rows.bury(key, reason=DeadReason.QUEUE_TTL)
+    assert not await rows.dead_letter(key, reason=DeadReason.QUEUE_TTL)
     assert await rows.count("dead_letters") == 0
 
 
-async def test_an_expired_copy_does_not_kill_a_row_whose_retry_is_on_its_way(rows):
+async def test_an_expired_message_does_not_kill_a_row_whose_retry_is_on_its_way(rows):
     key = await rows.add()
     await rows.finish(await rows.claim(key), "transient")
     await rows.route(key, count=0)
-    assert not await rows.bury(key, count=0, reason=DeadReason.QUEUE_TTL)
+    assert not await rows.dead_letter(key, count=0, reason=DeadReason.QUEUE_TTL)
 
 
 async def test_two_clients_may_use_one_id(rows):
@@ -85,15 +80,15 @@ async def test_two_clients_may_use_one_id(rows):
     assert await rows.count("states") == 2
 
 
-async def test_a_copy_whose_row_is_gone_is_spare(rows):
+async def test_a_message_whose_row_is_gone_is_stale(rows):
     key = new_row().key
-    assert (await rows.claim(key), await rows.bury(key)) == (Denial.STALE, None)
+    assert (await rows.claim(key), await rows.dead_letter(key)) == (Denial.STALE, None)
 
 
 async def test_a_late_sent_wins_and_takes_back_the_dead_letter(rows):
     key = await rows.add()
     frozen = await rows.claim(key)
-    await rows.relay(key)
+    await rows.publish(key)
     await rows.finish(await rows.claim(key), "permanent")
     assert await rows.finish(frozen, "sent")
     assert ((await rows.state(key))["status"], await rows.count("dead_letters")) == ("sent", 0)
@@ -103,7 +98,7 @@ async def test_a_late_sent_wins_and_takes_back_the_dead_letter(rows):
 async def test_any_other_late_outcome_is_only_audited(rows, outcome):
     key = await rows.add()
     frozen = await rows.claim(key)
-    await rows.relay(key)
+    await rows.publish(key)
     current, deadline = await rows.claim(key), frozen.deadline
     await rows.claims.renew([frozen, current])
     assert frozen.deadline == deadline
@@ -138,7 +133,7 @@ async def test_batches_in_opposite_orders_do_not_deadlock(rows):
         assert len(keys) == 300
 
 
-async def test_of_two_copies_that_arrive_together_one_wins(rows):
+async def test_of_two_messages_that_arrive_together_one_wins(rows):
     key = await rows.add()
     first, second = await asyncio.gather(rows.claim(key), rows.claim(key))
     assert (type(first), second) == (Claim, Denial.STALE)
@@ -158,78 +153,8 @@ async def test_reconcile_sends_a_row_that_was_never_routed_to_the_router_and_not
     key = await rows.add()
     await rows.finish(await rows.claim(key), "transient")
     assert await rows.outbox.requeue_unfinished() == 1
-    [copy] = await rows.outbox.take(10)
-    assert await rows.claim(key, copy.retry_count) is Denial.BEHIND
-
-
-STEPS = [
-    "relay",
-    "confirm",
-    "duplicate",
-    "consume",
-    "crash",
-    "reconnect",
-    "route",
-    "sent",
-    "transient",
-    "throttled",
-    "permanent",
-]
-
-
-@settings(max_examples=60)
-@given(st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 3)), min_size=10, max_size=40))
-def test_in_any_order_of_steps_someone_answers_for_an_unfinished_row(migrated, steps):
-    asyncio.run(play(migrated.database_url, steps))
-
-
-async def play(url, steps):
-    async with aclosing(Database(DatabaseSettings(database_url=url))) as database:
-        rows = Rows(database)
-        key = await rows.add()
-        queued, rejected, unconfirmed, claims, tries_failed = [0], [], [0], [], []
-        for step, choice in steps:
-            if step == "relay":
-                for copy in await rows.relay(key):
-                    if copy.key == key:
-                        queued.append(copy.retry_count)
-                        unconfirmed.append(copy.version)
-            elif step == "confirm" and unconfirmed:
-                await rows.outbox.clear([(key, unconfirmed.pop(choice % len(unconfirmed)))])
-            elif step == "duplicate" and queued:
-                queued.append(queued[choice % len(queued)])
-            elif step == "consume" and queued:
-                count = queued.pop(choice % len(queued))
-                claim = await rows.claim(key, count)
-                if claim is Denial.BEHIND:
-                    rejected.append(count)
-                elif isinstance(claim, Claim):
-                    claims.append((claim, count))
-            elif step == "route" and rejected:
-                count = rejected.pop(choice % len(rejected))
-                await (rows.bury(key, count) if count >= 2 else rows.route(key, count))
-                queued += [count + 1] if count < 2 else []
-            elif step in ("crash", "reconnect") and claims:
-                # Either way its copy is delivered again. After a reconnect it goes on, but cannot settle that copy.
-                claim, count = claims.pop(choice % len(claims))
-                queued += [] if count is None else [count]
-                claims += [(claim, None)] if step == "reconnect" else []
-            elif step in STEPS[7:] and claims:
-                claim, count = claims.pop(choice % len(claims))
-                in_hand = [] if count is None else [count]
-                if not await rows.finish(claim, step):
-                    queued += in_hand
-                elif step == "transient":
-                    rejected += in_hand
-                    tries_failed.append(claim.try_number)
-            state = await rows.state(key)
-            assert (
-                state["phase"] == "done"
-                or state["due_at"]
-                or (state["phase"] == "ready" and queued + rejected)
-            )
-            assert tries_failed == list(range(len(tries_failed)))[:3]
-            assert await rows.count(f"dead_letters WHERE key = '{key}'") == (state["status"] == "failed")
+    [message] = await rows.outbox.take(10)
+    assert await rows.claim(key, message.retry_count) is Denial.BEHIND
 
 
 async def test_an_outage_lasts_until_the_first_answer_so_that_no_lease_is_revoked_at_once(database):

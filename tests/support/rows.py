@@ -15,7 +15,7 @@ from shared.model.notification import Notification
 BODY = Notification(id="n", contacts=[{"type": "email", "value": "a@example.com"}], message="Hi").to_json()
 
 
-def new_row(notification_id=None, client="default"):
+def new_row(notification_id=None, client="default", *, scheduled=False):
     key = new_key()
     return NewRow(
         key=key,
@@ -29,6 +29,7 @@ def new_row(notification_id=None, client="default"):
         priority=1,
         try_number=0,
         due_in=3600.0,
+        send_at=datetime(2100, 1, 1, tzinfo=UTC) if scheduled else None,
         address_hashes=hash_address("email", "a@example.com"),
     )
 
@@ -56,6 +57,7 @@ def transition(claim, outcome):
     base = Transition(claim.key, claim.version, Status.SENT, Phase.DONE, claim.try_number)
     return {
         "sent": base,
+        "suppressed": base._replace(status=Status.SUPPRESSED),
         "transient": base._replace(
             status=Status.RETRYING, phase=Phase.READY, try_number=claim.try_number + 1, due_in=3600.0
         ),
@@ -92,13 +94,13 @@ class Rows:
     def route(self, key, count, epoch=0):
         return self.retries.step(Step(key, epoch, count + 1, f"retry-{count + 1}", 0.0, None))
 
-    def bury(self, key, count=0, epoch=0, reason=DeadReason.RETRIES_EXHAUSTED):
+    def dead_letter(self, key, count=0, epoch=0, reason=DeadReason.RETRIES_EXHAUSTED):
         return self.retries.dead_letter(
             DeadLetter(reason, "default", retry_count=count, key=key, epoch=epoch)
         )
 
-    async def relay(self, key):
-        """Lets the row's mark fall due, and returns the copies that the relay would publish."""
+    async def publish(self, key):
+        """Lets the row's outbox entry fall due, and returns the messages that a worker would publish."""
         await self.database.fetch(
             "UPDATE states SET due_at = now() WHERE key = $1 AND due_at IS NOT NULL", key
         )

@@ -34,7 +34,6 @@ def migrate(
 ) -> None:
     """Create or upgrade the tables and the queues. Safe to repeat."""
     from shared.features.installation.migrate import migrate_broker, migrate_database
-
     from tidings.operating import fall_back_on_dev
 
     fall_back_on_dev()
