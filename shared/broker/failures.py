@@ -11,7 +11,7 @@ from pamqp.commands import Connection
 from shared.model.errors import BrokerUnavailableError, SetupError
 from shared.telemetry.logs import Logger
 
-_LOGIN_CURE = "check the user and password in TIDINGS_AMQP_URL, and write a % in them as %25"
+_LOGIN_CURE = "check TIDINGS_AMQP_URL's user and password, and write a % in them as %25"
 _VHOST_CURE = (
     "check the virtual host in TIDINGS_AMQP_URL, and its user's permissions (`rabbitmqctl set_permissions`)"
 )

@@ -93,13 +93,18 @@ async def test_reserved_characters_in_a_password_work(url):
     assert "dlq" in await survey(login(url, "plain", "p@ss:w,rd!$&+=;"))
 
 
-def test_a_backslash_in_a_password_names_its_cure():
-    with pytest.raises(SetupError, match="percent-encode"):
-        link.amqp_urls(settings("amqp://user:pass\\word@127.0.0.1"), "test")
+def test_a_backslash_in_a_password_works_or_names_its_cure():
+    """Older versions of yarl take it."""
+    try:
+        [parsed] = link.amqp_urls(settings("amqp://user:pass\\word@127.0.0.1"), "test")
+    except SetupError as error:
+        assert "percent-encode" in str(error)
+    else:
+        assert parsed.password == "pass\\word"
 
 
 REFUSALS = {
-    "a wrong password": (lambda url: login(url, "allowed", "hunter2"), "check the user and password"),
+    "a wrong password": (lambda url: login(url, "allowed", "hunter2"), "user and password"),
     "no such virtual host": (lambda url: f"{url}-typo", "-typo not found; check the virtual host"),
     "no access to the virtual host": (lambda url: login(url, "outsider"), "set_permissions"),
     "no permission on the queue": (lambda url: login(url, "barred"), "set_permissions"),
