@@ -1,19 +1,13 @@
 """The real statements, in any order, on real PostgreSQL, against the table of transitions."""
 
 import itertools
+import random
+from collections import Counter
 
 import asyncpg
 import pytest
-from hypothesis import settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 
 from shared.db.database import Database
 from shared.lifecycle.cancellation import Cancellation
@@ -29,7 +23,6 @@ from tests.support.rows import Rows, new_row
 from tests.support.waiting import run
 
 TRIES = 3
-ANY = st.integers(0, 3)
 CAUSE_OF = {
     "sent": "send",
     "transient": "retry",
@@ -44,197 +37,160 @@ FROM states s WHERE key = $1
 """
 
 
-def pop(items, choice):
-    return items.pop(choice % len(items))
-
-
-class OneNotification(RuleBasedStateMachine):
+class OneNotification:
     """Lists stand for the broker's queues and for the workers' claims. A message is (epoch, retry count)."""
 
-    def __init__(self, rows, causes_seen):
-        super().__init__()
-        self.rows, self.causes_seen = rows, causes_seen
-        self.cancellation = run(self._new_cancellation())
+    def __init__(self, rows, cancellation, seed):
+        self.rows, self.cancellation, self.random = rows, cancellation, random.Random(seed)
         self.queued, self.rejected, self.unconfirmed, self.claims = [], [], [], []
-        self.state, self.endings, self.tries_failed = None, 0, []
+        self.state, self.endings, self.tries_failed, self.causes = None, 0, [], []
 
-    async def _new_cancellation(self):
-        return Cancellation(self.rows.database, 15.0)
+    async def play(self, steps):
+        await self.accept()
+        for _ in range(steps):
+            # Uniform weights would end most notifications before their second try.
+            weights = {
+                self.publish: 4,
+                self.confirm: 4 * bool(self.unconfirmed),
+                self.consume: 12 * bool(self.queued),
+                self.finish: 10 * bool(self.claims),
+                self.lose_the_connection: 2 * bool(self.claims),
+                self.route: 10 * bool(self.rejected),
+                self.pass_a_limit_of_the_queue: bool(self.queued),
+                self.replay: 8 * self.row["letters"],
+                self.end_unsent: 0.6,
+                self.lose_the_queues_and_reconcile: 0.6,
+            }
+            await self.random.choices(list(weights), list(weights.values()))[0]()
+            self.check_invariants()
 
-    def do(self, action, *causes):
-        """Runs it, and checks that any change of state is a transition with one of these causes."""
+    def check_invariants(self):
+        row, phase = self.row, self.state.phase
+        has_message = phase is Phase.READY and any(
+            epoch == row["epoch"] for epoch, _ in self.queued + self.rejected
+        )
+        will_be_woken = row["due_at"] or has_message or row["cancel_requested"] or row["expires_at"]
+        assert phase is Phase.DONE or will_be_woken
+        assert (row["letters"], row["callbacks"]) == (self.state.status is Status.FAILED, self.endings)
 
-        async def with_snapshot():
-            result = await action()
-            [self.row] = await self.rows.database.fetch(SNAPSHOT, self.key)
-            return result
-
-        result, before = run(with_snapshot()), self.state
+    async def do(self, action, *causes):
+        """Awaits it, and checks that any change of state is a transition with one of these causes."""
+        result, before = await action, self.state
+        [self.row] = await self.rows.database.fetch(SNAPSHOT, self.key)
         self.state = State(Status(self.row["status"]), Phase(self.row["phase"]))
         if self.state != before:
             explaining = [cause for cause in causes if (before, self.state) in TRANSITIONS[cause]]
             assert explaining, f"{before} -> {self.state} is none of {causes}"
             assert self.row["previous_state"] == (before and str(before))
-            self.causes_seen.update(explaining)
+            self.causes += explaining
             self.endings += self.state.phase is Phase.DONE
         return result
 
-    def update(self, assignments):
-        return self.rows.database.fetch(f"UPDATE states SET {assignments} WHERE key = $1", self.key)
+    def pop(self, items):
+        return items.pop(self.random.randrange(len(items)))
 
-    @initialize(is_scheduled=st.booleans())
-    def accept(self, is_scheduled):
-        row = new_row(scheduled=is_scheduled)._replace(callback_url="https://callbacks.example")
+    def sometimes(self):
+        return self.random.random() < 0.3
+
+    async def accept(self):
+        row = new_row(scheduled=self.sometimes())._replace(callback_url="https://callbacks.example")
         self.key = row.key
-
-        async def insert():
-            await self.rows.database.fetch("DELETE FROM states")
-            return await self.rows.acceptance.insert(row)
-
-        if self.do(insert, "accept").phase is Phase.READY:
+        await self.rows.database.fetch("DELETE FROM states")
+        if (await self.do(self.rows.acceptance.insert(row), "accept")).phase is Phase.READY:
             self.queued, self.unconfirmed = [(0, 0)], [0]
 
-    @rule()
-    def publish(self):
-        for message in self.do(lambda: self.rows.publish(self.key), "publish", "expire lease"):
+    async def publish(self):
+        for message in await self.do(self.rows.publish(self.key), "publish", "expire lease"):
             self.queued.append((message.epoch, message.retry_count))
             self.unconfirmed.append(message.version)
 
-    @precondition(lambda self: self.unconfirmed)
-    @rule(choice=ANY)
-    def confirm(self, choice):
-        self.do(lambda: self.rows.outbox.clear([(self.key, pop(self.unconfirmed, choice))]))
+    async def confirm(self):
+        await self.do(self.rows.outbox.clear([(self.key, self.pop(self.unconfirmed))]))
 
-    @precondition(lambda self: self.queued)
-    @rule(choice=ANY, is_duplicated=st.booleans())
-    def consume(self, choice, is_duplicated):
-        epoch, count = message = pop(self.queued, choice)
-        self.queued += [message] * is_duplicated
-        claim = self.do(lambda: self.rows.claim(self.key, count, epoch), "claim")
+    async def consume(self):
+        epoch, count = message = self.pop(self.queued)
+        self.queued += [message] * self.sometimes()
+        claim = await self.do(self.rows.claim(self.key, count, epoch), "claim")
         if claim is Denial.BEHIND:
             self.rejected.append(message)
         elif isinstance(claim, Claim):
             assert (claim.epoch, claim.try_number) not in self.tries_failed
+            assert claim.try_number < TRIES
             self.claims.append((claim, [message]))
 
-    @precondition(lambda self: self.claims)
-    @rule(choice=ANY, outcome=st.sampled_from(["transient", *CAUSE_OF]))
-    def finish(self, choice, outcome):
-        claim, in_hand = pop(self.claims, choice)
-        if not self.do(lambda: self.rows.finish(claim, outcome), CAUSE_OF[outcome]):
+    async def finish(self):
+        (claim, in_hand), [outcome] = (
+            self.pop(self.claims),
+            self.random.choices(list(CAUSE_OF), (1, 8, 2, 2, 1)),
+        )
+        if not await self.do(self.rows.finish(claim, outcome), CAUSE_OF[outcome]):
             self.queued += in_hand
         elif outcome == "transient":
             self.rejected += in_hand
             self.tries_failed.append((claim.epoch, claim.try_number))
 
-    @precondition(lambda self: self.state.phase is not Phase.DONE)
-    @rule(
-        outcome=st.sampled_from(["transient"] * 4 + [*CAUSE_OF]),
-        is_quick=st.booleans(),
-        is_duplicated=st.booleans(),
-    )
-    def make_a_whole_try(self, outcome, is_quick, is_duplicated):
-        """Single steps alone would seldom get as far as the later tries."""
-        if not self.queued:
-            self.publish()
-        if self.queued:
-            self.consume(-1, is_duplicated)
-        if self.claims:
-            self.finish(-1, outcome)
-        if self.rejected:
-            self.route(-1, is_quick)
-
-    @precondition(lambda self: self.claims)
-    @rule(choice=ANY, survives=st.booleans())
-    def lose_the_connection(self, choice, survives):
+    async def lose_the_connection(self):
         """Either way its message is delivered again. A worker that survives goes on, but cannot ack it."""
-        claim, in_hand = pop(self.claims, choice)
+        claim, in_hand = self.pop(self.claims)
         self.queued += in_hand
-        self.claims += [(claim, [])] * survives
+        self.claims += [] if self.sometimes() else [(claim, [])]
 
-    @precondition(lambda self: self.rejected)
-    @rule(choice=ANY, is_quick=st.booleans())
-    def route(self, choice, is_quick):
-        epoch, count = pop(self.rejected, choice)
+    async def route(self):
+        epoch, count = self.pop(self.rejected)
+        step = Step(self.key, epoch, count + 1, "retry", 0.0, None, 3600.0 if self.sometimes() else None)
         if count + 1 >= TRIES:
-            self.do(lambda: self.rows.dead_letter(self.key, count, epoch), "fail")
-            return
-        step = Step(self.key, epoch, count + 1, "retry", 0.0, None, 3600.0 if is_quick else None)
-        if not self.do(lambda: self.rows.retries.step(step), "wait"):
+            await self.do(self.rows.dead_letter(self.key, count, epoch), "fail")
+        elif not await self.do(self.rows.retries.step(step), "wait"):
             self.queued.append((epoch, count + 1))
 
-    @precondition(lambda self: self.queued)
-    @rule(choice=ANY, limit=st.sampled_from(["delivery", "ttl"]))
-    def pass_a_limit_of_the_queue(self, choice, limit):
-        epoch, count = pop(self.queued, choice)
-        if limit == "ttl":
-            self.do(lambda: self.rows.dead_letter(self.key, count, epoch, DeadReason.QUEUE_TTL), "fail")
+    async def pass_a_limit_of_the_queue(self):
+        epoch, count = self.pop(self.queued)
+        if self.sometimes():
+            await self.do(self.rows.dead_letter(self.key, count, epoch, DeadReason.QUEUE_TTL), "fail")
         else:
-            self.do(lambda: self.rows.outbox.postpone(Postponement(self.key, epoch, 3600.0)), "wait")
+            await self.do(self.rows.outbox.postpone(Postponement(self.key, epoch, 3600.0)), "wait")
 
-    @precondition(lambda self: self.row["version"] > 3 or self.state.status is Status.SCHEDULED)
-    @rule(how=st.sampled_from(["one", "campaign", "expiry"]))
-    def end_unsent(self, how):
-        if how == "expiry":
-            self.do(lambda: self.update("expires_at = now()"))
+    async def end_unsent(self):
+        if self.sometimes():
+            await self.do(self.cancellation.cancel(self.key), "cancel")
+        elif self.sometimes():
+            await self.do(self.cancellation.stop([self.key]), "cancel")
         else:
-            cancel = self.cancellation.cancel if how == "one" else lambda key: self.cancellation.stop([key])
-            self.do(lambda: cancel(self.key), "cancel")
-        self.do(lambda: self.cancellation.expire(10), "expire", "cancel", "fail")
+            await self.do(self.rows.database.fetch("UPDATE states SET expires_at = now()"))
+        await self.do(self.cancellation.expire(10), "expire", "cancel", "fail")
 
-    @precondition(lambda self: self.row["letters"])
-    @rule()
-    def replay(self):
-        async def replay():
-            [(letter,)] = await self.rows.database.fetch(
-                "SELECT id::text FROM dead_letters WHERE key = $1", self.key
-            )
-            await Replays(self.rows.database).replay({letter: []})
+    async def replay(self):
+        [(letter,)] = await self.rows.database.fetch(
+            "SELECT id::text FROM dead_letters WHERE key = $1", self.key
+        )
+        await self.do(Replays(self.rows.database).replay({letter: []}), "replay")
 
-        self.do(replay, "replay")
-
-    @rule()
-    def lose_the_queues_and_reconcile(self):
+    async def lose_the_queues_and_reconcile(self):
         self.queued, self.rejected = [], []
-        self.do(self.rows.outbox.requeue_unfinished)
-
-    @invariant()
-    def something_will_wake_an_unfinished_row(self):
-        row = self.row
-        has_message = any(epoch == row["epoch"] for epoch, _ in self.queued + self.rejected)
-        is_ending = row["cancel_requested"] or row["expires_at"]
-        assert (
-            self.state.phase is Phase.DONE
-            or row["due_at"]
-            or is_ending
-            or (self.state.phase is Phase.READY and has_message)
-        )
-
-    @invariant()
-    def no_try_is_spent_twice(self):
-        assert len(set(self.tries_failed)) == len(self.tries_failed)
-        assert all(try_number < TRIES for _, try_number in self.tries_failed)
-
-    @invariant()
-    def a_failed_row_has_one_dead_letter_and_each_ending_one_callback(self):
-        assert (self.row["letters"], self.row["callbacks"]) == (
-            self.state.status is Status.FAILED,
-            self.endings,
-        )
+        await self.do(self.rows.outbox.requeue_unfinished())
 
 
 def test_in_any_order_of_steps_a_notification_follows_the_table_and_is_never_lost(migrated):
-    async def open_rows():
-        return Rows(Database(DatabaseSettings(database_url=migrated.database_url)))
+    async def open_stores():
+        database = Database(DatabaseSettings(database_url=migrated.database_url))
+        return Rows(database), Cancellation(database, 15.0)
 
-    rows, causes_seen = run(open_rows()), set()
+    (rows, cancellation), causes = run(open_stores()), Counter()
+
+    # Only the seed is drawn: Hypothesis favours short, alike runs, which seldom get to a later try.
+    @settings(max_examples=100)
+    @given(st.integers(min_value=0))
+    def play(seed):
+        notification = OneNotification(rows, cancellation, seed)
+        run(notification.play(steps=25))
+        causes.update(notification.causes)
+
     try:
-        chosen = settings(max_examples=120, stateful_step_count=30)
-        run_state_machine_as_test(lambda: OneNotification(rows, causes_seen), settings=chosen)
+        play()
     finally:
         run(rows.database.aclose())
     # Refusals are taken back in tests/delivery/test_evidence.py.
-    assert causes_seen == TRANSITIONS.keys() - {"take back a refusal"}
+    assert causes.keys() == TRANSITIONS.keys() - {"take back a refusal"}
 
 
 async def test_postgresql_allows_exactly_the_states_and_transitions_of_the_table(rows, migrated):
