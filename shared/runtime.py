@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import Any
 
@@ -48,7 +48,8 @@ from shared.monitoring.evaluator import AlertEvaluator
 from shared.monitoring.gauges import scrape
 from shared.monitoring.incidents import Incidents
 from shared.monitoring.notifier import AlertNotifier
-from shared.providers.registry import Channels
+from shared.providers.base import Provider
+from shared.providers.registry import open_providers
 from shared.settings import (
     AlertSettings,
     BrokerSettings,
@@ -66,11 +67,12 @@ Loop = Coroutine[Any, Any, None]
 
 
 class Runtime:
-    def __init__(self, database: Database, channels: Channels, tracer: Tracer) -> None:
+    def __init__(self, database: Database, providers: Mapping[str, Provider], tracer: Tracer) -> None:
         self.broker_settings = broker = load(BrokerSettings)
         self.delivery_settings = delivery = load(DeliverySettings)
         self.secret_keys = load(SigningSettings).keys
-        self.database, self.channels, self.tracer = database, channels, tracer
+        self.database, self.providers, self.tracer = database, providers, tracer
+        self.channels = channels = {name: provider.channel for name, provider in providers.items()}
         self.metrics = metrics = Metrics(channels)
 
         self.claims = claims = Claims(database, delivery.claim_lease)
@@ -85,7 +87,6 @@ class Runtime:
         self.outbox_publisher = outbox_publisher = OutboxPublisher(publisher, self.outbox, tracer)
         self.dead_letter_queue = DeadLetterQueue(database, broker, publisher)
 
-        providers = channels
         self.rates = rates = RateLimits(throttling, rates_in_force(providers, delivery.rate_limits))
         # One destination that starts to hang must leave half of the prefetch to the others.
         self.throttle = Throttle(throttling, ceiling=max(1, broker.prefetch // 2))
@@ -125,7 +126,7 @@ class Runtime:
 
         alerts = load(AlertSettings)
         self._evaluator = AlertEvaluator(database, self.inspector, publisher, lanes_of(broker), alerts)
-        self._notifier = AlertNotifier(database, self.inspector, channels, alerts)
+        self._notifier = AlertNotifier(database, self.inspector, channels, providers, alerts)
 
     def validate(self, raw: Any) -> Notification:
         return validate(raw, self.channels, self.broker_settings.lanes)
@@ -154,9 +155,9 @@ async def open_runtime(
     """Raises SetupError for what only the operator can mend. A server that is merely down is waited for."""
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(aclosing(Database(load(DatabaseSettings))))
-        stack.push_async_callback((channels := Channels()).close)
+        providers = await stack.enter_async_context(open_providers(load))
         stack.callback((tracer := open_tracer(service)).close)
-        runtime = Runtime(database, channels, tracer)
+        runtime = Runtime(database, providers, tracer)
         stack.push_async_callback(runtime.templates.close)
         stack.push_async_callback(runtime.inspector.aclose)
         with suppress(StoreUnavailableError):

@@ -20,7 +20,7 @@ from tidings.client import report
 from tidings.commands.options import given, moment, name
 from tidings.operating import (
     confirm,
-    open_channels,
+    load_channels,
     operate,
     print_json,
     print_table,
@@ -170,7 +170,8 @@ def _confirm_replay(plan: Replayed) -> bool:
 async def _open(
     chosen: DeadLetterFilter,
 ) -> AsyncIterator[tuple[Database, Mapping[str, Channel], DeadLetters]]:
-    async with open_database() as database, open_channels() as channels:
+    channels = load_channels()
+    async with open_database() as database:
         if chosen.channel:
             channel_named(chosen.channel, channels, "--channel")
         yield database, channels, DeadLetters(DeadLetterStore(database), Reporter(Lookup(database), channels))

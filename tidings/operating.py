@@ -3,8 +3,8 @@
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import typer
@@ -14,10 +14,11 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from shared.broker.publisher import Publisher
+from shared.channels.base import Channel
 from shared.db.database import Database
 from shared.features.dead_letters.queue import DeadLetterQueue
 from shared.model.errors import BrokerUnavailableError, SetupError
-from shared.providers.registry import Channels
+from shared.providers.registry import build_channels
 from shared.settings import BrokerSettings, DeliverySettings, Section, load
 from shared.telemetry.logs import silence_logs
 from shared.telemetry.metrics import Metrics
@@ -49,13 +50,8 @@ def fall_back_on_dev() -> None:
         os.environ.update(devs[0].settings)
 
 
-@asynccontextmanager
-async def open_channels() -> AsyncIterator[Channels]:
-    channels = Channels()
-    try:
-        yield channels
-    finally:
-        await channels.close()
+def load_channels() -> Mapping[str, Channel]:
+    return build_channels(load)
 
 
 async def sweep_dlq_if_possible(database: Database) -> None:

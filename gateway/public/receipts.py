@@ -17,10 +17,10 @@ MAX_RECEIPT_BYTES = 64 * 1024
 async def take_receipt(
     request: Request, runtime: Services, read: ReadBody, channel: str, key: str, contact: int
 ) -> Response:
-    if channel not in runtime.channels or not is_key(key):
+    if channel not in runtime.providers or not is_key(key):
         raise NotFoundError("This is not the address of a receipt")
     path = f"/receipts/{channel}/{key}/{contact}" + (f"?{request.url.query}" if request.url.query else "")
     body = await read(MAX_RECEIPT_BYTES)
-    receipt = runtime.channels[channel].read_receipt(path, request.headers, body)
+    receipt = runtime.providers[channel].read_receipt(path, request.headers, body)
     await record_receipt(runtime.database, runtime.suppressions, key, contact, receipt)
     return Response()

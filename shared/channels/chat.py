@@ -1,22 +1,25 @@
-"""Chat text: the subject above the message, cut into parts that the provider takes."""
+"""The chat channels. The subject goes above the message, and long text goes in parts."""
 
-import unicodedata
-from bisect import bisect_right
-from collections.abc import Callable, Sequence
+import html
+import re
+from collections.abc import Sequence
 from typing import ClassVar
 
+from pydantic_core import to_json
+
 from shared.channels.base import Channel
+from shared.channels.text import split, utf16_length
+from shared.channels.url import UrlChannel, is_url
 from shared.model.errors import InvalidInputError
 from shared.model.notification import Notification
 
-# Put inside a piece of markup, it stops the markup from working and is not seen.
-INVISIBLE = "\N{ZERO WIDTH SPACE}"
-_JOINER = "\N{ZERO WIDTH JOINER}"
-
-
-def utf16_length(text: str) -> int:
-    """No provider counts a character as more than its UTF-16 units."""
-    return len(text.encode("utf-16-le")) // 2
+_TELEGRAM_ID = re.compile(r"-?[0-9]{1,18}")
+_TELEGRAM_NAME = re.compile(r"(?:@|(?:https?://)?t\.me/)([a-z][a-z0-9_]{2,31})/?")
+# In lower case, only its length and a digit tell an id from a channel's name.
+_SLACK_ID = re.compile(r"[CDGUW][A-Z0-9]{2,20}|[cdguw][0-9][a-z0-9]{7,19}")
+_SLACK_NAME = re.compile(r"#[\w.-]{1,80}")
+# Each match ends in the one character that needs a backslash.
+DISCORD_MARKUP = re.compile(r"[\\*_~`|\[<]|^ *(?:[>#+-]|[0-9]+\.(?= ))", re.MULTILINE)
 
 
 class Chat(Channel):
@@ -34,45 +37,71 @@ class Chat(Channel):
         return split(_whole_text(notification), self.text_limit, self.measure)
 
 
-def split(text: str, limit: int, measure: Callable[[str], int]) -> list[str]:
-    """Cuts at a line's end, or else a word's, or else a character's. Only blank parts are left out."""
-    parts = []
-    while len(text) > limit or measure(text) > limit:
-        longest = bisect_right(range(1, limit + 1), limit, key=lambda end: measure(text[:end]))
-        end = _best_end(text, longest)
-        parts.append(text[:end])
-        text = text[end:]
-    return [part for part in (*parts, text) if not part.isspace()]
+class Telegram(Chat):
+    name = "telegram"
+    text_limit = 4096
+
+    def _parse(self, value: str) -> str:
+        if _TELEGRAM_ID.fullmatch(value) and int(value):
+            return str(int(value))
+        if name := _TELEGRAM_NAME.fullmatch(value.lower()):
+            return f"@{name[1]}"
+        raise ValueError("must be a chat id, such as 123456 or -100123456, or a public @channel")
+
+
+class Slack(Chat, UrlChannel):
+    name = "slack"
+    text_limit = 4000
+
+    def unconfigured(self, address: str) -> str:
+        cause = "" if is_url(address) else super().unconfigured(address)
+        return cause and f"{cause}, or give an incoming webhook's URL"
+
+    def _parse(self, value: str) -> str:
+        if is_url(value):
+            return super()._parse(value)
+        if _SLACK_ID.fullmatch(value):
+            return value.upper()
+        if _SLACK_NAME.fullmatch(value):
+            return value.lower()
+        raise ValueError("must be a channel's or user's id, such as C0123ABCD, a #channel, or a webhook URL")
+
+    def measure(self, text: str) -> int:
+        return utf16_length(escape_for_slack(text))
+
+
+class Discord(Chat, UrlChannel):
+    name = "discord"
+    text_limit = 2000
+
+    def measure(self, text: str) -> int:
+        return utf16_length(text) + len(DISCORD_MARKUP.findall(text))
+
+
+class Teams(Chat, UrlChannel):
+    name = "teams"
+    text_limit = 24_000  # bytes; Teams takes about 28 KB, card included, and drops more unseen
+
+    def measure(self, text: str) -> int:
+        # Microsoft does not say in which encoding it counts.
+        return max(len(to_json(text)), len(text.encode("utf-16-le")))
+
+
+class Bitrix(Chat):
+    name = "bitrix"
+    text_limit = 10_000  # Bitrix24 documents none
+
+    def _parse(self, value: str) -> str:
+        if not re.fullmatch(r"[0-9]{1,18}", value) or not int(value):
+            raise ValueError("must be a Bitrix24 user's id, such as 42")
+        return str(int(value))
+
+
+def escape_for_slack(text: str) -> str:
+    """Escapes <!channel>, <@user> and disguised links. Slack decodes only these three entities."""
+    return html.escape(text, quote=False)
 
 
 def _whole_text(notification: Notification) -> str:
     subject = notification.subject
     return f"{subject}\n\n{notification.message}" if subject else notification.message
-
-
-def _best_end(text: str, longest: int) -> int:
-    shortest = longest * 3 // 4
-    for separator in "\n ":
-        if (found := text.rfind(separator, shortest, longest)) >= 0:
-            return found + 1
-    return next((end for end in range(longest, shortest, -1) if not _inside_character(text, end)), longest)
-
-
-def _inside_character(text: str, index: int) -> bool:
-    """Whether a cut here would part an accent from its letter, or break up an emoji or a flag."""
-    char = text[index]
-    if _is_half_of_flag(char):
-        start = index
-        while start and _is_half_of_flag(text[start - 1]):
-            start -= 1
-        return (index - start) % 2 == 1
-    return (
-        _JOINER in (char, text[index - 1])
-        or unicodedata.category(char).startswith("M")
-        or "\U0001f3fb" <= char <= "\U0001f3ff"  # skin tones
-        or "\U000e0020" <= char <= "\U000e007f"  # the tags of regional flags
-    )
-
-
-def _is_half_of_flag(char: str) -> bool:
-    return "\U0001f1e6" <= char <= "\U0001f1ff"

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from shared.channels.base import Channel
 from shared.channels.contacts import stored_forms
-from shared.channels.pasted import clean_pasted
+from shared.channels.pasted import clean_pasted, split_channel
 from shared.model.errors import InvalidInputError
 
 #: Digits and punctuation. A leading minus is a Telegram group.
-_NUMBER_WITHOUT_PLUS = re.compile(r"(?:(?:sms|tel)\s*:)?(?!-)((?:[^\w+@]*\d){5,20})[^\w+@]*", re.IGNORECASE)
+_NUMBER_WITHOUT_PLUS = re.compile(r"(?!-)((?:[^\w+@]*\d){5,20})[^\w+@]*")
 
 
 class ContactSearch(NamedTuple):
@@ -21,13 +21,14 @@ class ContactSearch(NamedTuple):
     guesses: list[str]
     #: The channels that can read it.
     channels: list[str]
-    #: SuppressionReason it cannot be read. Then finding nothing says nothing about the contact that was meant.
+    #: Why it cannot be read. Then finding nothing says nothing about the contact that was meant.
     fault: str | None
 
 
 async def read_contact_search(text: str, channels: Mapping[str, Channel]) -> ContactSearch:
     text = clean_pasted(text)
-    number = _NUMBER_WITHOUT_PLUS.fullmatch(text)
+    kind, address = split_channel(text)
+    number = _NUMBER_WITHOUT_PLUS.fullmatch(address if kind in ("sms", "tel") else text)
     readers, fault = [], None
     try:
         readers = [contact.type for contact in stored_forms(text, channels, strictly=True).values()]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from shared.channels.base import Channel
-from shared.channels.pasted import clean_pasted
+from shared.channels.pasted import clean_pasted, split_channel
 from shared.model.errors import InvalidInputError
 from shared.model.fields import printable, suggest
 from shared.model.notification import ERASED, Contact
@@ -33,11 +33,11 @@ def clean_contact(contact: Contact, channels: Mapping[str, Channel], path: str =
 
 def read_typed_contact(text: str, channels: Mapping[str, Channel], field: str) -> Contact:
     """Reads `channel:address`, and cleans it."""
-    kind, colon, value = (part.strip() for part in text.partition(":"))
-    if not (colon and value):
+    kind, value = split_channel(text)
+    if not (kind and value):
         raise InvalidInputError.of(field, "must be `channel:address`, as in email:ops@example.com")
     try:
-        contact = Contact.model_construct(type=kind.lower(), value=value)
+        contact = Contact.model_construct(type=kind, value=value)
         clean_contact(contact, channels)
     except InvalidInputError as error:
         raise InvalidInputError.of(field, error.faults[0].cause) from None
@@ -49,8 +49,8 @@ def stored_forms(text: str, channels: Mapping[str, Channel], *, strictly: bool =
 
     A search also takes it as typed, since its channel may no longer be configured. `strictly`, it must be readable.
     """
-    kind, _, rest = text.partition(":")
-    if named := channels.get(clean_pasted(kind).lower()):
+    kind, rest = split_channel(text)
+    if named := channels.get(kind):
         text, channels = rest, {named.name: named}
     text = clean_pasted(text)
     forms, causes = {}, {}

@@ -33,6 +33,12 @@ def clean_pasted(text: str) -> str:
     return plain
 
 
+def split_channel(text: str) -> tuple[str, str]:
+    """Reads `channel:address`. The channel is in lower case, may not exist, and is empty if there is no colon."""
+    channel, colon, address = text.partition(":")
+    return (clean_pasted(channel).lower(), address.strip()) if colon else ("", text)
+
+
 def trim(text: str) -> str:
     """Like `strip`, for invisible characters too."""
     if text.isascii():

@@ -138,7 +138,7 @@ class Delivery:
                 await self._recorder.commit(current)
             text = texts[part if copy is None else 0]
             envelope = Envelope(claim.key, claim.client, notification, index, contact.value, text, part)
-            envelope.claim, envelope.judge = claim.number, self._evidence
+            envelope.claim, envelope.refusal_check = claim.number, self._evidence
             if copy is not None:
                 envelope.copy = channel.copies(notification)[copy]
             planned = PlannedCall(claim, channel, provider, envelope, len(texts), destination)

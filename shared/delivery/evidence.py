@@ -8,11 +8,11 @@ import asyncio
 import time
 from contextlib import suppress
 
-from shared.channels.base import Envelope
 from shared.db.batcher import Batcher
 from shared.delivery.evidence_store import RefusalStore, RefusedAddress
 from shared.model.errors import StoreUnavailableError
 from shared.model.keys import hash_address
+from shared.providers.base import Envelope
 
 _REPORT_INTERVAL = 1.0
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from shared.broker.inspector import Inspector
-from shared.channels.base import Channel, Envelope
+from shared.channels.base import Channel
 from shared.channels.contacts import read_typed_contact
 from shared.db.database import Database
 from shared.db.leader_lease import LeaderLease
@@ -22,6 +22,7 @@ from shared.monitoring.incidents import Incident, Incidents
 from shared.monitoring.outage import DatabaseOutage
 from shared.monitoring.wording import alert_wording
 from shared.monitoring.write_check import check_writes
+from shared.providers.base import Envelope, Provider
 from shared.settings import AlertSettings, DeliverySettings, load
 from shared.telemetry.logs import get_logger
 
@@ -47,13 +48,14 @@ class AlertNotifier:
         database: Database,
         inspector: Inspector,
         channels: Mapping[str, Channel],
+        providers: Mapping[str, Provider],
         settings: AlertSettings,
     ) -> None:
         self._contacts = {
             channels[each.type].address_hash(each.value): each for each in alert_contacts(settings, channels)
         }
         self._database = database
-        self._channels = channels
+        self._channels, self._providers = channels, providers
         self._tick = tick(settings.alert_window)
         self._lease = LeaderLease(database, "tell", LEADER_LEASE)
         self._incidents = Incidents(database)
@@ -119,7 +121,7 @@ class AlertNotifier:
         envelope = Envelope(
             key, DEFAULT_CLIENT, notification, 0, contact.value, channel.parts(notification)[0]
         )
-        outcome = await self._call_on_duty(channel, envelope)
+        outcome = await self._call_on_duty(self._providers[contact.type], envelope)
         if outcome.result is Result.SENT:
             log.info("An alert was sent", alert=name, state=word.lower(), channel=channel.name)
         else:
@@ -132,10 +134,10 @@ class AlertNotifier:
         self._resting_until[address_hash] = time.monotonic() + (outcome.retry_after or rest)
         return False
 
-    async def _call_on_duty(self, channel: Channel, envelope: Envelope) -> Outcome:
+    async def _call_on_duty(self, provider: Provider, envelope: Envelope) -> Outcome:
         """A call can outlast the duty's lease, and no second process must start on the same alert."""
         async with asyncio.TaskGroup() as tasks:
-            call = tasks.create_task(call_provider(channel, envelope, self._send_timeout))
+            call = tasks.create_task(call_provider(provider, envelope, self._send_timeout))
             while not (await asyncio.wait([call], timeout=self._tick))[0]:
                 with suppress(StoreUnavailableError):
                     await self._lease.hold()

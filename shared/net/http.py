@@ -6,15 +6,13 @@ import socket
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
 from ipaddress import ip_address
 from ssl import SSLContext
-from typing import Protocol
+from typing import NamedTuple
 
 import aiohttp
 from yarl import URL
 
-from shared.channels.base import CallFailedError
 from shared.model.outcome import Outcome
 from shared.net.guard import Networks, may_reach, refusal
 from shared.net.reply import Reply
@@ -25,49 +23,22 @@ MAX_REPLY_BYTES = 128 * 1024
 _KEEP_ALIVE_SECONDS = 4.0
 
 
-class Http(Protocol):
-    async def request(
-        self,
-        method: str,
-        url: URL,
-        headers: Mapping[str, str],
-        body: bytes | None = None,
-        *,
-        repeatable: bool = False,
-        body_wait: float | None = None,
-    ) -> Reply:
-        """Raises CallFailedError if no reply comes.
+class CallFailedError(Exception):
+    """Ends a provider call early. It never leaves a provider: `send` returns its outcome."""
 
-        `repeatable` says that the receiver can drop a repeat. `body_wait` is for callers to whom the status
-        suffices: the seconds after which a slow body is left unread.
-        """
-
-    async def close(self) -> None: ...
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.detail)
+        self.outcome = outcome
 
 
-@dataclass(frozen=True, slots=True)
-class Pools:
-    guarded: Http  # for URLs from requests
-    providers: Http  # for URLs from the operator's settings
-    allowed_networks: Networks
-
-    @classmethod
-    def open(cls, allowed_networks: Networks) -> "Pools":
-        return cls(Pool(allowed_networks), Pool(None), allowed_networks)
-
-    async def close(self) -> None:
-        await self.guarded.close()
-        await self.providers.close()
-
-
-class _Dialling:
+class _ConnectResult:
     """What the socket factory did for one request. aiohttp tells neither, and merges connect errors."""
 
     opened = False
     refused = False
 
 
-_dialling: ContextVar[_Dialling] = ContextVar("dialling")
+_connect_result: ContextVar[_ConnectResult] = ContextVar("connect_result")
 
 
 class Pool:
@@ -87,10 +58,15 @@ class Pool:
         repeatable: bool = False,
         body_wait: float | None = None,
     ) -> Reply:
+        """Raises CallFailedError if no reply comes.
+
+        `repeatable` says that the receiver can drop a repeat. `body_wait` is for callers to whom the status
+        suffices: the seconds after which a slow body is left unread.
+        """
         resent = False
         while True:
             session = self._sessions.get(resent) or self._open_session(single_use=resent)
-            _dialling.set(dialling := _Dialling())
+            _connect_result.set(connect := _ConnectResult())
             try:
                 response = await session.request(
                     method, url, headers=headers, data=body, allow_redirects=False
@@ -99,8 +75,8 @@ class Pool:
             except (aiohttp.ClientError, OSError) as error:
                 # The receiver most likely closed the connection while it was idle, but it may have read the
                 # request first. So the request goes again only if a repeat is harmless, and only once.
-                if resent or not (repeatable and _was_stale(error, dialling)):
-                    raise CallFailedError(_failure(error, dialling, url)) from None
+                if resent or not (repeatable and _was_stale(error, connect)):
+                    raise CallFailedError(_failure(error, connect, url)) from None
                 resent = True
         try:
             stream = response.content
@@ -138,13 +114,18 @@ class Pool:
     def _open_socket(self, address_info: aiohttp.AddrInfoType) -> socket.socket:
         """Sees the very address that is connected to, so a DNS answer that changes cannot get past it."""
         family, kind, proto, _, address = address_info
-        dialling = _dialling.get()
+        connect = _connect_result.get()
         allowed = self._allowed_networks
         if allowed is not None and not may_reach(ip_address(address[0]), allowed):
-            dialling.refused = True
+            connect.refused = True
             raise PermissionError
-        dialling.opened = True
+        connect.opened = True
         return socket.socket(family, kind, proto)
+
+
+class Pools(NamedTuple):
+    guarded: Pool  # for URLs from requests
+    providers: Pool  # for URLs from the operator's settings
 
 
 async def _read(stream: aiohttp.StreamReader, wait: float | None) -> bytes:
@@ -157,15 +138,15 @@ async def _read(stream: aiohttp.StreamReader, wait: float | None) -> bytes:
     return bytes(content)
 
 
-def _was_stale(error: Exception, dialling: _Dialling) -> bool:
+def _was_stale(error: Exception, connect: _ConnectResult) -> bool:
     dropped = isinstance(error, aiohttp.ClientConnectionError)
-    return dropped and not dialling.opened and not isinstance(error, aiohttp.ClientConnectorError)
+    return dropped and not connect.opened and not isinstance(error, aiohttp.ClientConnectorError)
 
 
-def _failure(error: Exception, dialling: _Dialling, url: URL) -> Outcome:
+def _failure(error: Exception, connect: _ConnectResult, url: URL) -> Outcome:
     """In our own words, because aiohttp's quote the whole URL."""
     host = url.host_port_subcomponent or ""
-    if dialling.refused and not dialling.opened:
+    if connect.refused and not connect.opened:
         return Outcome.permanent(refusal(f"the address of {url.host}"))
     match error:
         case aiohttp.ClientConnectorDNSError():

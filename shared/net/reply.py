@@ -64,7 +64,7 @@ class Reply:
         return Outcome.throttled(self.describe(cause), default if pause is None else pause)
 
     def failure(self, cause: str = "") -> Outcome:
-        """The outcome of a reply that the channel does not know. It is never permanent."""
+        """The outcome of a reply that the provider's code does not know. It is never permanent."""
         if self.status == 429 or (self.status == 503 and self.retry_after is not None):
             return self.throttled(cause)
         if self.ok and not self.accepted:

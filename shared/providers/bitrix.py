@@ -6,21 +6,21 @@ from typing import Annotated, ClassVar
 
 from pydantic import SecretStr
 
-from shared.channels.base import Envelope, NotConfiguredError
-from shared.channels.chat import INVISIBLE, Chat
+from shared.channels.chat import Bitrix
+from shared.channels.settings import ChannelSettings, checked_by, reveal
+from shared.channels.text import INVISIBLE
 from shared.model.outcome import Outcome
 from shared.model.units import Rate
 from shared.net.http import Pools
 from shared.net.reply import Reply
 from shared.net.urls import parse_url
-from shared.providers.http_provider import HttpChannel
-from shared.providers.settings import checked_by
-from shared.settings import Section, load
+from shared.providers.base import Envelope
+from shared.providers.http_provider import HttpProvider
 
 # The portal shows a webhook's URL with a sample method at its end, and people paste that.
 _WEBHOOK = re.compile(r"(https?://[^?@]+/rest/[0-9]+/([^/?]+))(?:/.*)?")
 _BB_TAG = re.compile(r"\[(?=/?[A-Za-z]+[\]=\s])")
-_OPERATORS = {
+_ACCOUNT_FAULTS = {
     "ACCESS_DENIED",
     "INSUFFICIENT_SCOPE",
     "INVALID_CREDENTIALS",
@@ -38,35 +38,28 @@ def _root_and_code(url: str) -> tuple[str, str]:
     raise ValueError("must look like https://PORTAL/rest/USER_ID/CODE/")
 
 
-class BitrixSettings(Section):
+class BitrixSettings(ChannelSettings):
+    required = ("bitrix_webhook_url",)
+
     bitrix_webhook_url: Annotated[SecretStr, checked_by(_root_and_code)] | None = None
 
 
-class Bitrix(Chat, HttpChannel):
-    name = "bitrix"
-    text_limit = 10_000  # Bitrix24 documents none
+class BitrixProvider(HttpProvider):
+    channel_type = Bitrix
+    settings_type = BitrixSettings
     default_rates: ClassVar = {"bitrix": Rate(2, 1)}
 
-    def __init__(self, pools: Pools) -> None:
-        super().__init__(pools)
-        url = load(BitrixSettings).bitrix_webhook_url
-        self._root, self._code = _root_and_code(url.get_secret_value()) if url else ("", "")
-
-    def parse(self, value: str) -> str:
-        self._require_root()
-        if not re.fullmatch(r"[0-9]{1,18}", value) or not int(value):
-            raise ValueError("must be a Bitrix24 user's id, such as 42")
-        return str(int(value))
-
-    def destination(self, address: str) -> str:
-        return self.name
+    def __init__(self, settings: BitrixSettings, pools: Pools) -> None:
+        super().__init__(settings, pools)
+        url = reveal(settings.bitrix_webhook_url)
+        self._root, self._code = _root_and_code(url) if url else ("", "")
 
     def secrets(self, address: str) -> Iterable[str]:
-        return [self._code] if self._code else []
+        return [self._code]
 
     async def _send(self, envelope: Envelope) -> Outcome:
         message = {"USER_ID": int(envelope.address), "MESSAGE": _BB_TAG.sub(f"[{INVISIBLE}", envelope.text)}
-        reply = await self._call_provider(f"{self._require_root()}/im.notify.system.add", message)
+        reply = await self._call_provider(f"{self._root}/im.notify.system.add", message)
         match reply.json():
             case {"error": str(error)} if error:
                 return _failure(reply)
@@ -79,18 +72,13 @@ class Bitrix(Chat, HttpChannel):
         return Outcome.sent(f"HTTP {reply.status}") if reply.accepted else _failure(reply)
 
     async def _verify(self) -> Outcome:
-        reply = await self._call_provider(f"{self._require_root()}/scope", {})
+        reply = await self._call_provider(f"{self._root}/scope", {})
         match reply.json():
             case {"result": list(scopes)} if "im" in scopes:
                 return Outcome.sent("the webhook is valid")
             case {"result": list()}:
                 return Outcome.misconfigured("the webhook in TIDINGS_BITRIX_WEBHOOK_URL lacks the im scope")
         return _failure(reply)
-
-    def _require_root(self) -> str:
-        if not self._root:
-            raise NotConfiguredError(self.name, "TIDINGS_BITRIX_WEBHOOK_URL")
-        return self._root
 
 
 def _failure(reply: Reply) -> Outcome:
@@ -99,7 +87,7 @@ def _failure(reply: Reply) -> Outcome:
             code, cause = error.upper(), f"{error} {rest.get('error_description', '')}".strip()
             if code in _PAUSES:
                 return reply.throttled(cause, default=_PAUSES[code])
-            if code in _OPERATORS or reply.status == 401:
+            if code in _ACCOUNT_FAULTS or reply.status == 401:
                 return Outcome.misconfigured(f"{reply.describe(cause)} (check TIDINGS_BITRIX_WEBHOOK_URL)")
             if code in ("USER_ID_EMPTY", "MESSAGE_EMPTY"):
                 return Outcome.permanent(reply.describe(cause))

@@ -1,39 +1,30 @@
 """Discord's webhooks."""
 
 import re
-from collections.abc import Mapping
 from typing import ClassVar
 
-from shared.channels.base import Envelope, fingerprint
-from shared.channels.chat import Chat, utf16_length
+from shared.channels.chat import DISCORD_MARKUP, Discord
 from shared.model.outcome import Outcome
 from shared.model.units import Rate
 from shared.net.reply import Reply
-from shared.providers.http_provider import UrlChannel
+from shared.providers.base import Envelope, fingerprint
+from shared.providers.http_provider import UrlProvider
 
-# Each match ends in the one character that needs a backslash.
-_MARKUP = re.compile(r"[\\*_~`|\[<]|^ *(?:[>#+-]|[0-9]+\.(?= ))", re.MULTILINE)
 # Discord reads no markup inside a link, so there a backslash would stay and break it.
-_LINK_OR_MARKUP = re.compile(rf"""(https?://[^\s<]+[^\s<.,:;"')\]])|{_MARKUP.pattern}""", re.MULTILINE)
+_LINK_OR_MARKUP = re.compile(rf"""(https?://[^\s<]+[^\s<.,:;"')\]])|{DISCORD_MARKUP.pattern}""", re.MULTILINE)
 # Discord's edge may block a client that does not name itself in this form.
 _HEADERS = {"User-Agent": "DiscordBot (Tidings, 1)"}
 _NO_LINK_PREVIEWS = 4
 _UNKNOWN_CHANNEL, _UNKNOWN_WEBHOOK, _BLOCKED_BY_EDGE, _LOCKED_THREAD = 10003, 10015, 40333, 160005
 
 
-class Discord(Chat, UrlChannel):
-    name = "discord"
-    text_limit = 2000
+class DiscordProvider(UrlProvider):
+    channel_type = Discord
     default_rates: ClassVar = {"discord": Rate(50, 1), "discord.webhook": Rate(5, 2)}
 
-    def measure(self, text: str) -> int:
-        return utf16_length(text) + len(_MARKUP.findall(text))
-
     def destination(self, address: str) -> str:
-        return _webhook(address)
-
-    def rate_units(self, address: str) -> Mapping[str, str]:
-        return {"discord.webhook": _webhook(address)}
+        # The threads of one webhook, which differ in their query, share its limit.
+        return fingerprint(address.partition("?")[0])
 
     async def _send(self, envelope: Envelope) -> Outcome:
         message = {
@@ -49,11 +40,6 @@ class Discord(Chat, UrlChannel):
             case {"code": int(), "message": str()}:
                 return _failure(reply)
         return Outcome.sent(f"HTTP {reply.status}") if reply.accepted else _failure(reply)
-
-
-def _webhook(address: str) -> str:
-    """The threads of one webhook, which differ in their query, share its limit."""
-    return fingerprint(address.partition("?")[0])
 
 
 def _escape(match: re.Match[str]) -> str:

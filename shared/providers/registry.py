@@ -1,51 +1,63 @@
-"""Every channel by name, configured or not: one that is not says so when it is asked to parse a contact."""
+"""Every channel and its provider, by the channel's name. One that is not configured says so when it is used."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from shared.channels.base import Channel
-from shared.net.http import Pools
-from shared.providers.apprise import Apprise
-from shared.providers.bitrix import Bitrix
-from shared.providers.discord import Discord
-from shared.providers.fcm.provider import Push
-from shared.providers.slack import Slack
-from shared.providers.smtp.provider import Email
-from shared.providers.teams import Teams
-from shared.providers.telegram import Telegram
-from shared.providers.twilio.provider import Sms
-from shared.providers.webhook.provider import Webhook
-from shared.settings import NetworkSettings, load
+from shared.channels.settings import ChannelSettings
+from shared.net.http import Pool, Pools
+from shared.providers.apprise import AppriseProvider
+from shared.providers.base import Provider
+from shared.providers.bitrix import BitrixProvider
+from shared.providers.discord import DiscordProvider
+from shared.providers.fcm.provider import FcmProvider
+from shared.providers.slack import SlackProvider
+from shared.providers.smtp.provider import SmtpProvider
+from shared.providers.teams import TeamsProvider
+from shared.providers.telegram import TelegramProvider
+from shared.providers.twilio.provider import TwilioProvider
+from shared.providers.webhook.provider import WebhookProvider
 
-KINDS: tuple[Callable[[Pools], Channel], ...] = (
-    Email,
-    Webhook,
-    Telegram,
-    Slack,
-    Discord,
-    Teams,
-    Sms,
-    Push,
-    Bitrix,
-    Apprise,
+PROVIDERS: tuple[type[Provider], ...] = (
+    SmtpProvider,
+    WebhookProvider,
+    TelegramProvider,
+    SlackProvider,
+    DiscordProvider,
+    TeamsProvider,
+    TwilioProvider,
+    FcmProvider,
+    BitrixProvider,
+    AppriseProvider,
 )
 
+SettingsLoader = Callable[[type[ChannelSettings]], ChannelSettings]
 
-class Channels(Mapping[str, Channel]):
-    def __init__(self, pools: Pools | None = None) -> None:
-        """Reads each channel's settings, and raises SetupError if any are wrong. Connects to nothing."""
-        self._pools = pools or Pools.open(load(NetworkSettings).allowed_networks)
-        self._by_name = {channel.name: channel for channel in (kind(self._pools) for kind in KINDS)}
 
-    def __getitem__(self, name: str) -> Channel:
-        return self._by_name[name]
+def build_channels(load: SettingsLoader) -> Mapping[str, Channel]:
+    """Builds no provider, so it reads no credentials file and has nothing to close."""
+    return {name: kind.channel_type(settings) for name, (kind, settings) in choose_accounts(load).items()}
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._by_name)
 
-    def __len__(self) -> int:
-        return len(self._by_name)
+@asynccontextmanager
+async def open_providers(load: SettingsLoader) -> AsyncIterator[Mapping[str, Provider]]:
+    pools = Pools(guarded=Pool(load(ChannelSettings).allowed_networks), providers=Pool(None))
+    providers = {name: kind(settings, pools) for name, (kind, settings) in choose_accounts(load).items()}
+    async with AsyncExitStack() as stack:
+        for close in (
+            pools.guarded.close,
+            pools.providers.close,
+            *(each.close for each in providers.values()),
+        ):
+            stack.push_async_callback(close)
+        yield providers
 
-    async def close(self) -> None:
-        for channel in self._by_name.values():
-            await channel.close()
-        await self._pools.close()
+
+def choose_accounts(load: SettingsLoader) -> dict[str, tuple[type[Provider], ChannelSettings]]:
+    """Of a channel's providers, the last that is configured, or else the first."""
+    accounts: dict[str, tuple[type[Provider], ChannelSettings]] = {}
+    for kind in PROVIDERS:
+        name, settings = kind.channel_type.name, load(kind.settings_type)
+        if name not in accounts or not settings.missing:
+            accounts[name] = kind, settings
+    return accounts

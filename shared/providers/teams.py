@@ -1,38 +1,24 @@
 """Microsoft Teams, through a Workflows webhook. Its 202 means only that the flow has started."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
-from pydantic_core import to_json
-
-from shared.channels.base import Envelope, fingerprint
-from shared.channels.chat import Chat
+from shared.channels.chat import Teams
 from shared.model.outcome import Outcome
 from shared.model.units import Rate
 from shared.net.reply import Reply
-from shared.providers.http_provider import UrlChannel
+from shared.providers.base import Envelope
+from shared.providers.http_provider import UrlProvider
 
 _REFUSED = (400, 404, 413)
 # An Office 365 connector answers 200 whatever happened, and gives the real status in its text.
 _CONNECTOR_ERROR = re.compile(r"HTTP error ([45][0-9]{2})\b", re.IGNORECASE)
 
 
-class Teams(Chat, UrlChannel):
-    name = "teams"
-    text_limit = 24_000  # bytes; Teams takes about 28 KB, card included, and drops more unseen
+class TeamsProvider(UrlProvider):
+    channel_type = Teams
     default_rates: ClassVar = {"teams.webhook": Rate(25, 300)}
-
-    def measure(self, text: str) -> int:
-        # Microsoft does not say in which encoding it counts.
-        return max(len(to_json(text)), len(text.encode("utf-16-le")))
-
-    def destination(self, address: str) -> str:
-        return fingerprint(address)
-
-    def rate_units(self, address: str) -> Mapping[str, str]:
-        return {"teams.webhook": fingerprint(address)}
 
     async def _send(self, envelope: Envelope) -> Outcome:
         # A TextRun, unlike a TextBlock, is not read as Markdown.

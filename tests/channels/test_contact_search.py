@@ -7,18 +7,12 @@ from hypothesis import strategies as st
 from shared.channels.contact_search import read_contact_search
 from shared.model.keys import hash_address
 from shared.net.urls import clean_domain
-from shared.providers.registry import Channels
 from tests.support.providers import TwilioStandIn
 
 
 @pytest.fixture
-async def channels(monkeypatch, request):
-    with TwilioStandIn() as twilio:
-        for name, value in (twilio.settings | request.param).items():
-            monkeypatch.setenv(f"TIDINGS_{name.upper()}", value)
-        opened = Channels()
-        yield opened
-        await opened.close()
+def channels(open_channels, request):
+    return open_channels(**TwilioStandIn().settings | request.param)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from tests.support.providers import (
     ],
 )
 async def test_spellings(mocked, kind, clean, spellings):
-    assert set(map(mocked(kind)[1].parse, spellings)) == {clean}
+    assert set(map(mocked(kind)[1].channel.parse, spellings)) == {clean}
 
 
 @pytest.mark.parametrize(
@@ -50,12 +50,15 @@ async def test_spellings(mocked, kind, clean, spellings):
 )
 async def test_wrong_contacts(served, kind, value, cause):
     with pytest.raises(ValueError, match=cause):
-        served(kind)[1].parse(value)
+        served(kind)[1].channel.parse(value)
 
 
 async def test_a_national_number_takes_the_default_region(mocked):
     _, sms = mocked(TwilioStandIn, sms_region="gb")
-    assert [sms.parse("07400 123456"), sms.parse("+1 415 555 2671")] == ["+447400123456", "+14155552671"]
+    assert [sms.channel.parse("07400 123456"), sms.channel.parse("+1 415 555 2671")] == [
+        "+447400123456",
+        "+14155552671",
+    ]
 
 
 async def test_only_groups_and_channels_come_under_telegrams_group_limit(mocked):
@@ -84,7 +87,7 @@ async def test_only_groups_and_channels_come_under_telegrams_group_limit(mocked)
         ({"apprise_targets": "ops=nosuchservice://hunter2"}, "URL of ops"),
     ],
 )
-async def test_wrong_settings_stop_the_start(open_channels, caplog, settings, cause):
+async def test_wrong_settings_stop_the_start(open_providers, caplog, settings, cause):
     with pytest.raises(SetupError, match=cause) as caught:
-        open_channels(**settings)
+        open_providers(**settings)
     assert "hunter2" not in str(caught.value) + caplog.text

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared.channels.chat import INVISIBLE, split, utf16_length
+from shared.channels.text import INVISIBLE, split, utf16_length
 from shared.model.errors import InvalidInputError
 from tests.support.providers import (
     AppriseStandIn,
@@ -36,41 +36,44 @@ SHOWN = {
 
 @pytest.mark.parametrize("kind", SHOWN)
 async def test_long_chat_text_arrives_whole_in_parts_that_fit(mocked, kind):
-    provider, channel = mocked(kind)
-    for envelope in envelopes(channel, provider.value, TRICKY * 300, subject="*Order*"):
-        await channel.send(envelope)
-    assert len(provider.texts) > 1
-    assert "".join(map(SHOWN[kind], provider.texts)) == "*Order*\n\n" + TRICKY * 300
-    assert max(utf16_length(text.replace(INVISIBLE, "")) for text in provider.texts) <= channel.text_limit
-    assert max(len(call.body) for call in provider.calls) < 28_000
+    stand_in, provider = mocked(kind)
+    for envelope in envelopes(provider, stand_in.value, TRICKY * 300, subject="*Order*"):
+        await provider.send(envelope)
+    assert len(stand_in.texts) > 1
+    assert "".join(map(SHOWN[kind], stand_in.texts)) == "*Order*\n\n" + TRICKY * 300
+    assert (
+        max(utf16_length(text.replace(INVISIBLE, "")) for text in stand_in.texts)
+        <= provider.channel.text_limit
+    )
+    assert max(len(call.body) for call in stand_in.calls) < 28_000
 
 
 @pytest.mark.parametrize("kind", SHOWN)
 async def test_blank_chat_text_is_refused(mocked, kind):
     with pytest.raises(InvalidInputError, match="white space"):
-        mocked(kind)[1].check(notification(" \n"))
+        mocked(kind)[1].channel.check(notification(" \n"))
 
 
 @pytest.mark.parametrize("kind", [TwilioStandIn, FcmStandIn])
 async def test_sms_and_push_text_is_untouched(mocked, kind):
-    provider, channel = mocked(kind)
-    await send(channel, provider.value, TRICKY, subject="Order")
-    assert provider.texts == [TRICKY]
+    stand_in, provider = mocked(kind)
+    await send(provider, stand_in.value, TRICKY, subject="Order")
+    assert stand_in.texts == [TRICKY]
 
 
 async def test_telegram_interprets_nothing(mocked):
-    provider, channel = mocked(TelegramStandIn)
-    await send(channel, "-100123", TRICKY)
+    stand_in, provider = mocked(TelegramStandIn)
+    await send(provider, "-100123", TRICKY)
     expected = {"chat_id": -100123, "text": TRICKY, "link_preview_options": {"is_disabled": True}}
-    assert provider.calls[0].json == expected
+    assert stand_in.calls[0].json == expected
 
 
 @pytest.mark.parametrize("kind", [SlackStandIn, SlackWebhookStandIn])
 async def test_slack_pings_nobody(mocked, kind):
-    provider, channel = mocked(kind)
-    await send(channel, provider.value, "<!channel> it's <@U1> & co")
-    assert provider.texts == ["&lt;!channel&gt; it's &lt;@U1&gt; &amp; co"]
-    assert provider.calls[0].json["mrkdwn"] is False
+    stand_in, provider = mocked(kind)
+    await send(provider, stand_in.value, "<!channel> it's <@U1> & co")
+    assert stand_in.texts == ["&lt;!channel&gt; it's &lt;@U1&gt; &amp; co"]
+    assert stand_in.calls[0].json["mrkdwn"] is False
 
 
 @pytest.mark.parametrize(
@@ -84,24 +87,24 @@ async def test_slack_pings_nobody(mocked, kind):
     ],
 )
 async def test_discord_shows_no_markup_and_pings_nobody(mocked, typed, sent):
-    provider, channel = mocked(DiscordStandIn)
-    await send(channel, f"{provider.value}?thread_id=5&wait=false", typed)
-    (call,) = provider.calls
+    stand_in, provider = mocked(DiscordStandIn)
+    await send(provider, f"{stand_in.value}?thread_id=5&wait=false", typed)
+    (call,) = stand_in.calls
     assert (call.json["content"], call.json["allowed_mentions"]) == (sent, {"parse": []})
     assert call.path.endswith("?thread_id=5&wait=true")
 
 
 async def test_bitrix_codes_are_broken_invisibly(mocked):
-    provider, channel = mocked(BitrixStandIn)
-    await send(channel, "42", "[USER=1]a[/USER] [1] []")
-    assert provider.texts == [f"[{INVISIBLE}USER=1]a[{INVISIBLE}/USER] [1] []"]
+    stand_in, provider = mocked(BitrixStandIn)
+    await send(provider, "42", "[USER=1]a[/USER] [1] []")
+    assert stand_in.texts == [f"[{INVISIBLE}USER=1]a[{INVISIBLE}/USER] [1] []"]
 
 
 async def test_apprise_mentions_are_broken_invisibly(served):
-    provider, channel = served(AppriseStandIn)
-    await send(channel, "OPS", "@everyone <!here> <@1> a@b.example", subject="Hi")
-    assert provider.texts == [f"@{INVISIBLE}everyone <{INVISIBLE}!here> <@{INVISIBLE}1> a@b.example"]
-    assert provider.calls[0].json["title"] == "Hi"
+    stand_in, provider = served(AppriseStandIn)
+    await send(provider, "OPS", "@everyone <!here> <@1> a@b.example", subject="Hi")
+    assert stand_in.texts == [f"@{INVISIBLE}everyone <{INVISIBLE}!here> <@{INVISIBLE}1> a@b.example"]
+    assert stand_in.calls[0].json["title"] == "Hi"
 
 
 @pytest.mark.parametrize(
@@ -114,10 +117,10 @@ async def test_apprise_mentions_are_broken_invisibly(served):
     ],
 )
 async def test_what_sms_and_push_cannot_carry_is_refused(mocked, kind, fits, too_much, cause):
-    _, channel = mocked(kind)
-    channel.check(notification(**fits))
+    _, provider = mocked(kind)
+    provider.channel.check(notification(**fits))
     with pytest.raises(InvalidInputError, match=cause):
-        channel.check(notification(**too_much))
+        provider.channel.check(notification(**too_much))
 
 
 @given(st.text("ab \n😀\u200d\u0301🇩", min_size=1, max_size=200), st.integers(2, 40))

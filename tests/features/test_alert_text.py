@@ -23,11 +23,12 @@ def links_in(text):
 @pytest.fixture
 def text_for(mocked):
     async def compose(kind, *alerts):
-        provider, channel = mocked(kind)
+        stand_in, provider = mocked(kind)
+        channel = provider.channel
         channels = {channel.name: channel}
         composer = Composer(channels, None, lambda raw: validate(raw, channels, ()))
         body = {"alerts": [{"labels": {"alertname": "DiskFull"}, **alert} for alert in alerts]}
-        notification = await composer.compose("c", body, [f"{channel.name}:{provider.value}"], "", "")
+        notification = await composer.compose("c", body, [f"{channel.name}:{stand_in.value}"], "", "")
         (text,) = channel.parts(notification.worded_for(channel.name))
         return text
 

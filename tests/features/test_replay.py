@@ -18,7 +18,8 @@ from shared.model.keys import created_at, new_key
 from shared.model.messages import DeadLetter, DeadReason
 from shared.model.notification import Notification
 from shared.model.suppression import Suppression
-from shared.providers.registry import Channels
+from shared.providers.registry import build_channels
+from shared.settings import load
 from tests.support.rows import attempt, new_row, transition
 
 ALL, ANY = "send_to_all_available", "send_to_any_available"
@@ -77,9 +78,7 @@ async def letters(rows, monkeypatch):
     monkeypatch.setenv("TIDINGS_SMTP_URL", "smtp://127.0.0.1:1")
     monkeypatch.setenv("TIDINGS_EMAIL_FROM", "tidings@example.com")
     await rows.database.fetch("TRUNCATE suppressions")
-    channels = Channels()
-    yield DeadLetters(rows, channels)
-    await channels.close()
+    return DeadLetters(rows, build_channels(load))
 
 
 @pytest.mark.parametrize("lift", [False, True])

@@ -13,9 +13,8 @@ import pytest
 from standardwebhooks import Webhook
 from yarl import URL
 
-from shared.channels.base import CallFailedError
 from shared.model.keys import created_at
-from shared.net.http import MAX_REPLY_BYTES, Pool
+from shared.net.http import MAX_REPLY_BYTES, CallFailedError, Pool
 from shared.providers.webhook.signing import webhook_secret
 from tests.support.providers import DiscordStandIn, SlackWebhookStandIn, TeamsStandIn, WebhookStandIn
 from tests.support.sending import envelopes, meaning, send
@@ -66,8 +65,8 @@ async def raw():
 
 
 @pytest.fixture
-def webhook(open_channels):
-    return open_channels(secret_key="key", allowed_networks="127.0.0.1")["webhook"]
+def webhook(open_providers):
+    return open_providers(secret_key="key", allowed_networks="127.0.0.1")["webhook"]
 
 
 @pytest.fixture

@@ -23,9 +23,9 @@ def backup():
 
 
 @pytest.fixture
-def email_via(open_channels):
+def email_via(open_providers):
     def build(*urls, **settings):
-        return open_channels(SMTP_URL=", ".join(urls), EMAIL_FROM="Магазин <shop@localhost>", **settings)[
+        return open_providers(SMTP_URL=", ".join(urls), EMAIL_FROM="Магазин <shop@localhost>", **settings)[
             "email"
         ]
 
@@ -157,7 +157,7 @@ async def test_loopback_takes_a_self_signed_certificate(email_via, server_tls, o
     assert server.accepted[0].encrypted is encrypted
 
 
-async def test_a_wrong_password_is_the_operators_to_mend(email_via):
+async def test_a_wrong_password_is_the_accounts_fault(email_via):
     with SmtpServer(login=("me", "right")) as server:
         email = email_via(server.url.replace("//", "//me:mistaken@"))
         for outcome in (await send(email, TO), await email.verify()):
@@ -188,7 +188,7 @@ class TestFailover:
             ("RCPT", "454 Sending quota exceeded"),
         ],
     )
-    async def test_a_relay_that_fails_before_the_body_is_rested(
+    async def test_a_relay_that_fails_before_the_body_goes_last(
         self, server, backup, email_via, stage, reply
     ):
         server.always(stage, reply)
@@ -197,8 +197,10 @@ class TestFailover:
         await send(email, TO)
         assert (server.connections, len(backup.accepted)) == (1, 2)
 
-    async def test_a_rested_relay_is_preferred_again(self, server, backup, email_via, monkeypatch):
-        monkeypatch.setattr("shared.providers.smtp.provider.REST_SECONDS", 0)
+    async def test_a_relay_is_preferred_again_after_its_cooldown(
+        self, server, backup, email_via, monkeypatch
+    ):
+        monkeypatch.setattr("shared.providers.smtp.provider.COOLDOWN_SECONDS", 0)
         server.script("MAIL", DROP)
         email = email_via(server.url, backup.url)
         await send(email, TO)
@@ -259,7 +261,7 @@ class TestFailover:
         ({"SMTP_URL": "smtp://me:hunter2@localhost?ssl=1"}, "tls=off"),
     ],
 )
-async def test_wrong_settings_stop_the_start(open_channels, settings, cause):
+async def test_wrong_settings_stop_the_start(open_providers, settings, cause):
     with pytest.raises(SetupError, match=cause) as caught:
-        open_channels(**settings)
+        open_providers(**settings)
     assert "hunter2" not in str(caught.value)

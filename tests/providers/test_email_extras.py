@@ -9,11 +9,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from shared.channels.base import Envelope
 from shared.channels.email.unsubscribe import OptOut, read_unsubscribe_token, unsubscribe_token
 from shared.model.errors import InvalidInputError, SetupError
 from shared.model.intake import read_notification
 from shared.model.keys import new_key
+from shared.providers.base import Envelope
 from shared.providers.smtp.mime import compose
 from tests.support.smtp_server import DROP, SmtpServer
 
@@ -33,8 +33,8 @@ def server():
 
 
 @pytest.fixture
-def channel(server, open_channels):
-    return open_channels(smtp_url=server.url, **SETTINGS)["email"]
+def provider(server, open_providers):
+    return open_providers(smtp_url=server.url, **SETTINGS)["email"]
 
 
 def file(name="a.bin", content=b"x", **fields):
@@ -47,13 +47,13 @@ def envelope(to=TO, client="default", suppressed=(), **fields):
     return Envelope(new_key(), client, content, 0, to, content.message, 0, files, suppressed)
 
 
-async def send(channel, **fields):
+async def send(provider, **fields):
     sealed = envelope(**fields)
-    channel.check(sealed.notification)
+    provider.channel.check(sealed.notification)
     checked_once = sealed.notification.to_json()
-    channel.check(sealed.notification)
+    provider.channel.check(sealed.notification)
     assert sealed.notification.to_json() == checked_once
-    return await channel.send(sealed)
+    return await provider.send(sealed)
 
 
 def parties(header):
@@ -71,8 +71,8 @@ def parties(header):
         ({"from": "Doe <j@news.example.com>", "fromName": "News"}, "News", "j@news.example.com"),
     ],
 )
-async def test_the_sender(server, channel, fields, name, address):
-    await send(channel, **fields)
+async def test_the_sender(server, provider, fields, name, address):
+    await send(provider, **fields)
     (mail,) = server.accepted
     assert (parties(mail.message["From"]), mail.sender) == ([(name, address)], address)
 
@@ -93,59 +93,59 @@ async def test_the_sender(server, channel, fields, name, address):
         ({"attachments": [file(contentId="a"), file(contentId="<a>")]}, r"attachments\[1\].contentId"),
     ],
 )
-async def test_a_wrong_field_is_named(channel, fields, error):
+async def test_a_wrong_field_is_named(provider, fields, error):
     with pytest.raises(InvalidInputError, match=error):
-        await send(channel, **fields)
+        await send(provider, **fields)
 
 
-async def test_a_wrong_list_of_senders_is_named(open_channels):
+async def test_a_wrong_list_of_senders_is_named(open_providers):
     with pytest.raises(SetupError, match="TIDINGS_EMAIL_SENDERS"):
-        open_channels(email_senders="example.com")
+        open_providers(email_senders="example.com")
 
 
-async def test_copies_go_once_each_in_one_transaction(server, channel):
+async def test_copies_go_once_each_in_one_transaction(server, provider):
     fields = {
         "replyTo": '"Help, \\"Desk\\"" <help@Example.com>',
         "cc": ["Анна <a@example.com>", "A@example.com", TO.upper(), "gone@example.com", "b@example.com"],
         "bcc": ["b@example.com", "Audit <hidden@example.com>", "Left@example.com"],
     }
-    await send(channel, suppressed={"gone@example.com", "Left@example.com"}, **fields)
+    await send(provider, suppressed={"gone@example.com", "Left@example.com"}, **fields)
 
     (mail,) = server.accepted
     assert (mail.recipient, mail.copies) == (TO, ["a@example.com", "b@example.com", "hidden@example.com"])
     assert parties(mail.message["Cc"]) == [("Анна", "a@example.com"), ("", "b@example.com")]
     assert parties(mail.message["Reply-To"]) == [('Help, "Desk"', "help@example.com")]
     assert b"hidden" not in mail.content
-    copied = channel.other_addresses(envelope(cc="A <a@b.example>", bcc="c@d.example").notification)
+    copied = provider.channel.other_addresses(envelope(cc="A <a@b.example>", bcc="c@d.example").notification)
     assert copied == ["a@b.example", "c@d.example"]
 
 
-async def test_the_contact_alone_decides_the_outcome(server, channel):
+async def test_the_contact_alone_decides_the_outcome(server, provider):
     server.always("RCPT", "550 5.1.1 No such user", to="dead@example.com")
 
-    outcome = await send(channel, cc=["dead@example.com", "a@example.com"])
+    outcome = await send(provider, cc=["dead@example.com", "a@example.com"])
     assert (outcome.result, outcome.dead_contact) == ("sent", False)
     assert outcome.detail.endswith("; no copy to dead@example.com: 550 5.1.1 No such user (at RCPT TO)")
 
-    assert (await send(channel, to="dead@example.com", cc="a@example.com")).dead_contact
+    assert (await send(provider, to="dead@example.com", cc="a@example.com")).dead_contact
     assert [mail.copies for mail in server.bodies] == [["a@example.com"]]
 
 
 @pytest.mark.parametrize("reply", [DROP, "421 4.3.2 Shutting down"])
-async def test_a_connection_lost_at_a_copy_is_transient(server, channel, reply):
+async def test_a_connection_lost_at_a_copy_is_transient(server, provider, reply):
     server.always("RCPT", reply, to="a@example.com")
-    assert ((await send(channel, cc="a@example.com")).result, server.bodies) == ("transient", [])
+    assert ((await send(provider, cc="a@example.com")).result, server.bodies) == ("transient", [])
 
 
-async def test_a_blind_copy_that_needs_smtputf8(server, channel, open_channels):
-    await send(channel, bcc="иван@example.com")
+async def test_a_blind_copy_that_needs_smtputf8(server, provider, open_providers):
+    await send(provider, bcc="иван@example.com")
     assert server.accepted[0].copies == ["иван@example.com"]
     with SmtpServer(smtputf8=False) as old:
-        outcome = await send(open_channels(smtp_url=old.url, **SETTINGS)["email"], bcc="иван@example.com")
+        outcome = await send(open_providers(smtp_url=old.url, **SETTINGS)["email"], bcc="иван@example.com")
     assert (outcome.result, "lacks SMTPUTF8" in outcome.detail) == ("sent", True)
 
 
-async def test_files_and_inline_images(server, channel):
+async def test_files_and_inline_images(server, provider):
     attachments = [
         file("Счёт.PDF", b"%PDF\r\n.\n\xff"),
         file("logo.png", b"\x89PNG", contentId="cid:logo"),
@@ -153,7 +153,7 @@ async def test_files_and_inline_images(server, channel):
         file("a.csv", "Да".encode("cp1251"), contentType="Text/CSV; charset=windows-1251"),
         file("forwarded.eml", b"Subject: x\n\ny"),
     ]
-    await send(channel, html='<img src="cid:logo">', attachments=attachments)
+    await send(provider, html='<img src="cid:logo">', attachments=attachments)
 
     message = server.accepted[0].message
     assert not any(part.defects for part in message.walk())
@@ -171,12 +171,12 @@ async def test_files_and_inline_images(server, channel):
     assert server.accepted[0].text == "Hello"
 
 
-async def test_a_large_email_keeps_its_dots_and_its_refusal(server, channel):
+async def test_a_large_email_keeps_its_dots_and_its_refusal(server, provider):
     content = random.Random(0).randbytes(300_000)
     server.script("DATA", "552 5.3.4 Too big")
     fields = {"message": "a\n.\n..b", "attachments": file(content=content)}
 
-    assert [(await send(channel, **fields)).result for _ in range(3)] == ["permanent", "sent", "sent"]
+    assert [(await send(provider, **fields)).result for _ in range(3)] == ["permanent", "sent", "sent"]
     assert server.accepted[1].text == "a\n.\n..b"
     assert next(server.accepted[1].message.iter_attachments()).get_content() == content
 
@@ -193,13 +193,13 @@ def test_any_file_name_arrives(name):
     assert part["Content-Disposition"].params["filename"] == name.strip()
 
 
-async def test_the_longest_unsubscribe_link_stays_on_one_line(server, open_channels):
+async def test_the_longest_unsubscribe_link_stays_on_one_line(server, open_providers):
     root = "https://tidings.example.com/".ljust(300, "p")
-    channel = open_channels(smtp_url=server.url, **SETTINGS | {"public_url": root})["email"]
+    provider = open_providers(smtp_url=server.url, **SETTINGS | {"public_url": root})["email"]
     noise = random.Random(0).randbytes(200).hex()
     to = f"{noise[:64]}@{noise[64:124]}.{noise[124:184]}.{noise[184:244]}.com"
     opt_out = OptOut(noise[250:314], noise[320:384], to)
-    await send(channel, to=to, client=opt_out.client, category=opt_out.category)
+    await send(provider, to=to, client=opt_out.client, category=opt_out.category)
 
     lines = server.accepted[0].content.decode().split("\r\n")
     assert f"List-Unsubscribe: <{root}/unsubscribe/{unsubscribe_token(['new'], opt_out)}>" in lines
@@ -208,12 +208,12 @@ async def test_the_longest_unsubscribe_link_stays_on_one_line(server, open_chann
 
 
 @pytest.mark.parametrize("unset", ["public_url", "secret_key"])
-async def test_a_category_needs_the_settings_for_its_link(server, open_channels, unset):
-    channel = open_channels(smtp_url=server.url, **SETTINGS | {unset: ""})["email"]
+async def test_a_category_needs_the_settings_for_its_link(server, open_providers, unset):
+    provider = open_providers(smtp_url=server.url, **SETTINGS | {unset: ""})["email"]
     with pytest.raises(InvalidInputError, match=f"category: .*set TIDINGS_{unset.upper()}$"):
-        await send(channel, category="news")
-    assert (await channel.send(envelope(category="news"))).bad_credentials
-    await send(channel)
+        await send(provider, category="news")
+    assert (await provider.send(envelope(category="news"))).bad_credentials
+    await send(provider)
     assert [mail.message["List-Unsubscribe"] for mail in server.accepted] == [None]
 
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from shared.channels.base import Envelope
 from shared.model.notification import Attachment, Contact, Notification
+from shared.providers.base import Envelope
 from shared.providers.smtp.mime import address_header, compose, mailbox
 
 TO = "user@example.com"

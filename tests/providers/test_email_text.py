@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared.channels.base import Envelope
 from shared.channels.email.address import clean_address
 from shared.model.keys import new_key
+from shared.providers.base import Envelope
 from shared.providers.smtp.mime import compose, mailbox
 from shared.providers.smtp.relay_url import Tls, parse_relays
 from tests.support.sending import notification

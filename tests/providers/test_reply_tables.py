@@ -167,10 +167,10 @@ TABLES = {
 
 @pytest.mark.parametrize("kind", TABLES)
 async def test_reply_table(mocked, kind):
-    provider, channel = mocked(kind)
+    stand_in, provider = mocked(kind)
     for answer, expected in TABLES[kind]:
-        provider.script.append(answer)
-        outcome = await send(channel, provider.value)
+        stand_in.script.append(answer)
+        outcome = await send(provider, stand_in.value)
         assert (outcome.retry_after if outcome.result == "throttled" else meaning(outcome)) == expected, (
             answer
         )
@@ -178,22 +178,22 @@ async def test_reply_table(mocked, kind):
 
 @pytest.mark.parametrize("kind", [kind for kind in TABLES if kind is not WebhookStandIn])
 async def test_a_web_page_is_no_success(mocked, kind):
-    provider, channel = mocked(kind)
-    provider.script.append(Answer(200, "\n<!DOCTYPE html><title>Sign in</title>"))
-    outcome = await send(channel, provider.value)
+    stand_in, provider = mocked(kind)
+    stand_in.script.append(Answer(200, "\n<!DOCTYPE html><title>Sign in</title>"))
+    outcome = await send(provider, stand_in.value)
     assert (meaning(outcome), "web page" in outcome.detail) == ("transient", True)
 
 
 async def test_an_archived_slack_channel_is_not_suppressed_by_its_name(mocked):
-    provider, channel = mocked(SlackStandIn)
-    provider.script.append(slack("is_archived"))
-    assert meaning(await send(channel, "#alerts")) == "permanent"
+    stand_in, provider = mocked(SlackStandIn)
+    stand_in.script.append(slack("is_archived"))
+    assert meaning(await send(provider, "#alerts")) == "permanent"
 
 
 async def test_the_senders_own_number_is_not_suppressed(mocked):
-    provider, channel = mocked(TwilioStandIn)
-    provider.script.append(coded(400, 21211))
-    assert meaning(await send(channel, provider.settings["twilio_from"])) == "permanent"
+    stand_in, provider = mocked(TwilioStandIn)
+    stand_in.script.append(coded(400, 21211))
+    assert meaning(await send(provider, stand_in.settings["twilio_from"])) == "permanent"
 
 
 KEYS = st.sampled_from(
@@ -219,16 +219,16 @@ SHAPES = st.recursive(
 
 @pytest.mark.parametrize("kind", [kind for kind in STAND_INS if kind is not AppriseStandIn])
 async def test_no_shape_of_error_raises_or_counts_as_sent(mocked, kind):
-    provider, channel = mocked(kind)
+    stand_in, provider = mocked(kind)
 
     @settings(max_examples=30)
     @given(st.sampled_from([400, 403, 429, 500]), st.dictionaries(KEYS, SHAPES))
     def collect(status, body):
-        provider.script.append(Answer(status, body))
+        stand_in.script.append(Answer(status, body))
 
     collect()
-    while provider.script:
-        assert (await send(channel, provider.value)).result != "sent"
+    while stand_in.script:
+        assert (await send(provider, stand_in.value)).result != "sent"
 
 
 @pytest.mark.parametrize(

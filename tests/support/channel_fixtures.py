@@ -5,53 +5,73 @@ from contextlib import ExitStack
 import pytest
 import trustme
 
-from shared.net.http import Pools
-from shared.providers.registry import Channels
+from shared.net.http import Pool, Pools
+from shared.providers.registry import build_channels, choose_accounts
+from shared.settings import NetworkSettings, load
 from tests.support.respx_http import RespxHttp
 
 
 @pytest.fixture
-async def open_channels(monkeypatch, tmp_path):
-    """Builds the channels from exactly the settings given, as `open_channels(SMTP_URL=…)`."""
+def only_settings(monkeypatch, tmp_path):
+    """Leaves exactly the settings given, as `only_settings(smtp_url=…)`."""
     monkeypatch.chdir(tmp_path)
-    opened = []
 
-    def build(pools=None, **settings):
+    def apply(**settings):
         for name in [name for name in os.environ if name.startswith("TIDINGS_")]:
             monkeypatch.delenv(name)
         for name, value in settings.items():
             monkeypatch.setenv(f"TIDINGS_{name.upper()}", value)
-        opened.append(Channels(pools))
-        return opened[-1]
 
-    yield build
-    for channels in opened:
-        await channels.close()
+    return apply
 
 
 @pytest.fixture
-def served(open_channels):
-    """Starts a stand-in on loopback, and returns it with the channel that reaches it."""
+def open_channels(only_settings):
+    def build(**settings):
+        only_settings(**settings)
+        return build_channels(load)
+
+    return build
+
+
+@pytest.fixture
+async def open_providers(only_settings):
+    """Builds the providers, by channel, from exactly the settings given."""
+    opened = []
+
+    def build(pools=None, **settings):
+        only_settings(**settings)
+        pools = pools or Pools(Pool(load(NetworkSettings).allowed_networks), Pool(None))
+        providers = {name: kind(account, pools) for name, (kind, account) in choose_accounts(load).items()}
+        opened.extend([*providers.values(), *pools])
+        return providers
+
+    yield build
+    for each in opened:
+        await each.close()
+
+
+@pytest.fixture
+def served(open_providers):
+    """Starts a stand-in on loopback, and returns it with the provider that reaches it."""
     with ExitStack() as stack:
 
         def start(kind, **settings):
-            provider = stack.enter_context(kind())
-            channels = open_channels(**{"allowed_networks": "127.0.0.1", **provider.settings, **settings})
-            return provider, channels[provider.channel]
+            stand_in = stack.enter_context(kind())
+            providers = open_providers(**{"allowed_networks": "127.0.0.1", **stand_in.settings, **settings})
+            return stand_in, providers[stand_in.channel]
 
         yield start
 
 
 @pytest.fixture
-def mocked(open_channels):
-    """The same with no socket: the channel's calls go to respx, which gives the stand-in's answers."""
+def mocked(open_providers):
+    """The same with no socket: the provider's calls go to respx, which gives the stand-in's answers."""
 
     def start(kind, **settings):
-        provider = kind()
-        http = RespxHttp(provider)
-        return provider, open_channels(Pools(http, http, []), **{**provider.settings, **settings})[
-            provider.channel
-        ]
+        stand_in = kind()
+        http = RespxHttp(stand_in)
+        return stand_in, open_providers(Pools(http, http), **stand_in.settings | settings)[stand_in.channel]
 
     return start
 

@@ -51,6 +51,10 @@ class StandIn(LoopbackServer):
     provider_id = None
     url = "https://stand-in.test"
 
+    # How the provider says each thing, for the contract suite. None if it has no way to.
+    permanent = wrong_credentials = failure_behind_200 = None
+    throttled = Answer(429, "", {"Retry-After": "7"})
+
     def __init__(self):
         self.script, self.calls, self.accepted = [], [], []
 
@@ -101,6 +105,7 @@ class StandIn(LoopbackServer):
 
 class WebhookStandIn(StandIn):
     channel, path = "webhook", f"/hooks/{SECRET}"
+    permanent = Answer(410)
 
     @property
     def settings(self):
@@ -115,6 +120,9 @@ class WebhookStandIn(StandIn):
 
 class TelegramStandIn(StandIn):
     channel, path, value, provider_id = "telegram", f"/bot123:{SECRET}/sendMessage", "4242424242", "77"
+    permanent = Answer(403, {"ok": False, "description": "Forbidden: bot was blocked by the user"})
+    wrong_credentials = Answer(401, {"ok": False, "description": "Unauthorized"})
+    failure_behind_200 = Answer(200, {"ok": False, "error_code": 400, "description": "chat not found"})
 
     @property
     def settings(self):
@@ -135,6 +143,9 @@ class TelegramStandIn(StandIn):
 class SlackStandIn(StandIn):
     channel, path, value, provider_id = "slack", "/api/chat.postMessage", "C0123ABCD", "1700000000.000100"
     authorization = f"Bearer xoxb-{SECRET}"
+    permanent = Answer(200, {"ok": False, "error": "is_archived"})
+    wrong_credentials = Answer(200, {"ok": False, "error": "invalid_auth"})
+    failure_behind_200 = Answer(200, {"ok": False, "error": "never_heard_of"})
 
     @property
     def settings(self):
@@ -154,6 +165,8 @@ class SlackStandIn(StandIn):
 
 class SlackWebhookStandIn(StandIn):
     channel, path = "slack", f"/services/T01/B01/{SECRET}"
+    permanent = Answer(404, "no_service")
+    failure_behind_200 = Answer(200, "no_text")
 
     def text_of(self, call):
         return call.json["text"]
@@ -164,6 +177,8 @@ class SlackWebhookStandIn(StandIn):
 
 class DiscordStandIn(StandIn):
     channel, path, provider_id = "discord", f"/api/webhooks/123/{SECRET}", "1122334455"
+    permanent = Answer(404, {"code": 10015, "message": "Unknown Webhook"})
+    failure_behind_200 = Answer(200, {"code": 50006, "message": "Cannot send an empty message"})
 
     def text_of(self, call):
         return call.json["content"]
@@ -174,6 +189,8 @@ class DiscordStandIn(StandIn):
 
 class TeamsStandIn(StandIn):
     channel, path = "teams", f"/workflows/1/invoke?sp=%2Ftriggers%2Fmanual%2Frun&sig={SECRET}"
+    permanent = Answer(404, {"error": {"code": "WorkflowNotFound"}})
+    failure_behind_200 = Answer(200, {"error": {"code": "ActionFailed"}})
 
     def text_of(self, call):
         return call.json["attachments"][0]["content"]["body"][0]["inlines"][0]["text"]
@@ -185,6 +202,9 @@ class TeamsStandIn(StandIn):
 class TwilioStandIn(StandIn):
     channel, path, value, provider_id = "sms", "/2010-04-01/Accounts/AC1/Messages.json", "+14155552671", "SM1"
     authorization = "Basic " + b64encode(f"AC1:{SECRET}".encode()).decode()
+    permanent = Answer(400, {"code": 21211, "message": "Invalid 'To' Phone Number"})
+    wrong_credentials = Answer(401, {"code": 20003, "message": "Authenticate"})
+    failure_behind_200 = Answer(201, {"sid": "SM1", "status": "failed", "error_code": 30008})
 
     @property
     def settings(self):
@@ -228,6 +248,9 @@ class FcmStandIn(StandIn):
 
     channel, path, value = "push", "/v1/projects/shop/messages:send", "device-1:APA91b_registration"
     provider_id = "projects/shop/messages/1"
+    permanent = Answer(400, {"error": {"message": "The registration token is not valid"}})
+    wrong_credentials = Answer(403, {"error": {"message": "Permission denied"}})
+    failure_behind_200 = Answer(200, {"error": {"message": "Internal"}})
 
     def __init__(self):
         super().__init__()
@@ -276,6 +299,9 @@ class FcmStandIn(StandIn):
 
 class BitrixStandIn(StandIn):
     channel, path, value, provider_id = "bitrix", f"/rest/1/{SECRET}/im.notify.system.add", "424242", "55"
+    permanent = Answer(400, {"error": "USER_ID_EMPTY"})
+    wrong_credentials = Answer(401, {"error": "NO_AUTH_FOUND"})
+    failure_behind_200 = Answer(200, {"result": False})
 
     @property
     def settings(self):
@@ -297,6 +323,7 @@ class AppriseStandIn(StandIn):
     """The far end of Apprise's json:// service."""
 
     channel, path, value = "apprise", f"/{SECRET}", "ops"
+    wrong_credentials = Answer(401)
 
     @property
     def settings(self):
@@ -309,15 +336,4 @@ class AppriseStandIn(StandIn):
         return Answer(200)
 
 
-STAND_INS = (
-    WebhookStandIn,
-    TelegramStandIn,
-    SlackStandIn,
-    SlackWebhookStandIn,
-    DiscordStandIn,
-    TeamsStandIn,
-    TwilioStandIn,
-    FcmStandIn,
-    BitrixStandIn,
-    AppriseStandIn,
-)
+STAND_INS = tuple(StandIn.__subclasses__())

@@ -1,16 +1,17 @@
 import socket
 from contextlib import contextmanager
 
-from shared.channels.base import Envelope
 from shared.model.keys import new_key
 from shared.model.notification import Notification
+from shared.providers.base import Envelope
 
 
 def notification(message="Hello", **fields):
     return Notification(id="n-1", contacts=[{"type": "any", "value": "any"}], message=message, **fields)
 
 
-def envelopes(channel, value, message="Hello", *, contact_index=0, client="default", **fields):
+def envelopes(provider, value, message="Hello", *, contact_index=0, client="default", **fields):
+    channel = provider.channel
     content, key, address = notification(message, **fields), new_key(), channel.parse(value)
     channel.check(content)
     return [
@@ -19,9 +20,9 @@ def envelopes(channel, value, message="Hello", *, contact_index=0, client="defau
     ]
 
 
-async def send(channel, value, message="Hello", **fields):
-    (envelope,) = envelopes(channel, value, message, **fields)
-    return await channel.send(envelope)
+async def send(provider, value, message="Hello", **fields):
+    (envelope,) = envelopes(provider, value, message, **fields)
+    return await provider.send(envelope)
 
 
 @contextmanager

@@ -17,15 +17,15 @@ import yaml
 import tests.local.test_compose  # these two run examples as well
 import tests.local.test_dev  # noqa: F401
 import tidings.client.target  # noqa: F401 - it defines a section of settings
+from shared.channels.settings import ChannelSettings
 from shared.model.outcome import Result
-from shared.net.http import Pools
-from shared.providers.registry import Channels
+from shared.providers import registry
 from shared.providers.webhook.signing import webhook_secret
-from shared.settings import NetworkSettings, Section
+from shared.settings import load, setting_names
 from tests.support.manual import BLOCKS, PAGES, ROOT, RUN, anchor, blocks, runs
 from tests.support.prometheus import alertmanager, promtool
 from tests.support.providers import TelegramStandIn, TwilioStandIn, WebhookStandIn
-from tests.support.sending import envelopes, unanswered_port
+from tests.support.sending import notification, send, unanswered_port
 from tests.support.system import API_KEY, SECRET_KEY, System
 from tests.support.waiting import eventually
 
@@ -140,22 +140,29 @@ async def test_the_channels_settings_are_readable(tmp_path, monkeypatch, setting
     """Nothing is sent: the examples name hosts that are not ours."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / ".env").write_text(settings)
-    channels = Channels()
-    assert channels["email"].parse("user@example.com") == "user@example.com"
-    assert [channels["apprise"].parse(name) for name in ("ops", "pager")] == ["ops", "pager"]
-    await channels.close()
+    async with registry.open_providers(load) as providers:
+        assert providers["email"].channel.parse("user@example.com") == "user@example.com"
+        assert [providers["apprise"].channel.parse(name) for name in ("ops", "pager")] == ["ops", "pager"]
+
+
+@runs(module="channels#add-a-provider python")
+async def test_the_new_provider_sends_once_it_is_configured(module, monkeypatch, open_providers):
+    exec(module, names := {})
+    monkeypatch.setattr(registry, "PROVIDERS", (*registry.PROVIDERS, names["ModemProvider"]))
+    assert "TIDINGS_TWILIO_FROM" in open_providers()["sms"].channel.unconfigured("+14155552671")
+    with WebhookStandIn() as modem:
+        modem.path = "/send"
+        outcome = await send(open_providers(modem_url=modem.url, modem_key="k")["sms"], "+1 415 555 2671")
+    assert outcome.result is Result.SENT
+    assert [call.json for call in modem.calls] == [{"to": "+14155552671", "text": "Hello"}]
 
 
 @runs(module="channels#add-a-channel python")
-async def test_the_new_channel_sends_in_parts(module):
+def test_the_new_channel_cuts_text_into_parts(module):
     exec(module, names := {})
-    pools = Pools.open(NetworkSettings(allowed_networks="127.0.0.1").allowed_networks)
-    pager = names["Pager"](pools)
-    with WebhookStandIn() as far_end:
-        results = [(await pager.send(each)).result for each in envelopes(pager, far_end.value, "x" * 501)]
-    await pools.close()
-    assert results == [Result.SENT] * 2
-    assert [call.json for call in far_end.calls] == [{"text": "x" * 500}, {"text": "x"}]
+    pager = names["Pager"](ChannelSettings())
+    assert pager.display(pager.parse("https://pager.example/secret")) == "https://pager.example/…"
+    assert pager.parts(notification("x" * 501)) == ["x" * 500, "x"]
 
 
 @runs(config="alertmanager yaml", text="alertmanager text")
@@ -228,8 +235,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_is_documented():
     manual = (ROOT / "docs/settings.md").read_text() + (ROOT / "docs/channels.md").read_text()
-    sections = [each for parent in Section.__subclasses__() for each in (parent, *parent.__subclasses__())]
-    names = {name.upper() for section in sections for name in section.model_fields}
+    names = setting_names()
     assert len(names) > 30
     assert [name for name in sorted(names) if not re.search(rf"(\b|TIDINGS_){name}\b", manual)] == []
 

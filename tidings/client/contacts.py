@@ -2,9 +2,8 @@
 
 import re
 
-from shared.channels.pasted import trim
+from shared.channels.pasted import split_channel, trim
 
-_TYPED = re.compile(r"([a-z]+)\s*:(?!//)\s*(.+)", re.IGNORECASE | re.DOTALL)
 _EMAIL = re.compile(r"[^/]*[^/@\s]@[^/@\s]+")
 
 
@@ -12,9 +11,9 @@ def parse_contact(text: str) -> dict[str, str]:
     text = trim(text)
     if text.lower().startswith(("http://", "https://")):
         return {"type": "webhook", "value": text}
-    if typed := _TYPED.fullmatch(text):
-        channel = typed[1].lower()
-        return {"type": "email" if channel == "mailto" else channel, "value": typed[2]}
+    channel, address = split_channel(text)
+    if re.fullmatch("[a-z]+", channel) and address and not address.startswith("//"):
+        return {"type": "email" if channel == "mailto" else channel, "value": address}
     if _EMAIL.fullmatch(text):
         return {"type": "email", "value": text}
     raise ValueError(f"cannot tell the channel of {text!r}; write TYPE:ADDRESS, as in email:user@example.com")

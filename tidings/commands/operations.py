@@ -61,10 +61,11 @@ def retry_now(
     from shared.channels.contacts import channel_named
     from shared.db.database import open_database
     from shared.lifecycle.outbox import Outbox
-    from tidings.operating import open_channels, operate
+    from tidings.operating import load_channels, operate
 
     async def command() -> int:
-        async with open_database() as database, open_channels() as channels:
+        channels = load_channels()
+        async with open_database() as database:
             if chosen := name(channel, "--channel"):
                 channel_named(chosen, channels, "--channel")
             return await Outbox(database).retry_now(chosen)
@@ -122,7 +123,7 @@ def erase(
     from shared.features.privacy.erase import Erased, Eraser
     from tidings.operating import (
         confirm,
-        open_channels,
+        load_channels,
         operate,
         print_json,
         send_timeout,
@@ -130,7 +131,8 @@ def erase(
     )
 
     async def command() -> Erased:
-        async with open_database() as database, open_channels() as channels:
+        channels = load_channels()
+        async with open_database() as database:
             erased = await Eraser(database, channels, send_timeout()).erase(contact, name(client, "--client"))
             if erased.dead_letters:
                 await sweep_dlq_if_possible(database)
@@ -159,7 +161,7 @@ def export(
     from shared.features.notifications.report import Reporter
     from shared.features.notifications.store import Lookup, Search
     from shared.features.privacy import export as trail
-    from tidings.operating import open_channels, operate
+    from tidings.operating import load_channels, operate
 
     search = Search(
         client=name(client, "--client"),
@@ -169,7 +171,8 @@ def export(
     )
 
     async def command() -> None:
-        async with open_database() as database, open_channels() as channels:
+        channels = load_channels()
+        async with open_database() as database:
             lookup = Lookup(database)
             async for chunk in trail.export(Reporter(lookup, channels), lookup, search, trail.Format(kind)):
                 sys.stdout.buffer.write(chunk)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from shared.channels.base import Envelope
 from shared.channels.email.address import clean_address, split_name
 from shared.channels.pasted import clean_pasted
 from shared.model.errors import InvalidInputError
@@ -64,10 +63,11 @@ def copies_of(notification: Notification) -> list[str]:
     return [split_name(text)[1] for text in (*(notification.cc or ()), *(notification.bcc or ()))]
 
 
-def copies_due(envelope: Envelope) -> list[str]:
-    """Leaves out whoever has opted out, or gets the email as a contact."""
-    notification = envelope.notification
-    left_out = [envelope.address, ERASED, *envelope.suppressed]
+def copies_due(notification: Notification, excluded: Iterable[str]) -> list[str]:
+    """Also leaves out whoever was erased, or gets the email as a contact."""
+    if not (notification.cc or notification.bcc):
+        return []
+    left_out = [ERASED, *excluded]
     if notification.strategy is not Strategy.FIRST:
         left_out += [contact.value for contact in notification.contacts if contact.type == "email"]
     identities = {address.lower() for address in left_out}

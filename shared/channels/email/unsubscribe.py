@@ -8,8 +8,7 @@ from itsdangerous import BadData, URLSafeSerializer, base64_encode
 from pydantic_core import to_json
 from yarl import URL
 
-from shared.providers.settings import BaseUrl
-from shared.settings import SigningSettings, load
+from shared.channels.settings import ChannelSettings
 
 #: With the longest token, the header still fits the 998 octets of a line. Folding it would break the link.
 MAX_PUBLIC_URL_LENGTH = 300
@@ -21,22 +20,17 @@ class OptOut(NamedTuple):
     address: str
 
 
-class LinkSettings(SigningSettings):
-    public_url: BaseUrl | None = None
-
-
 class UnsubscribeLinks:
-    def __init__(self) -> None:
-        settings = load(LinkSettings)
+    def __init__(self, settings: ChannelSettings) -> None:
         self._keys = settings.keys
         self._root = str(URL(settings.public_url or "")).rstrip("/")
         needed = {"TIDINGS_PUBLIC_URL": self._root, "TIDINGS_SECRET_KEY": self._keys}
-        #: SuppressionReason no link can be made, as the end of a sentence about `category`.
-        self.obstacle: str | None = None
+        #: Why no link can be made, as the end of a sentence about `category`.
+        self.unavailable: str | None = None
         if unset := [name for name, value in needed.items() if not value]:
-            self.obstacle = f"needs an unsubscribe link; set {' and '.join(unset)}"
+            self.unavailable = f"needs an unsubscribe link; set {' and '.join(unset)}"
         elif len(self._root) > MAX_PUBLIC_URL_LENGTH:
-            self.obstacle = f"needs a TIDINGS_PUBLIC_URL of at most {MAX_PUBLIC_URL_LENGTH} characters"
+            self.unavailable = f"needs a TIDINGS_PUBLIC_URL of at most {MAX_PUBLIC_URL_LENGTH} characters"
 
     def headers(self, opt_out: OptOut) -> str:
         """An email's header lines for one-click unsubscribe (RFC 8058)."""

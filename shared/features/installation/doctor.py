@@ -10,7 +10,6 @@ from enum import StrEnum
 from shared.broker.admin import administer
 from shared.broker.rebuild import require_none_unfinished
 from shared.broker.topology import lanes_of
-from shared.channels.base import Channel
 from shared.db.database import open_database
 from shared.db.failures import GRANT_CURE, UnwritableError
 from shared.db.privileges import roles_with_access, tables_denied
@@ -23,7 +22,8 @@ from shared.model.outcome import Result
 from shared.model.views import View
 from shared.monitoring.notifier import alert_contacts
 from shared.monitoring.write_check import check_writes
-from shared.providers.registry import Channels
+from shared.providers.base import Provider
+from shared.providers.registry import build_channels, open_providers
 from shared.settings import (
     PREFIX,
     AlertSettings,
@@ -65,13 +65,12 @@ async def examine() -> AsyncIterator[Finding]:
     for detail in _unused_variables():
         yield Finding(check="variables", grade=Grade.WARNING, detail=detail)
     async with AsyncExitStack() as stack:
-        opened: list[Channels] = []
+        providers: dict[str, Provider] = {}
 
         async def open_channels() -> str:
-            opened.append(channels := Channels())
-            stack.push_async_callback(channels.close)
-            rates_in_force(channels, load(DeliverySettings).rate_limits)
-            if not alert_contacts(load(AlertSettings), channels):
+            providers.update(await stack.enter_async_context(open_providers(load)))
+            rates_in_force(providers, load(DeliverySettings).rate_limits)
+            if not alert_contacts(load(AlertSettings), build_channels(load)):
                 raise _Concern("nobody will hear of an incident; set TIDINGS_ALERT_CONTACTS")
             return "the channels' settings, rate limits and alert contacts are readable"
 
@@ -83,10 +82,9 @@ async def examine() -> AsyncIterator[Finding]:
             ("channels", open_channels),
         ):
             yield await _run(name, check)
-        for channels in opened:
-            for finding in await asyncio.gather(*map(_credentials, channels.values())):
-                if finding:
-                    yield finding
+        for finding in await asyncio.gather(*map(_credentials, providers.values())):
+            if finding:
+                yield finding
 
 
 async def _run(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
@@ -159,16 +157,17 @@ async def _workers() -> str:
         return "every queue has a consumer"
 
 
-async def _credentials(channel: Channel) -> Finding | None:
+async def _credentials(provider: Provider) -> Finding | None:
+    channel = provider.channel
     try:
-        outcome = await asyncio.wait_for(channel.verify(), _VERIFY_TIMEOUT)
+        outcome = await asyncio.wait_for(provider.verify(), _VERIFY_TIMEOUT)
     except TimeoutError:
         return Finding(
             check=channel.name, grade=Grade.FAULT, detail="its provider did not answer; check the network"
         )
     if outcome is None:
         return None
-    detail = redact(outcome.detail, channel, "")
+    detail = redact(outcome.detail, provider, "")
     if outcome.result is Result.SENT:
         return Finding(check=channel.name, grade=Grade.OK, detail=detail)
     mend = "its credentials in the settings" if outcome.bad_credentials else "the network and its address"

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from shared.channels.base import Channel
 from shared.channels.contacts import stored_forms
-from shared.channels.pasted import clean_pasted
+from shared.channels.pasted import clean_pasted, split_channel
 from shared.db.database import Database
 from shared.features.clients.service import find_client
 from shared.features.clients.store import ClientStore
@@ -47,7 +47,7 @@ class Eraser:
     async def erase(self, text: str, client: str | None) -> Erased:
         """Safe to repeat. If it met dead letters, `dlq` needs a sweep afterwards."""
         text = clean_pasted(text)
-        if text.partition(":")[0].strip().lower() not in self._channels and not _SELF_EVIDENT.search(text):
+        if split_channel(text)[0] not in self._channels and not _SELF_EVIDENT.search(text):
             raise InvalidInputError.of(
                 "contact", "could be on several channels; write it as `channel:address`"
             )

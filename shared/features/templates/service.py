@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from shared.channels.push import refuse_reserved_keys
 from shared.db.database import Database
 from shared.features.templates.errors import NotRenderedError
 from shared.features.templates.model import (
@@ -22,7 +23,6 @@ from shared.features.templates.store import Current, TemplateStore
 from shared.model.errors import InvalidInputError
 from shared.model.notification import Notification, Wording
 from shared.model.views import Page, paged
-from shared.providers.fcm.provider import refuse_reserved_keys
 
 
 class Templates:

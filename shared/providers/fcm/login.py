@@ -1,4 +1,4 @@
-"""Access tokens for a Google service account. Slow to import, so only a configured channel imports it."""
+"""Access tokens for a Google service account. Slow to import, so only a configured provider imports it."""
 
 import asyncio
 import time
@@ -14,16 +14,15 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from pydantic import BaseModel, Field, ValidationError
 from yarl import URL
 
-from shared.channels.base import CallFailedError
+from shared.channels.settings import BaseUrl
 from shared.model.errors import SetupError
 from shared.model.outcome import Outcome
-from shared.net.http import Http
+from shared.net.http import CallFailedError, Pool
 from shared.providers.http_provider import FORM
-from shared.providers.settings import BaseUrl
 
 _SCOPE = "https://www.googleapis.com/auth/firebase.messaging"
 _GRANT = "urn:ietf:params:oauth:grant-type:jwt-bearer"
-_SPARE_SECONDS = 60
+_EXPIRY_MARGIN_SECONDS = 60
 _LOGIN_SECONDS = 10
 
 
@@ -35,7 +34,7 @@ class _ServiceAccount(BaseModel):
 
 
 class GoogleLogin:
-    def __init__(self, credentials: str, http: Http) -> None:
+    def __init__(self, credentials: str, http: Pool) -> None:
         """`credentials` is a service account's JSON, or the path of its file."""
         self._account = _read_account(credentials)
         self._key = _read_key(self._account.private_key)
@@ -83,7 +82,7 @@ class GoogleLogin:
         match reply.json():
             case {"access_token": str(token), "expires_in": int(seconds)} if reply.ok and token.isprintable():
                 self.last_token = token
-                self._valid_until = time.monotonic() + min(seconds, 3600) - _SPARE_SECONDS
+                self._valid_until = time.monotonic() + min(seconds, 3600) - _EXPIRY_MARGIN_SECONDS
                 return None
             case {"error": str(code), **rest} if reply.status in (400, 401, 403):
                 cause = f"{code} {rest.get('error_description', '')}".replace(assertion, "")
@@ -93,19 +92,14 @@ class GoogleLogin:
 
 def _read_account(credentials: str) -> _ServiceAccount:
     try:
-        text = (
-            credentials
-            if credentials.startswith("{")
-            else Path(credentials).expanduser().read_text("utf-8-sig")
-        )
-        return _ServiceAccount.model_validate_json(text)
+        if not credentials.startswith("{"):
+            credentials = Path(credentials).expanduser().read_text("utf-8-sig")
+        return _ServiceAccount.model_validate_json(credentials)
     except OSError as error:
-        raise SetupError(
-            f"TIDINGS_FCM_CREDENTIALS: is not JSON, nor a file's path: {error.strerror}"
-        ) from None
+        cause = f"is not JSON, nor a file's path: {error.strerror}"
     except (ValidationError, UnicodeDecodeError):
         cause = "must be a service account's JSON, with project_id, client_email and private_key"
-        raise SetupError(f"TIDINGS_FCM_CREDENTIALS: {cause}") from None
+    raise SetupError(f"TIDINGS_FCM_CREDENTIALS: {cause}")
 
 
 def _read_key(pem: str) -> RSAPrivateKey:

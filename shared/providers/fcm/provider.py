@@ -1,84 +1,56 @@
 """Push notifications through Firebase Cloud Messaging's HTTP v1 API."""
 
-import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from pydantic import SecretStr
 
-from shared.channels.base import Envelope, NotConfiguredError, fingerprint
-from shared.model import exact_json
-from shared.model.errors import InvalidInputError
-from shared.model.notification import Notification
+from shared.channels.push import Push, alert_of, data_of
+from shared.channels.settings import BaseUrl, ChannelSettings, reveal
 from shared.model.outcome import Outcome
 from shared.model.units import Rate
 from shared.net.http import Pools
 from shared.net.reply import Reply
-from shared.providers.http_provider import HttpChannel
-from shared.providers.settings import BaseUrl
-from shared.settings import Section, load
-
-if TYPE_CHECKING:
-    from shared.providers.fcm.login import GoogleLogin
-
-PAYLOAD_LIMIT = 4096
-_TOKEN = re.compile(r"[A-Za-z0-9_:.-]*[A-Za-z0-9_-]")
-_RESERVED_KEY = re.compile(r"from|message_type|gcm|gcm\..*|google.*", re.DOTALL)
+from shared.providers.base import Envelope, fingerprint
+from shared.providers.http_provider import HttpProvider
 
 
-class PushSettings(Section):
+class FcmSettings(ChannelSettings):
+    required = ("fcm_credentials",)
+
     fcm_credentials: SecretStr | None = None
     fcm_api_url: BaseUrl = "https://fcm.googleapis.com"
 
 
-class Push(HttpChannel):
-    name = "push"
+class FcmProvider(HttpProvider):
+    channel_type = Push
+    settings_type = FcmSettings
     default_rates: ClassVar = {"push": Rate(600_000, 60), "push.device": Rate(240, 60)}
 
-    def __init__(self, pools: Pools) -> None:
-        super().__init__(pools)
-        settings = load(PushSettings)
-        self._api_url = settings.fcm_api_url
-        self._login: GoogleLogin | None = None
-        if settings.fcm_credentials:
-            from shared.providers.fcm import login as google_login
+    def __init__(self, settings: FcmSettings, pools: Pools) -> None:
+        super().__init__(settings, pools)
+        self._is_configured = not settings.missing
+        if self._is_configured:
+            from shared.providers.fcm.login import GoogleLogin
 
-            self._login = google_login.GoogleLogin(
-                settings.fcm_credentials.get_secret_value(), pools.providers
-            )
-
-    def parse(self, value: str) -> str:
-        self._require_login()
-        if not _TOKEN.fullmatch(value):
-            raise ValueError("must be an FCM registration token, or fid: and a Firebase installation id")
-        return value
-
-    def check(self, notification: Notification) -> None:
-        data = _data(notification)
-        refuse_reserved_keys(data, "data")
-        pairs = (*_alert(notification).items(), *data.items())
-        if (size := sum(len(f"{key}{value}".encode()) for key, value in pairs)) > PAYLOAD_LIMIT:
-            cause = f"with subject and data it is {size} bytes long, and a push holds {PAYLOAD_LIMIT}"
-            raise InvalidInputError.of("message", cause)
-
-    def destination(self, address: str) -> str:
-        return self.name
+            self._login = GoogleLogin(reveal(settings.fcm_credentials), pools.providers)
+            self._url = f"{settings.fcm_api_url}/v1/projects/{self._login.project_id}/messages:send"
 
     def rate_units(self, address: str) -> Mapping[str, str]:
         return {"push.device": fingerprint(address)}
 
     def secrets(self, address: str) -> Iterable[str]:
-        return [self._login.last_token] if self._login and self._login.last_token else []
+        return [self._login.last_token] if self._is_configured else []
 
     async def close(self) -> None:
-        if self._login:
+        if self._is_configured:
             await self._login.close()
 
     async def _send(self, envelope: Envelope) -> Outcome:
         address = envelope.address
         message: dict[str, Any] = {"fid": address[4:]} if address.startswith("fid:") else {"token": address}
-        message["notification"] = _alert(envelope.notification)
-        if data := _data(envelope.notification):
+        message["notification"] = alert_of(envelope.notification)
+        if data := data_of(envelope.notification):
             message["data"] = data
         return await self._submit({"message": message})
 
@@ -87,43 +59,17 @@ class Push(HttpChannel):
         return Outcome.sent("the service account may send") if outcome.provider_id else outcome
 
     async def _submit(self, request: object) -> Outcome:
-        login = self._require_login()
-        url = f"{self._api_url}/v1/projects/{login.project_id}/messages:send"
-        token = await login.token()
-        reply = await self._call_provider(url, request, {"Authorization": f"Bearer {token}"})
+        token = await self._login.token()
+        reply = await self._call_provider(self._url, request, {"Authorization": f"Bearer {token}"})
         if reply.status == 401 and not _error(reply)[0]:
-            token = await login.token(refused=token)
-            reply = await self._call_provider(url, request, {"Authorization": f"Bearer {token}"})
+            token = await self._login.token(refused=token)
+            reply = await self._call_provider(self._url, request, {"Authorization": f"Bearer {token}"})
         match reply.json():
             case {"name": str(name)} if reply.ok:
                 return Outcome.sent(provider_id=name)
             case {"error": _}:
                 return _failure(reply)
         return Outcome.sent(f"HTTP {reply.status}") if reply.accepted else _failure(reply)
-
-    def _require_login(self) -> "GoogleLogin":
-        if self._login is None:
-            raise NotConfiguredError(self.name, "TIDINGS_FCM_CREDENTIALS")
-        return self._login
-
-
-def refuse_reserved_keys(keys: Iterable[str], field: str) -> None:
-    if reserved := next(filter(_RESERVED_KEY.fullmatch, keys), None):
-        raise InvalidInputError.of(field, f"FCM reserves the key {reserved[:50]!r}")
-
-
-def _alert(notification: Notification) -> dict[str, str]:
-    title = {"title": notification.subject} if notification.subject else {}
-    return {**title, "body": notification.message}
-
-
-def _data(notification: Notification) -> dict[str, str]:
-    """FCM takes only strings, so any other value goes as its JSON."""
-    return {
-        key: value if isinstance(value, str) else exact_json.dumps(value).decode()
-        for key, value in (notification.data or {}).items()
-        if notification.push_data is None or key in notification.push_data
-    }
 
 
 def _error(reply: Reply) -> tuple[str, str]:

@@ -6,10 +6,10 @@ from binascii import b2a_qp
 from collections.abc import Iterable
 from email.utils import formatdate
 
-from shared.channels.base import Envelope
 from shared.channels.email.address import split_name
 from shared.channels.email.attachments import attachment_headers, content_ids_in
 from shared.channels.email.parties import Party
+from shared.providers.base import Envelope
 
 _DEFAULT_SUBJECT_LENGTH = 70
 _SAFE_IN_HEADER = re.compile(r"(?!.*=\?)[ -~]{0,900}")

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 from aiosmtplib import SMTP, SMTPException, SMTPResponse, SMTPResponseException
 
-from shared.channels.base import fingerprint
 from shared.model.outcome import Outcome, Result
+from shared.net.http import CallFailedError
+from shared.providers.base import fingerprint
 from shared.providers.smtp.relay_url import RelayUrl, Tls
 from shared.providers.smtp.replies import Stage, classify
 
@@ -31,11 +32,8 @@ class Mail:
     is_unanswered: bool = False
 
 
-class RelayFailedError(Exception):
-    """The relay has certainly not taken the message, so another may be tried with no risk of a double."""
-
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome = outcome
+class RelayFailedError(CallFailedError):
+    """The relay has certainly not taken the message, so another may be tried with no risk of a duplicate."""
 
 
 @dataclass(slots=True)
@@ -60,9 +58,9 @@ class SmtpRelay:
         self._tls = _tls_context(url.tls)
         self._idle: deque[_Connection] = deque()
 
-    async def send(self, mail: Mail, patience: float | None) -> Outcome:
-        """`patience` is the seconds that the relay has to get as far as asking for the body."""
-        deadline = None if patience is None else asyncio.get_running_loop().time() + patience
+    async def send(self, mail: Mail, timeout: float | None) -> Outcome:
+        """`timeout` is the seconds that the relay has to get as far as asking for the body."""
+        deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
         if pooled := self._take_idle():
             try:
                 return await self._transact(pooled, mail, deadline)
@@ -95,7 +93,7 @@ class SmtpRelay:
         reusable = False
         try:
             async with asyncio.timeout_at(deadline):
-                refusals = await self._announce(connection, mail)
+                refusals = await self._send_envelope(connection, mail)
             connection.stage, mail.is_unanswered = Stage.DATA, True
             reply = await _data(connection.client, mail.content)
             reusable = True
@@ -126,7 +124,7 @@ class SmtpRelay:
             else:
                 connection.abort()
 
-    async def _announce(self, connection: _Connection, mail: Mail) -> dict[str, Outcome]:
+    async def _send_envelope(self, connection: _Connection, mail: Mail) -> dict[str, Outcome]:
         """Returns the copies that the relay refused."""
         client = connection.client
         if connection.stage is Stage.CONNECT:
@@ -226,7 +224,7 @@ async def _add_copy(client: SMTP, mail: Mail, address: str) -> Outcome | None:
 
 
 async def _data(client: SMTP, content: bytes) -> SMTPResponse:
-    """aiosmtplib's `data` mends line ends and dots with regular expressions, which cost more than all the rest."""
+    """aiosmtplib's `data` normalises line ends and dots with regular expressions, which cost more than all the rest."""
     reply = await client.execute_command(b"DATA")
     if reply.code == 354 and client.protocol:
         client.protocol.write(content.replace(b"\n.", b"\n..") + b".\r\n")

@@ -51,7 +51,7 @@ _RECIPIENTS_LIMIT = re.compile(
 _MAILBOX = re.compile(r"mailbox|inbox")
 _STORAGE = re.compile(r"storage|disk|over ?quota")
 
-# These name a fault that waiting does not mend, even behind a 4xx.
+# These name a fault that waiting does not fix, even behind a 4xx.
 _SET_UP = _any_of(
     r"relay(?:ing)? (?:access |is )?(?:denied|not|prohibited)|(?:to|for) relay",
     r"(?:allowed|permitted|authori[sz]ed) to send(?! (?:\w+ )?to\b)",

@@ -22,12 +22,8 @@ def read_callback(
     except ValueError:
         raise BadSignatureError("the body is not a form") from None
     signed_fields = "".join(name + value for name, value in sorted(set(fields)))
-    if not any(
-        hmac.compare_digest(
-            _sign(auth_token, root + path_and_query + signed_fields), signature.encode(errors="replace")
-        )
-        for root in _spellings(public_url)
-    ):
+    expected = (_sign(auth_token, root + path_and_query + signed_fields) for root in _spellings(public_url))
+    if not any(hmac.compare_digest(each, signature.encode(errors="replace")) for each in expected):
         raise BadSignatureError("X-Twilio-Signature does not match; check TIDINGS_PUBLIC_URL")
     form = dict(fields)
     sid, status, code = form.get("MessageSid"), form.get("MessageStatus"), form.get("ErrorCode")

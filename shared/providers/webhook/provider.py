@@ -5,28 +5,30 @@ from functools import lru_cache
 
 from standardwebhooks import Webhook as Signer
 
-from shared.channels.base import Envelope, NotConfiguredError
+from shared.channels.settings import ChannelSettings
+from shared.channels.url import Webhook
 from shared.model import exact_json
 from shared.model.keys import created_at
 from shared.model.outcome import Outcome
 from shared.net.http import Pools
 from shared.net.urls import parse_url
-from shared.providers.http_provider import UrlChannel
+from shared.providers.base import Envelope
+from shared.providers.http_provider import UrlProvider
 from shared.providers.webhook.signing import webhook_secret
-from shared.settings import SigningSettings, load
 
 
-class Webhook(UrlChannel):
-    name = "webhook"
+class WebhookSettings(ChannelSettings):
+    required = ("secret_key",)
 
-    def __init__(self, pools: Pools) -> None:
-        super().__init__(pools)
-        self._keys = load(SigningSettings).keys
+
+class WebhookProvider(UrlProvider):
+    channel_type = Webhook
+    settings_type = WebhookSettings
+
+    def __init__(self, settings: WebhookSettings, pools: Pools) -> None:
+        super().__init__(settings, pools)
+        self._keys = settings.keys
         self._signers = lru_cache(maxsize=4096)(self._new_signers)
-
-    def parse(self, value: str) -> str:
-        self._require_keys()
-        return self._clean_url(value)
 
     def destination(self, address: str) -> str:
         return parse_url(address).origin
@@ -65,9 +67,4 @@ class Webhook(UrlChannel):
         return reply.failure()
 
     def _new_signers(self, client: str, url: str) -> list[Signer]:
-        return [Signer(webhook_secret(key, client, url)) for key in self._require_keys()]
-
-    def _require_keys(self) -> list[str]:
-        if not self._keys:
-            raise NotConfiguredError(self.name, "TIDINGS_SECRET_KEY")
-        return self._keys
+        return [Signer(webhook_secret(key, client, url)) for key in self._keys]
