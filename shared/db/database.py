@@ -7,8 +7,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import asyncpg
-from sqlalchemy import ClauseElement
-from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
+from sqlalchemy import ClauseElement, column, select, table
 
 from shared.db.failures import (
     DRIVER_ERRORS,
@@ -17,6 +16,7 @@ from shared.db.failures import (
     connection_failure,
     statement_failure,
 )
+from shared.db.query import Query
 from shared.db.schema import REVISION
 from shared.db.trouble import Trouble
 from shared.db.url import Target, target_of
@@ -34,7 +34,7 @@ _LONGEST_FAULT_PAUSE = 15.0
 _PLANNER_SETTINGS = "SET enable_seqscan = off; SET jit = off"
 #: The server ends the transaction if this process freezes in it.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
-_DIALECT = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
+_REVISION = Query(select(table("alembic_version", column("version_num"))))
 
 _Result = TypeVar("_Result")
 
@@ -113,10 +113,12 @@ class Database:
         self.trouble.succeeded(sql, is_trial=roll_back)
         return rows
 
-    async def run(self, statement: ClauseElement, timeout: float = STATEMENT_TIMEOUT) -> list[Any]:
-        compiled: Any = statement.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
-        arguments = [compiled.params[name] for name in compiled.positiontup]
-        return await self.fetch(str(compiled), *arguments, timeout=timeout)
+    async def run(
+        self, statement: Query | ClauseElement, timeout: float = STATEMENT_TIMEOUT, **values: Any
+    ) -> list[Any]:
+        """`values` are for the `bindparam`s of a Query. Any other statement is compiled for this one call."""
+        query = statement if isinstance(statement, Query) else Query(statement, is_constant=False)
+        return list(map(query.read, await self.fetch(query.sql, *query.arguments(values), timeout=timeout)))
 
     async def in_pages(self, sql: str, *arguments: Any) -> int:
         """Works through many rows in short commits, and counts those that were chosen.
@@ -132,7 +134,7 @@ class Database:
     async def check_schema(self) -> None:
         """Raises SetupError if waiting will not help. A newer schema passes, for rolling upgrades."""
         try:
-            rows = await self.fetch("SELECT version_num FROM alembic_version")
+            rows = await self.run(_REVISION)
         except (RefusedConnectionError, StoreFaultError) as error:
             raise SetupError(str(error)) from None
         if not rows or rows[0][0] < REVISION:
@@ -155,6 +157,13 @@ class Database:
                     reset=_keep_session,
                 )
             return self._pool
+
+
+class Store:
+    """The queries of one feature."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
 
 @asynccontextmanager

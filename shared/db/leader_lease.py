@@ -1,30 +1,37 @@
 """Jobs that one process at a time should do. A lease, since a lock would not survive PgBouncer or a freeze."""
 
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
 from shared.db.database import Database
+from shared.db.query import NOW, Query
+from shared.db.schema import leader_leases
 from shared.model.keys import new_key
 
-_HOLD = """
-INSERT INTO leader_leases AS d (name, holder, until) VALUES ($1, $2, now() + $3::float8 * interval '1 second')
-ON CONFLICT (name) DO UPDATE SET holder = excluded.holder, until = excluded.until
-WHERE d.holder = excluded.holder OR d.until < now()
-RETURNING 1
-"""
-
-_RELEASE = "DELETE FROM leader_leases WHERE name = $1 AND holder = $2"
+_terms = {"holder": sa.bindparam("holder"), "until": NOW + sa.bindparam("duration", type_=sa.Interval)}
+_is_free = (leader_leases.c.holder == _terms["holder"]) | (leader_leases.c.until < NOW)
+_HOLD = Query(
+    insert(leader_leases)
+    .values(name=sa.bindparam("name"), **_terms)
+    .on_conflict_do_update(index_elements=["name"], set_=_terms, where=_is_free)
+    .returning(leader_leases.c.name)
+)
 
 
 class LeaderLease:
     def __init__(self, database: Database, name: str, seconds: float) -> None:
         self._database = database
-        self._name = name
-        self._seconds = seconds
-        self._holder = new_key()
+        self._lease: dict[str, Any] = {"name": name, "holder": new_key()}
+        self._duration = timedelta(seconds=seconds)
         self.held_last_time = False
 
     async def hold(self) -> bool:
-        """Takes or renews the duty, unless another process has it."""
-        self.held_last_time = bool(await self._database.fetch(_HOLD, self._name, self._holder, self._seconds))
+        """Takes or renews the lease, unless another process has it."""
+        self.held_last_time = bool(await self._database.run(_HOLD, **self._lease, duration=self._duration))
         return self.held_last_time
 
     async def release(self) -> None:
-        await self._database.fetch(_RELEASE, self._name, self._holder)
+        await self._database.run(sa.delete(leader_leases).filter_by(**self._lease))

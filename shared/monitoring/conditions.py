@@ -88,7 +88,7 @@ def consumers(
 
 def flow(waiting: int, overdue: Overdue, calls: int, threshold: float, window: float) -> Iterator[Condition]:
     """`waiting` is in the work queues, and `calls` were made during the last window."""
-    backlog = waiting + overdue.marks
+    backlog = waiting + overdue.entries
     if backlog > threshold:
         summary = f"A backlog of {backlog:,} notifications is waiting. Add workers."
         yield Condition("backlog", summary, blip(window))

@@ -103,7 +103,7 @@ class AlertEvaluator:
             found.append(conditions.broker_down(trouble, window))
         waiting = sum(depth.messages for lane in self._lanes if (depth := depths[lane.work_queue]))
         overdue = await self._statistics.overdue(self._settings.alert_backlog + 1)
-        tallies = await self._statistics.tallies(span, span) if waiting or overdue.marks else []
+        tallies = await self._statistics.tallies(span, span) if waiting or overdue.entries else []
         calls = sum(tally.number for tally in tallies if tally.channel)
         # It ends well below where it began, so that it does not flap.
         threshold = self._settings.alert_backlog * (0.5 if has_backlog else 1)

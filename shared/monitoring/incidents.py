@@ -1,27 +1,30 @@
-"""Incidents, and who has been told of them. One row for each, however many replicas see it."""
+"""Incidents, and who has been notified of them. One row for each, however many replicas see it."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from shared.db.database import Database
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
 
-_RECENT = """
-SELECT id, name, summary, opened_at, ended_at, notified FROM incidents
-WHERE coalesce(ended_at > now() - interval '1 hour', true) ORDER BY id
-"""
+from shared.db.database import Store
+from shared.db.query import NOW, Query, unnest
+from shared.db.schema import incidents
 
-_CHANGE = """
-WITH ended AS (
-    UPDATE incidents SET ended_at = now() WHERE ended_at IS NULL AND name = ANY($3::text[])
-), forgotten AS (
-    DELETE FROM incidents WHERE ended_at < now() - interval '1 day'
+_i = incidents.c
+_IS_OPEN = _i.ended_at.is_(None)
+_RECENT = Query(incidents.select().where(_IS_OPEN | (_i.ended_at > NOW - timedelta(hours=1))).order_by(_i.id))
+
+_add = insert(incidents).from_select(["name", "summary"], unnest("found", _i.name, _i.summary).select())
+_CHANGE = Query(
+    _add.on_conflict_do_update(None, ["name"], _IS_OPEN, set_={"summary": _add.excluded.summary}).add_cte(
+        incidents.update()
+        .where(_IS_OPEN, _i.name == sa.any_(sa.bindparam("ending")))
+        .values(ended_at=NOW)
+        .cte(),
+        incidents.delete().where(_i.ended_at < NOW - timedelta(days=1)).cte(),
+    )
 )
-INSERT INTO incidents (name, summary) SELECT * FROM unnest($1::text[], $2::text[])
-ON CONFLICT (name) WHERE ended_at IS NULL DO UPDATE SET summary = excluded.summary
-"""
-
-_NOTIFIED = "UPDATE incidents SET notified = notified || $2::text WHERE id = $1"
 
 
 class Incident(NamedTuple):
@@ -33,17 +36,16 @@ class Incident(NamedTuple):
     notified: Sequence[str]
 
 
-class Incidents:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Incidents(Store):
     async def recent(self) -> list[Incident]:
         """Those that are open, or ended within the hour."""
-        return [Incident(*row) for row in await self._database.fetch(_RECENT)]
+        return [Incident(*row) for row in await self._database.run(_RECENT)]
 
     async def change(self, summaries: Mapping[str, str], ending: Sequence[str]) -> None:
         """Opens each incident in `summaries`, or rewords it if it is open."""
-        await self._database.fetch(_CHANGE, list(summaries), list(summaries.values()), ending)
+        await self._database.run(_CHANGE, found=summaries.items(), ending=ending)
 
     async def note_notified(self, incident_id: int, what: str) -> None:
-        await self._database.fetch(_NOTIFIED, incident_id, what)
+        await self._database.run(
+            incidents.update().filter_by(id=incident_id).values(notified=_i.notified + [what])  # noqa: RUF005
+        )

@@ -53,7 +53,7 @@ async def test_a_dead_letter_is_one_commit_that_leaves_an_outbox_entry_for_dlq(r
     key = await rows.add()
     assert [await rows.dead_letter(key), await rows.dead_letter(key)] == ["default", None]
     assert ((await rows.state(key))["status"], await rows.claim(key)) == ("failed", Denial.STALE)
-    [(letter, message)] = await DeadLetterOutbox(rows.database).take_letters(10)
+    [(letter, message)] = await DeadLetterOutbox(rows.database).take(10)
     assert (letter.reason, message.key) == (DeadReason.RETRIES_EXHAUSTED, key)
 
 

@@ -3,19 +3,21 @@
 import asyncio
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import astuple, dataclass
 
-from shared.delivery.statistics.store import ChannelNews, Statistics
+from shared.delivery.statistics.store import Statistics
 from shared.model.errors import StoreUnavailableError
 from shared.model.outcome import Outcome, Result
 
 _FLUSH_INTERVAL = 2.0
 
 
-class _News:
-    sent = False
-    refused = False
-    failures = 0
-    key: str | None = None
+@dataclass
+class _Calls:
+    sent: bool = False
+    refused: bool = False
+    failures: int = 0  # since the last success
+    key: str | None = None  # of the notification that failed last
 
 
 class StatisticsBuffer:
@@ -24,19 +26,19 @@ class StatisticsBuffer:
     def __init__(self, statistics: Statistics) -> None:
         self._statistics = statistics
         self._counts: dict[tuple[str, str, str, int], list[int]] = defaultdict(lambda: [0, 0])
-        self._news: dict[str, _News] = defaultdict(_News)
+        self._calls: dict[str, _Calls] = defaultdict(_Calls)
 
     def called(self, key: str, client: str, channel: str, outcome: Outcome, milliseconds: int) -> None:
         count = self._counts[client, channel, outcome.result, 1 << milliseconds.bit_length()]
         count[0] += 1
         count[1] += milliseconds
-        news = self._news[channel]
+        calls = self._calls[channel]
         if outcome.result is Result.SENT:
-            news.sent, news.failures = True, 0
+            calls.sent, calls.failures = True, 0
         elif outcome.result is Result.TRANSIENT:
-            news.failures += 1
-            news.refused |= outcome.bad_credentials
-            news.key = key
+            calls.failures += 1
+            calls.refused |= outcome.bad_credentials
+            calls.key = key
 
     def ended(self, client: str, status: str) -> None:
         self._counts[client, "", status, 0][0] += 1
@@ -47,10 +49,10 @@ class StatisticsBuffer:
             await self.flush()
 
     async def flush(self) -> None:
-        tallies = [(*labels, count, total_ms) for labels, (count, total_ms) in self._counts.items()]
-        news = [ChannelNews(name, n.sent, n.refused, n.failures, n.key) for name, n in self._news.items()]
+        totals = [(*labels, *sums) for labels, sums in self._counts.items()]
+        channels = [(name, *astuple(calls)) for name, calls in self._calls.items()]
         self._counts.clear()
-        self._news.clear()
-        if tallies:
+        self._calls.clear()
+        if totals:
             with suppress(StoreUnavailableError):
-                await self._statistics.add(tallies, news)
+                await self._statistics.add(totals, channels)

@@ -1,89 +1,87 @@
 """Running totals for alerts and the console, so that neither has to read the audit trail."""
 
-from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
 
-from shared.db.batcher import columns
-from shared.db.database import Database
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from shared.db.database import Store
+from shared.db.query import NOW, Query, unnest
+from shared.db.schema import attempts, channel_health, states, statistics
 from shared.lifecycle.records import Priority
+from shared.model.outcome import Result
 
 KEPT_FOR = timedelta(days=2)
-
 #: A channel that is seldom used may have no later success to clear its failures.
-_RECENTLY = "now() - interval '3 hours'"
-_RUN_GOES_ON = f"excluded.sent_at IS NULL AND h.failed_at > {_RECENTLY}"
+_RECENTLY = NOW - timedelta(hours=3)
 
-_ADD = f"""
-WITH tallied AS (
-    INSERT INTO statistics AS t (minute, client, channel, outcome, under_ms, count, total_ms)
-    SELECT date_trunc('minute', now()), *
-    FROM unnest($1::text[], $2::text[], $3::text[], $4::int[], $5::bigint[], $6::bigint[]) ORDER BY 2, 3, 4, 5
-    ON CONFLICT (minute, client, channel, outcome, under_ms) DO UPDATE
-    SET count = t.count + excluded.count, total_ms = t.total_ms + excluded.total_ms
-)
-INSERT INTO channel_health AS h (channel, sent_at, refused_at, failing_since, failed_at, failures, key)
-SELECT channel, CASE WHEN sent THEN now() END, CASE WHEN refused THEN now() END,
-       CASE WHEN failures > 0 THEN now() END, CASE WHEN failures > 0 THEN now() END, failures, key
-FROM unnest($7::text[], $8::bool[], $9::bool[], $10::bigint[], $11::uuid[])
-     AS n (channel, sent, refused, failures, key)
-ORDER BY channel
-ON CONFLICT (channel) DO UPDATE SET
-    sent_at = coalesce(excluded.sent_at, h.sent_at),
-    refused_at = coalesce(excluded.refused_at, h.refused_at),
-    failing_since = coalesce(CASE WHEN {_RUN_GOES_ON} THEN h.failing_since END, excluded.failing_since),
-    failed_at = coalesce(excluded.failed_at, h.failed_at),
-    failures = excluded.failures + CASE WHEN {_RUN_GOES_ON} THEN h.failures ELSE 0 END,
-    key = coalesce(excluded.key, h.key)
-"""
+_s, _h = statistics.c, channel_health.c
 
-_HEALTH = f"""
-SELECT channel, CASE WHEN failed_at > {_RECENTLY} THEN failures ELSE 0 END,
-       coalesce(date_part('epoch', now() - failing_since), 0),
-       CASE WHEN refused_at > {_RECENTLY} THEN date_part('epoch', now() - refused_at) END,
-       coalesce(sent_at > refused_at, false),
-       (
-           SELECT detail FROM attempts WHERE key = h.key AND channel = h.channel AND outcome = 'transient'
-           ORDER BY at DESC LIMIT 1
-       )
-FROM channel_health h ORDER BY channel
-"""
 
-_TALLIES = """
-SELECT CASE WHEN channel = '' THEN date_bin($3::interval, minute, timestamptz '2000-01-01 00:00Z') END,
-       channel, outcome, under_ms, sum(count)::bigint, sum(total_ms)::bigint
-FROM statistics WHERE minute >= date_trunc('minute', now() - $1::interval) AND coalesce(client = $2, true)
-GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
-"""
+def _add_totals() -> sa.Insert:
+    rows = unnest("totals", *_s[1:])
+    ordered = sa.select(sa.func.date_trunc("minute", NOW), rows).order_by(*rows.c)
+    add = insert(statistics).from_select(_s.keys(), ordered)
+    sums = {name: _s[name] + add.excluded[name] for name in ("count", "total_ms")}
+    return add.on_conflict_do_update(statistics.primary_key, set_=sums)
 
-_OUTBOX = f"""
-SELECT count(*), coalesce(date_part('epoch', now() - min(due_at)), 0) FROM (
-    SELECT due_at FROM generate_series({min(Priority)}, {max(Priority)}) AS rank, LATERAL (
-        SELECT due_at FROM states WHERE priority = rank AND due_at <= now() ORDER BY due_at LIMIT $1
-    ) due
-) overdue
-"""
 
-_FORGET = "DELETE FROM statistics WHERE minute < now() - $1::interval"
+def _update_health() -> sa.Insert:
+    flags = (sa.column(name, sa.Boolean) for name in ("sent", "refused"))
+    c = unnest("channels", _h.channel, *flags, _h.failures, _h.key).c
+    times = (sa.case((happened, NOW)) for happened in (c.sent, c.refused, c.failures > 0, c.failures > 0))
+    ordered = sa.select(c.channel, *times, c.failures, c.key).order_by(c.channel)
+    add = insert(channel_health).from_select(_h.keys(), ordered)
+    new = add.excluded
+    still_failing = new.sent_at.is_(None) & (_h.failed_at > _RECENTLY)
+    merged: dict[str, Any] = {
+        **{
+            name: sa.func.coalesce(new[name], _h[name])
+            for name in ("sent_at", "refused_at", "failed_at", "key")
+        },
+        "failing_since": sa.func.coalesce(sa.case((still_failing, _h.failing_since)), new.failing_since),
+        "failures": new.failures + sa.case((still_failing, _h.failures), else_=0),
+    }
+    return add.on_conflict_do_update(channel_health.primary_key, set_=merged)
+
+
+def _seconds_since(moment: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    return sa.func.date_part("epoch", NOW - moment)
+
+
+def _health() -> sa.Select[*tuple[Any, ...]]:
+    failed = sa.select(attempts.c.detail).filter_by(key=_h.key, channel=_h.channel, outcome=Result.TRANSIENT)
+    return sa.select(
+        _h.channel,
+        sa.case((_h.failed_at > _RECENTLY, _h.failures), else_=0),
+        sa.func.coalesce(_seconds_since(_h.failing_since), 0),
+        sa.case((_h.refused_at > _RECENTLY, _seconds_since(_h.refused_at))),
+        (_h.sent_at > _h.refused_at).is_(True),
+        failed.order_by(attempts.c.at.desc()).limit(1).scalar_subquery(),
+    ).order_by(_h.channel)
+
+
+def _overdue() -> sa.Select[*tuple[Any, ...]]:
+    rank = sa.func.generate_series(min(Priority).value, max(Priority).value).column_valued("rank")
+    entries = sa.select(states.c.due_at).where(states.c.priority == rank, states.c.due_at <= NOW)
+    due = entries.order_by(states.c.due_at).limit(sa.bindparam("limit")).lateral()
+    age = sa.func.coalesce(_seconds_since(sa.func.min(due.c.due_at)), 0)
+    return sa.select(sa.func.count(rank), age)
+
+
+_ADD = Query(_update_health().add_cte(_add_totals().cte()))
+_HEALTH, _OVERDUE = Query(_health()), Query(_overdue())
 
 
 class Tally(NamedTuple):
-    period: (
-        datetime | None
-    )  # its start, for a final status; None for a channel's calls, which are summed whole
+    period: datetime | None  # its start; None for a channel's calls, which are summed over the whole span
     channel: str  # empty where `outcome` is a notification's final status
     outcome: str
     under_ms: int  # the calls took less than this, and at least half of it
     number: int
     total_ms: int
-
-
-class ChannelNews(NamedTuple):
-    channel: str
-    sent: bool
-    refused: bool
-    failures: int  # since its last success
-    key: str | None  # of the notification that failed last
 
 
 class ChannelHealth(NamedTuple):
@@ -96,29 +94,30 @@ class ChannelHealth(NamedTuple):
 
 
 class Overdue(NamedTuple):
-    marks: int
+    entries: int
     oldest_seconds: float
 
 
-class Statistics:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def add(
-        self, tallies: Iterable[tuple[str, str, str, int, int, int]], news: Sequence[ChannelNews]
-    ) -> None:
-        await self._database.fetch(_ADD, *columns(tallies, 6), *columns(news, len(ChannelNews._fields)))
+class Statistics(Store):
+    async def add(self, totals: Collection[tuple[Any, ...]], channels: Collection[tuple[Any, ...]]) -> None:
+        """A total has the columns of `statistics` after `minute`. A channel has those of its `unnest`."""
+        await self._database.run(_ADD, totals=totals, channels=channels)
 
     async def channel_health(self) -> list[ChannelHealth]:
-        return [ChannelHealth(*row) for row in await self._database.fetch(_HEALTH)]
+        return [ChannelHealth(*row) for row in await self._database.run(_HEALTH)]
 
     async def tallies(self, span: timedelta, period: timedelta, client: str | None = None) -> list[Tally]:
-        return [Tally(*row) for row in await self._database.fetch(_TALLIES, span, client, period)]
+        start = sa.func.date_bin(period, _s.minute, datetime(2000, 1, 1, tzinfo=UTC))
+        labels = (sa.case((_s.channel == "", start)).label("period"), _s.channel, _s.outcome, _s.under_ms)
+        sums = (sa.cast(sa.func.sum(column), sa.BigInteger) for column in _s["count", "total_ms"])
+        query = sa.select(*labels, *sums).where(_s.minute >= sa.func.date_trunc("minute", NOW - span))
+        query = query if client is None else query.where(_s.client == client)
+        return [Tally(*row) for row in await self._database.run(query.group_by(*labels).order_by(*labels))]
 
     async def overdue(self, count_up_to: int) -> Overdue:
-        """Outbox marks that are due and not yet taken by a relay."""
-        [row] = await self._database.fetch(_OUTBOX, count_up_to)
+        """Outbox entries that are due, and that no publisher has taken yet."""
+        [row] = await self._database.run(_OVERDUE, limit=count_up_to)
         return Overdue(*row)
 
     async def delete_expired(self) -> None:
-        await self._database.fetch(_FORGET, KEPT_FOR)
+        await self._database.run(statistics.delete().where(_s.minute < NOW - KEPT_FOR))

@@ -1,41 +1,24 @@
-"""Clients and the address hashes of their keys."""
+"""Clients and the hashes of their keys."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
 
 from shared.db.batcher import Batcher
 from shared.db.database import Database
+from shared.db.query import NOW, Query
+from shared.db.schema import client_keys, clients
 from shared.model.client import Client
-from shared.model.units import Rate, parse_rate
+from shared.model.units import parse_rate
 
-_VALID = "coalesce(valid_until > now(), true)"
-
-_BY_KEY = f"""
-SELECT key_hash, name, rate, callback_url FROM client_keys k JOIN clients c ON c.name = k.client
-WHERE key_hash = ANY($1::bytea[]) AND {_VALID}
-"""
-
-_ADD = """
-WITH added AS (
-    INSERT INTO clients (name, rate, callback_url) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING name
+_c, _k = clients.c, client_keys.c
+_CLIENT = (_c.name, _c.rate, _c.callback_url)
+_IS_VALID_KEY = (_k.client == _c.name) & sa.func.coalesce(_k.valid_until > NOW, True)
+_BY_KEY = Query(
+    sa.select(_k.key_hash, *_CLIENT).where(_k.key_hash == sa.any_(sa.bindparam("hashes")), _IS_VALID_KEY)
 )
-INSERT INTO client_keys (key_hash, client) SELECT $4, name FROM added RETURNING 1
-"""
-
-_UPDATE = "UPDATE clients SET rate = $2, callback_url = $3 WHERE name = $1"
-
-_REPLACE_KEYS = """
-WITH ending AS (
-    UPDATE client_keys SET valid_until = least(valid_until, now() + $3::float8 * interval '1 second')
-    WHERE client = $1
-)
-INSERT INTO client_keys (key_hash, client) SELECT $2, $1 WHERE $2::bytea IS NOT NULL
-"""
-
-_LIST = f"""
-SELECT name, rate, callback_url, created_at, (SELECT count(*) FROM client_keys WHERE client = name AND {_VALID})
-FROM clients ORDER BY name
-"""
 
 
 class ClientRecord(NamedTuple):
@@ -49,33 +32,41 @@ class ClientStore:
         self._database = database
         self.by_key = Batcher(self._by_key, database.batch_size).submit
 
-    async def add(self, client: Client, hash_key: bytes) -> bool:
-        return bool(await self._database.fetch(_ADD, *_columns(client), hash_key))
+    async def add(self, client: Client, key_hash: bytes) -> bool:
+        added = insert(clients).values(_row(client)).on_conflict_do_nothing().returning(_c.name).cte()
+        key = insert(client_keys).from_select(["client", "key_hash"], sa.select(added, sa.literal(key_hash)))
+        return bool(await self._database.run(key.returning(_k.client)))
 
     async def update(self, client: Client) -> None:
-        await self._database.fetch(_UPDATE, *_columns(client))
+        await self._database.run(clients.update().filter_by(name=client.name).values(_row(client)))
 
     async def replace_keys(self, name: str, new_hash: bytes | None, overlap: float) -> None:
         """The present keys stop working after `overlap` seconds."""
-        await self._database.fetch(_REPLACE_KEYS, name, new_hash, overlap)
+        until = sa.func.least(_k.valid_until, NOW + timedelta(seconds=overlap))
+        ending = client_keys.update().filter_by(client=name).values(valid_until=until)
+        new = insert(client_keys).values(client=name, key_hash=new_hash)
+        await self._database.run(new.add_cte(ending.cte()) if new_hash else ending)
 
     async def exists(self, name: str) -> bool:
-        return bool(await self._database.fetch("SELECT 1 FROM clients WHERE name = $1", name))
+        return bool(await self._database.run(sa.select(_c.name).filter_by(name=name)))
 
     async def all(self) -> list[ClientRecord]:
-        return [ClientRecord(_client(*row[:3]), *row[3:]) for row in await self._database.fetch(_LIST)]
+        keys = sa.select(sa.func.count()).where(_IS_VALID_KEY).correlate(clients).scalar_subquery()
+        rows = await self._database.run(sa.select(*_CLIENT, _c.created_at, keys).order_by(_c.name))
+        return [ClientRecord(_client(*row[:3]), *row[3:]) for row in rows]
 
-    async def _by_key(self, key_hashes: list[bytes]) -> list[Client | None]:
-        found = {
-            key_hash: _client(*rest) for key_hash, *rest in await self._database.fetch(_BY_KEY, key_hashes)
-        }
-        return [found.get(key_hash) for key_hash in key_hashes]
+    async def _by_key(self, hashes: list[bytes]) -> list[Client | None]:
+        found = {row[0]: _client(*row[1:]) for row in await self._database.run(_BY_KEY, hashes=hashes)}
+        return [found.get(key_hash) for key_hash in hashes]
 
 
-def _columns(client: Client) -> tuple[str, str | None, str | None]:
-    return client.name, str(client.rate) if client.rate else None, client.callback_url
+def _row(client: Client) -> dict[str, object]:
+    return {
+        "name": client.name,
+        "rate": client.rate and str(client.rate),
+        "callback_url": client.callback_url,
+    }
 
 
 def _client(name: str, rate: str | None, callback_url: str | None) -> Client:
-    limit: Rate | None = parse_rate(rate) if rate else None
-    return Client(name, limit, callback_url)
+    return Client(name, parse_rate(rate) if rate else None, callback_url)

@@ -41,17 +41,15 @@ class DeadLetterQueue:
 
     async def publish_due(self) -> bool:
         """Publishes a page of marked letters. True if there may be more."""
-        due = await self._outbox.take_letters(_PAGE)
+        due = await self._outbox.take(_PAGE)
         confirms = await asyncio.gather(*(self._publisher.publish(letter_message(*item)) for item in due))
 
         def ids(confirm: Confirm, *, replaying: bool) -> list[str]:
             pairs = zip(due, confirms, strict=True)
-            return [
-                item.letter.id for item, got in pairs if (got, item.letter.replaying) == (confirm, replaying)
-            ]
+            return [dead.id for (dead, _), got in pairs if (got, dead.replaying) == (confirm, replaying)]
 
         if due:
-            await self._outbox.clear_letters(
+            await self._outbox.clear(
                 ids(Confirm.STORED, replaying=False),
                 ids(Confirm.STORED, replaying=True),
                 ids(Confirm.REFUSED, replaying=True),

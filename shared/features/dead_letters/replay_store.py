@@ -1,17 +1,19 @@
 """What decides whether a dead letter can be sent again, and the commit that replays it."""
 
-import json
 from collections.abc import Sequence
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import JSONB
 
 from shared.db.batcher import Batcher
 from shared.db.database import LONG_TIMEOUT, Database
+from shared.db.query import NOW
 from shared.db.schema import attempts, dead_letters, notifications, states, suppressions
 from shared.features.dead_letters.store import DeadLetterFilter, matching
+from shared.features.suppressions.store import HEX_HASH, holding
 from shared.model.messages import DeadReason
 from shared.model.outcome import Result
 from shared.model.suppression import SuppressionReason
@@ -53,78 +55,51 @@ class ReplayStore:
     async def candidates(self, wanted: DeadLetterFilter, before: str | None, limit: int) -> list[Candidate]:
         """Newest first, so that letters that die during a replay are never met by it."""
         d, n, s, a = dead_letters.c, notifications.c, states.c, attempts.c
-        row = (
-            sa.select(
-                sa.func.octet_length(n.body).label("size"),
-                s.cancel_requested,
-                s.expires_at,
-                sa.func.cardinality(n.address_hashes).label("addresses"),
-                _entries(n.address_hashes, n.client, n.category).scalar_subquery().label("entries"),
-            )
-            .where(n.key == d.key, s.key == d.key)
-            .limit(1)
-            .lateral()
+        stored = sa.select(
+            sa.func.octet_length(n.body).label("size"),
+            s.cancel_requested,
+            s.expires_at,
+            sa.func.cardinality(n.address_hashes).label("addresses"),
+            _entries(n.address_hashes, n.client, n.category).scalar_subquery().label("entries"),
         )
+        row = stored.where(n.key == d.key, s.key == d.key).limit(1).lateral()
         # A row past the last part is a copy's, and not the contact's.
         reached = sa.select(sa.func.array_agg(a.contact)).where(
             a.key == d.key, a.outcome == Result.SENT, a.part + 1 == a.parts
         )
-        query = (
-            sa.select(
-                sa.cast(d.id, sa.Text).label("letter"),
-                sa.cast(d.key, sa.Text),
-                d.message_id,
-                d.reason,
-                d.lane,
-                sa.func.coalesce(row.c.size, sa.func.octet_length(d.body), 0),
-                sa.func.now(),
-                row.c.cancel_requested.is_(True),
-                (row.c.expires_at <= sa.func.now()).is_(True),
-                sa.func.coalesce(row.c.addresses, 0),
-                sa.case((row.c.entries.is_not(None), reached.scalar_subquery())),
-                row.c.entries,
-            )
-            .select_from(dead_letters.outerjoin(row, sa.true()))
-            .where(*matching(wanted))
-            .order_by(d.id.desc())
-            .limit(limit)
-        )
+        query = sa.select(
+            *d["id", "key", "message_id", "reason", "lane"],
+            sa.func.coalesce(row.c.size, sa.func.octet_length(d.body), 0),
+            NOW,
+            row.c.cancel_requested.is_(True),
+            (row.c.expires_at <= NOW).is_(True),
+            sa.func.coalesce(row.c.addresses, 0),
+            sa.case((row.c.entries.is_not(None), reached.scalar_subquery())),
+            row.c.entries,
+        ).select_from(dead_letters.outerjoin(row, sa.true()))
+        query = query.where(*matching(wanted)).order_by(d.id.desc()).limit(limit)
         rows = await self._database.run(query.where(d.id < before) if before else query, LONG_TIMEOUT)
         return [Candidate._make((*facts, _read(entries))) for *facts, entries in rows]
 
     async def entries(self, address_hashes: Sequence[str], client: str, category: str | None) -> list[Entry]:
         """For a letter that has no notification yet."""
-        [(found,)] = await self._database.run(
-            _entries(_uuids(address_hashes), sa.literal(client), sa.literal(category, sa.Text))
-        )
+        [(found,)] = await self._database.run(_entries(sa.literal(address_hashes), client, category))
         return _read(found)
 
     async def _bodies(self, letters: list[Candidate]) -> list[bytes | None]:
         d, n = dead_letters.c, notifications.c
         stored = sa.select(sa.func.convert_to(n.body, "UTF8")).where(n.key == d.key).scalar_subquery()
-        query = sa.select(sa.cast(d.id, sa.Text), sa.func.coalesce(stored, d.body))
-        query = query.where(d.id == sa.any_(_uuids([letter.id for letter in letters])))
+        query = sa.select(d.id, sa.func.coalesce(stored, d.body))
+        query = query.where(d.id == sa.any_(sa.literal([letter.id for letter in letters])))
         found = dict(await self._database.run(query, LONG_TIMEOUT))
         return [found.get(letter.id) for letter in letters]
 
 
-def _uuids(values: Sequence[str]) -> sa.ColumnElement[Any]:
-    return sa.literal(values, sa.ARRAY(sa.Uuid))
-
-
-def _entries(
-    address_hashes: sa.ColumnElement[Any], client: sa.ColumnElement[Any], category: sa.ColumnElement[Any]
-) -> sa.Select[Any]:
-    """The entries behind `SUPPRESSED_HASHES`, as JSON. `client || ''` keeps the planner on the address hash's index."""
+def _entries(address_hashes: Any, client: Any, category: Any) -> sa.Select[Any]:
     c = suppressions.c
-    address_hash = sa.func.replace(sa.cast(c.address_hash, sa.Text), "-", "")
-    entry = sa.func.json_build_array(c.id, address_hash, c.reason, c.detail, c.address)
-    return sa.select(sa.func.json_agg(entry)).where(
-        c.address_hash == sa.any_(address_hashes),
-        c.client.concat("") == client,
-        c.category.in_(["", category]),
-    )
+    entry = sa.func.jsonb_build_array(c.id, HEX_HASH, c.reason, c.detail, c.address)
+    return sa.select(sa.func.jsonb_agg(entry, type_=JSONB)).where(holding(address_hashes, client, category))
 
 
-def _read(entries: str | None) -> list[Entry]:
-    return list(map(Entry._make, json.loads(entries))) if entries else []
+def _read(entries: list[list[str]] | None) -> list[Entry]:
+    return list(map(Entry._make, entries or ()))

@@ -1,47 +1,27 @@
 """The index of `dlq`. Listing, replaying and discarding all go by it; the queue is then made to agree."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from shared.db.database import LONG_TIMEOUT, Database
-from shared.db.schema import dead_letters
+from shared.db.database import LONG_TIMEOUT, Store
+from shared.db.query import NOW, Query, among
+from shared.db.schema import dead_letters, events
 from shared.lifecycle.outbox import PUBLISH_GRACE
-from shared.model.keys import first_key_at, is_key
+from shared.model.keys import BEFORE_ALL_KEYS, first_key_at, is_key
 from shared.model.messages import DeadReason
 
 #: How many letters one commit replays or discards.
 STEP = 1000
 
-_DISCARD = """
-WITH taken AS (DELETE FROM dead_letters WHERE id = ANY($1::uuid[]) AND NOT replaying RETURNING key, message_id)
-INSERT INTO events (key, kind, detail)
-SELECT key, 'discarded', jsonb_strip_nulls(jsonb_build_object('messageId', message_id)) FROM taken
-RETURNING 1
-"""
-
-# A letter published since $2 has a copy further back in the queue.
-_MARK_DRAINED = """
-UPDATE dead_letters SET due_at = now(), published_at = NULL WHERE id = ANY(ARRAY(
-    SELECT id FROM dead_letters WHERE id = ANY($1::uuid[]) AND published_at < $2 ORDER BY id FOR NO KEY UPDATE
-))
-"""
-
-_MARK_MISSING = f"""
-WITH page AS (
-    SELECT id, due_at IS NULL AND coalesce(published_at < $3::timestamptz - interval '{PUBLISH_GRACE} s', true) AS lost
-    FROM dead_letters WHERE id > $1::uuid ORDER BY id LIMIT $2
-), marked AS (
-    UPDATE dead_letters SET due_at = now() WHERE id = ANY(ARRAY(SELECT id FROM page WHERE lost))
+_d = dead_letters.c
+_IS_PUBLISHED = _d.due_at.is_(None)
+_COUNTS = Query(
+    sa.select(NOW, sa.func.count().filter(_IS_PUBLISHED), sa.func.count()).select_from(dead_letters)
 )
-SELECT id::text, lost FROM page
-"""
-
-_CENSUS = "SELECT now(), count(*) FILTER (WHERE due_at IS NULL), count(*) FROM dead_letters"
-_ANY_UNPUBLISHED = "SELECT FROM dead_letters WHERE due_at IS NOT NULL LIMIT 1"
-_BODY = "SELECT body FROM dead_letters WHERE id = $1"
+_ANY_UNPUBLISHED = Query(sa.select(_d.id).where(~_IS_PUBLISHED).limit(1))
 
 
 class DeadLetterFilter(NamedTuple):
@@ -90,68 +70,74 @@ class Census(NamedTuple):
     total: int
 
 
-class DeadLetterStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class DeadLetterStore(Store):
     async def page(self, wanted: DeadLetterFilter, before: str | None, limit: int) -> list[Letter]:
         """Newest first, so that letters that die during a discard are never met by it."""
-        c = dead_letters.c
-        fields = [sa.cast(c[name], sa.Text) if name in ("id", "key") else c[name] for name in Letter._fields]
-        query = sa.select(*fields).where(*matching(wanted)).order_by(c.id.desc()).limit(limit)
-        rows = await self._database.run(query.where(c.id < before) if before else query, LONG_TIMEOUT)
+        query = sa.select(*_d[Letter._fields]).where(*matching(wanted)).order_by(_d.id.desc()).limit(limit)
+        rows = await self._database.run(query.where(_d.id < before) if before else query, LONG_TIMEOUT)
         return [Letter(*row) for row in rows]
 
     async def groups(self, wanted: DeadLetterFilter, limit: int) -> tuple[list[Group], int]:
         """The largest groups by destination and cause, and the number of letters in all of them, listed or not."""
-        c, size = dead_letters.c, sa.func.count()
-        query = sa.select(
-            c.reason,
-            c.channel,
-            c.cause,
-            size,
-            sa.func.max(c.died_at),
-            c.destination,
-            sa.func.sum(size).over(),
-        )
-        kind = (c.cause, c.destination, c.channel, c.reason)
+        size, kind = sa.func.count(), (_d.cause, _d.destination, _d.channel, _d.reason)
+        latest, total = sa.func.max(_d.died_at), sa.func.sum(size).over()
+        query = sa.select(_d.reason, _d.channel, _d.cause, size, latest, _d.destination, total)
         query = query.where(*matching(wanted)).group_by(*kind).order_by(size.desc(), *kind)
         rows = await self._database.run(query.limit(limit), LONG_TIMEOUT)
         return [Group(*row[:-1]) for row in rows], int(rows[0][-1]) if rows else 0
 
-    async def body(self, letter_id: str) -> bytes | None:
-        return next((row[0] for row in await self._database.fetch(_BODY, letter_id)), None)
+    async def body(self, dead_letter_id: str) -> bytes | None:
+        rows = await self._database.run(sa.select(_d.body).filter_by(id=dead_letter_id))
+        return rows[0][0] if rows else None
 
     async def discard(self, ids: Sequence[str]) -> int:
-        return len(await self._database.fetch(_DISCARD, ids, timeout=LONG_TIMEOUT))
+        delete = dead_letters.delete().where(_d.id == sa.any_(sa.literal(ids)), ~_d.replaying)
+        gone = delete.returning(_d.key, _d.message_id).cte().c
+        detail = sa.func.jsonb_strip_nulls(sa.func.jsonb_build_object("messageId", gone.message_id))
+        event = sa.select(gone.key, sa.literal("discarded"), detail)
+        audit = events.insert().from_select(["key", "kind", "detail"], event).returning(events.c.id)
+        return len(await self._database.run(audit, LONG_TIMEOUT))
 
     async def census(self) -> Census:
-        [row] = await self._database.fetch(_CENSUS, timeout=LONG_TIMEOUT)
+        [row] = await self._database.run(_COUNTS, LONG_TIMEOUT)
         return Census(*row)
 
     async def any_unpublished(self) -> bool:
-        return bool(await self._database.fetch(_ANY_UNPUBLISHED))
+        return bool(await self._database.run(_ANY_UNPUBLISHED))
 
     async def mark_drained(self, ids: Sequence[str], since: datetime) -> None:
-        await self._database.fetch(_MARK_DRAINED, ids, since)
+        """Makes them due again, except any published `since`, which has a message further back in the queue."""
+        drained = sa.select(_d.id).where(_d.id == sa.any_(sa.literal(ids)), _d.published_at < since)
+        locked = among(_d.id, drained.order_by(_d.id).with_for_update(key_share=True))
+        await self._database.run(dead_letters.update().where(locked).values(due_at=NOW, published_at=None))
 
-    async def mark_missing(self, since: datetime) -> int:
-        return await self._database.in_pages(_MARK_MISSING, since)
+    async def mark_missing(self, since: datetime) -> None:
+        """Makes due again, in short commits, those that a sweep begun at `since` did not find in the queue."""
+        is_old = sa.func.coalesce(_d.published_at < since - timedelta(seconds=PUBLISH_GRACE), True)
+        in_order = sa.select(_d.id, (_IS_PUBLISHED & is_old).label("lost")).order_by(_d.id)
+        last = [(BEFORE_ALL_KEYS,)]
+        while last:
+            page = in_order.where(_d.id > last[0][0]).limit(self._database.batch_size).cte().c
+            lost = among(_d.id, sa.select(page.id).where(page.lost))
+            update = dead_letters.update().where(lost).values(due_at=NOW).cte()
+            query = sa.select(page.id).order_by(page.id.desc()).limit(1).add_cte(update)
+            last = await self._database.run(query, LONG_TIMEOUT)
 
 
 def matching(wanted: DeadLetterFilter) -> list[sa.ColumnElement[bool]]:
-    c = dead_letters.c
-    conditions: list[sa.ColumnElement[bool]] = [sa.not_(c.replaying)]
+    conditions: list[sa.ColumnElement[bool]] = [~_d.replaying]
     for name in ("client", "reason", "channel", "destination", "lane", "cause"):
         if (value := getattr(wanted, name)) is not None:
-            conditions.append(sa.func.coalesce(c[name], "") == value)
+            conditions.append(sa.func.coalesce(_d[name], "") == value)
     if wanted.ids:
         own_ids = list(filter(is_key, wanted.ids))
-        conditions.append(sa.or_(c.message_id.in_(wanted.ids), c.id.in_(own_ids) if own_ids else sa.false()))
+        conditions.append(
+            sa.or_(_d.message_id.in_(wanted.ids), _d.id.in_(own_ids) if own_ids else sa.false())
+        )
     if wanted.error:
-        conditions.append(sa.func.strpos(sa.func.lower(c.error), sa.func.lower(wanted.error)) > 0)
+        conditions.append(sa.func.strpos(sa.func.lower(_d.error), sa.func.lower(wanted.error)) > 0)
     if wanted.since:
-        conditions.append(c.id >= first_key_at(wanted.since))
+        conditions.append(_d.id >= first_key_at(wanted.since))
     if wanted.until:
-        conditions.append(c.id < first_key_at(wanted.until))
+        conditions.append(_d.id < first_key_at(wanted.until))
     return conditions

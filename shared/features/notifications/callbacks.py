@@ -2,37 +2,40 @@
 
 import json
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from shared.db.database import Database
+import sqlalchemy as sa
 
-_TAKE = """
-WITH taken AS (
-    UPDATE callbacks SET due_at = now() + interval '10 seconds' WHERE id = ANY(ARRAY(
-        SELECT id FROM callbacks WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
-    ))
-    RETURNING *
-)
-SELECT taken.id::text, at, event, detail, n.* FROM taken, LATERAL (
-    SELECT client, id, correlation_id, lane, traceparent, callback_url FROM notifications
-    WHERE key = taken.key LIMIT 1
-) n ORDER BY at
-"""
+from shared.db.database import Store
+from shared.db.query import NOW, Query, among, lock_due
+from shared.db.schema import callbacks, events, notifications, states
 
-_CLEAR = "DELETE FROM callbacks WHERE id = ANY($1::uuid[])"
+_c, _e, _n = callbacks.c, events.c, notifications.c
 
-# A provider may post one receipt twice.
-_RECEIPT = """
-WITH audited AS (
-    INSERT INTO events (key, kind, detail) SELECT $1, 'receipt', $2
-    WHERE NOT EXISTS (SELECT FROM events WHERE key = $1::uuid AND kind = 'receipt' AND detail = $2::jsonb)
-    RETURNING key, detail
-)
-INSERT INTO callbacks (key, event, detail)
-SELECT key, 'notification.receipt', jsonb_build_object('receipt', detail) FROM audited
-WHERE (SELECT calls_back FROM states WHERE key = $1)
-"""
+
+def _take() -> sa.Select[*tuple[Any, ...]]:
+    update = callbacks.update().where(among(_c.id, lock_due(callbacks)))
+    taken = update.values(due_at=NOW + timedelta(seconds=10)).returning(callbacks).cte()
+    about = sa.select(_n.client, _n.id, _n.correlation_id, _n.lane, _n.traceparent, _n.callback_url)
+    row = about.where(_n.key == taken.c.key).limit(1).lateral()
+    return sa.select(*taken.c["id", "at", "event", "detail"], row).order_by(taken.c.at)
+
+
+def _add_receipt() -> sa.Insert:
+    key, detail = sa.bindparam("about", type_=_e.key.type), sa.bindparam("receipt", type_=_e.detail.type)
+    # A provider may post one receipt twice.
+    is_new = ~sa.exists().where(_e.key == key, _e.kind == "receipt", _e.detail == detail)
+    event = sa.select(key, sa.literal("receipt"), detail).where(is_new)
+    added = events.insert().from_select(["key", "kind", "detail"], event).returning(_e.key, _e.detail).cte()
+    body = sa.func.jsonb_build_object("receipt", added.c.detail)
+    calls_back = sa.exists().where(states.c.key == key, states.c.calls_back)
+    callback = sa.select(added.c.key, sa.literal("notification.receipt"), body).where(calls_back)
+    return callbacks.insert().from_select(["key", "event", "detail"], callback)
+
+
+_TAKE, _ADD_RECEIPT = Query(_take()), Query(_add_receipt())
+_CLEAR = Query(callbacks.delete().where(_c.id == sa.any_(sa.bindparam("ids"))))
 
 
 class Callback(NamedTuple):
@@ -48,16 +51,12 @@ class Callback(NamedTuple):
     url: str
 
 
-class CallbackStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class CallbackStore(Store):
     async def take(self, limit: int) -> list[Callback]:
-        rows = await self._database.fetch(_TAKE, limit)
-        return [Callback(id_, at, event, json.loads(detail), *rest) for id_, at, event, detail, *rest in rows]
+        return [Callback(*row) for row in await self._database.run(_TAKE, limit=limit)]
 
     async def clear(self, ids: Sequence[str]) -> None:
-        await self._database.fetch(_CLEAR, ids)
+        await self._database.run(_CLEAR, ids=ids)
 
     async def add_receipt(self, key: str, detail: dict[str, Any]) -> None:
-        await self._database.fetch(_RECEIPT, key, json.dumps(detail))
+        await self._database.run(_ADD_RECEIPT, about=key, receipt=json.dumps(detail))

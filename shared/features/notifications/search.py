@@ -4,6 +4,8 @@ Which filter is the narrowest depends on its value, and the planner's guess, onc
 So it is given no choice. Each filter has an index in order of key, and the search walks down all of them at once:
 every step leaps to the lowest of their next keys, since nothing above that can be in all of them. That takes at
 most as many steps as the narrowest filter has rows, and ends as soon as the page is full.
+
+It is plain SQL, since its exact wording is what fixes the plan.
 """
 
 from collections.abc import Sequence

@@ -9,48 +9,49 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import array, insert
 
 from shared.db.batcher import Batcher
 from shared.db.database import LONG_TIMEOUT, STATEMENT_TIMEOUT, Database
+from shared.db.query import Query, among, unnest
 from shared.db.schema import suppressions
-from shared.db.statement import Statement
 from shared.model.keys import first_key_at
 from shared.model.suppression import Suppression, SuppressionReason
 
-_COLUMNS = (
-    "id::text, client, replace(address_hash::text, '-', ''), category, channel, address, reason, detail"
-)
 #: Past this, the oldest notes on an entry are cut off.
 MAX_DETAIL_LENGTH = 2000
 #: Many batches' worth: just after a burst of entries, stale statistics make each search sort them all.
 _IDS_PER_SEARCH = 10_000
 
+_s = suppressions.c
+#: Without dashes, as `hash_address` writes it.
+HEX_HASH = sa.func.replace(sa.cast(_s.address_hash, sa.Text), "-", "")
+_COLUMNS = [HEX_HASH if name == "address_hash" else _s[name] for name in Suppression._fields]
 
-_REASONS = f"ARRAY{[why.value for why in SuppressionReason]}"
-_IS_STRONGER = (
-    f"array_position({_REASONS}, excluded.reason::text) > array_position({_REASONS}, entry.reason::text)"
-)
-# A stronger reason takes a new id, so that a lift aimed at the weaker entry, by id or by time, misses it.
-_MERGE = f"""(address_hash, client, category) DO UPDATE SET
-    id = CASE WHEN {_IS_STRONGER} THEN excluded.id ELSE entry.id END,
-    reason = CASE WHEN {_IS_STRONGER} THEN excluded.reason ELSE entry.reason END,
-    detail = CASE
-        WHEN excluded.reason = '{SuppressionReason.DEAD_CONTACT}' OR excluded.detail = ''
-            OR strpos('; ' || entry.detail || '; ', '; ' || excluded.detail || '; ') > 0 THEN entry.detail
-        ELSE left(concat_ws('; ', excluded.detail, nullif(entry.detail, '')), {MAX_DETAIL_LENGTH})
-    END
-"""
-_ADD = Statement(
-    f"""
-INSERT INTO suppressions AS entry (@added.*) SELECT * FROM @added ORDER BY address_hash, client, category
-ON CONFLICT {_MERGE} RETURNING {_COLUMNS}
-""",
-    added=Suppression,
-)
 
-_FOR_EVERYTHING = f"""
-SELECT {_COLUMNS} FROM suppressions WHERE address_hash = ANY($1::uuid[]) AND client || '' = $2 AND category = ''
-"""
+def _add() -> sa.Executable:
+    rows = unnest("added", *_s[Suppression._fields])
+    ordered = rows.select().order_by(rows.c.address_hash, rows.c.client, rows.c.category)
+    add = insert(suppressions).from_select(Suppression._fields, ordered)
+    new, reasons = add.excluded, array(map(str, SuppressionReason))
+    is_stronger = sa.func.array_position(reasons, new.reason) > sa.func.array_position(reasons, _s.reason)
+    # A stronger reason takes a new id, so that a lift aimed at the weaker entry, by id or by time, misses it.
+    merged = {name: sa.case((is_stronger, new[name]), else_=_s[name]) for name in ("id", "reason")}
+    is_known = sa.func.strpos("; " + _s.detail + "; ", "; " + new.detail + "; ") > 0
+    adds_nothing = (new.reason == SuppressionReason.DEAD_CONTACT) | (new.detail == "") | is_known
+    notes = sa.func.concat_ws("; ", new.detail, sa.func.nullif(_s.detail, ""))
+    merged["detail"] = sa.case((adds_nothing, _s.detail), else_=sa.func.left(notes, MAX_DETAIL_LENGTH))
+    return add.on_conflict_do_update(suppressions.primary_key, set_=merged).returning(*_COLUMNS)
+
+
+def holding(address_hashes: Any, client: Any, category: Any = "") -> sa.ColumnElement[bool]:
+    """The entries that stop a send. `client || ''` keeps the planner on the address hash's index."""
+    of_client = _s.client + "" == client
+    return sa.and_(_s.address_hash == sa.any_(address_hashes), of_client, _s.category.in_(["", category]))
+
+
+_ADD = Query(_add())
+_FOR_EVERYTHING = Query(sa.select(*_COLUMNS).where(holding(sa.bindparam("hashes"), sa.bindparam("client"))))
 
 
 class SuppressionFilter(NamedTuple):
@@ -79,17 +80,14 @@ class SuppressionStore:
         return list(starmap(Suppression, await self._newest(Suppression._fields, wanted, before, limit)))
 
     async def count(self, wanted: SuppressionFilter) -> Counter[SuppressionReason]:
-        reason = suppressions.c.reason
-        query = sa.select(reason, sa.func.count()).where(*_conditions(wanted)).group_by(reason)
-        return Counter(
-            {SuppressionReason(why): count for why, count in await self._database.run(query, LONG_TIMEOUT)}
-        )
+        query = sa.select(_s.reason, sa.func.count()).where(*_conditions(wanted)).group_by(_s.reason)
+        rows = await self._database.run(query, LONG_TIMEOUT)
+        return Counter({SuppressionReason(reason): count for reason, count in rows})
 
-    async def for_everything(self, client: str, address_hashes: Sequence[str]) -> list[Suppression]:
-        """Plain SQL, since every alert asks, and building a query would triple its cost."""
-        return [
-            Suppression(*row) for row in await self._database.fetch(_FOR_EVERYTHING, address_hashes, client)
-        ]
+    async def for_everything(self, client: str, hashes: Sequence[str]) -> list[Suppression]:
+        return list(
+            starmap(Suppression, await self._database.run(_FOR_EVERYTHING, hashes=hashes, client=client))
+        )
 
     async def lift(self, wanted: SuppressionFilter) -> int:
         """In short commits, newest first, so an entry that is added or gets a stronger reason meanwhile stays."""
@@ -105,41 +103,39 @@ class SuppressionStore:
     async def _newest(
         self, names: Sequence[str], wanted: SuppressionFilter, before: str | None, limit: int
     ) -> list[Any]:
-        c = suppressions.c
-        query = sa.select(*(sa.cast(c[name], sa.Text) for name in names)).where(*_conditions(wanted))
-        query = (query.where(c.id < before) if before else query).order_by(c.id.desc()).limit(limit)
+        query = sa.select(*_s[*names]).where(*_conditions(wanted))
+        query = (query.where(_s.id < before) if before else query).order_by(_s.id.desc()).limit(limit)
         # No index covers these two, so finding a rare value reads all of a client's entries.
         timeout = LONG_TIMEOUT if wanted.reason or wanted.domain else STATEMENT_TIMEOUT
         return await self._database.run(query, timeout)
 
     async def _delete(self, ids: list[str]) -> int:
-        c = suppressions.c
-        chosen = sa.select(c.id).where(c.id == sa.any_(sa.literal(ids, sa.ARRAY(sa.Uuid))))
+        chosen = sa.select(_s.id).where(_s.id == sa.any_(sa.literal(ids)))
         # In the order in which adding locks them, so that the two cannot deadlock.
-        locked = chosen.order_by(c.address_hash, c.client, c.category).with_for_update().correlate(None)
-        statement = sa.delete(suppressions).where(c.id == sa.any_(sa.func.array(locked.scalar_subquery())))
-        return len(await self._database.run(statement.returning(c.id)))
+        locked = chosen.order_by(*suppressions.primary_key).with_for_update()
+        return len(
+            await self._database.run(suppressions.delete().where(among(_s.id, locked)).returning(_s.id))
+        )
 
     async def _add(self, added: list[Suppression]) -> list[Suppression]:
-        rows = await self._database.fetch(*_ADD(added=added))
+        rows = await self._database.run(_ADD, added=added)
         stored = {_identity(entry): entry for entry in starmap(Suppression, rows)}
         return [stored[_identity(each)] for each in added]
 
 
 def _conditions(wanted: SuppressionFilter) -> Iterator[sa.ColumnElement[bool]]:
-    c = suppressions.c
-    for column, value in ((c.client, wanted.client), (c.id, wanted.id), (c.reason, wanted.reason)):
+    for column, value in ((_s.client, wanted.client), (_s.id, wanted.id), (_s.reason, wanted.reason)):
         if value is not None:
             yield column == value
     if wanted.address_hashes:
-        yield c.address_hash.in_(wanted.address_hashes)
+        yield _s.address_hash.in_(wanted.address_hashes)
     if wanted.category is not None:
-        yield c.category.in_([wanted.category] if isinstance(wanted.category, str) else wanted.category)
+        yield _s.category.in_([wanted.category] if isinstance(wanted.category, str) else wanted.category)
     if wanted.domain is not None:
-        yield c.address.regexp_match(rf"^(.+@|https?://){re.escape(wanted.domain)}\.?(:[0-9]+)?(/[^@]*)?$")
+        yield _s.address.regexp_match(rf"^(.+@|https?://){re.escape(wanted.domain)}\.?(:[0-9]+)?(/[^@]*)?$")
     if wanted.since:
-        yield c.id >= first_key_at(wanted.since)
+        yield _s.id >= first_key_at(wanted.since)
     if wanted.until:
-        yield c.id < first_key_at(wanted.until)
+        yield _s.id < first_key_at(wanted.until)
     if wanted.without_unsubscribes:
-        yield c.reason != SuppressionReason.UNSUBSCRIBED
+        yield _s.reason != SuppressionReason.UNSUBSCRIBED

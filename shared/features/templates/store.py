@@ -4,38 +4,26 @@ import json
 from datetime import datetime
 from typing import NamedTuple
 
+import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from shared.db.batcher import Batcher, columns
+from shared.db.batcher import Batcher
 from shared.db.database import Database
+from shared.db.query import Query, unnest
 from shared.db.schema import templates
 from shared.features.templates.model import Precondition, StaleVersionError, TemplateVersion
 
 MAX_CACHED_LENGTH = 16_000_000
 
-_LATEST = """
-SELECT version, created_at, body FROM templates WHERE client = $1 AND name = $2 ORDER BY version DESC LIMIT 1
-"""
-
-_VERSION = "SELECT version, created_at, body FROM templates WHERE client = $1 AND name = $2 AND version = $3"
-
-_CURRENT = """
-SELECT latest.version, CASE WHEN latest.version <> wanted.cached THEN latest.body END
-FROM unnest($1::text[], $2::text[], $3::int[]) WITH ORDINALITY AS wanted (client, name, cached, position)
-LEFT JOIN LATERAL (
-    SELECT version, body FROM templates
-    WHERE client = wanted.client AND name = wanted.name ORDER BY version DESC LIMIT 1
-) AS latest ON true
-ORDER BY wanted.position
-"""
-
-_LIST = """
-SELECT name, version, created_at FROM templates AS listed
-WHERE client = $1 AND name > $2 AND body IS NOT NULL AND NOT EXISTS (
-    SELECT FROM templates WHERE client = $1 AND name = listed.name AND version > listed.version
+_t = templates.c
+_NEWEST = sa.select(_t.version, _t.created_at, _t.body).order_by(_t.version.desc()).limit(1)
+_cached = unnest("cached", _t.client, _t.name, _t.version)
+_newest = _NEWEST.filter_by(client=_cached.c.client, name=_cached.c.name).lateral()
+_CHANGED = Query(
+    sa.select(_cached.c.client, _cached.c.name, _newest.c.version, _newest.c.body)
+    .outerjoin(_newest, sa.true())
+    .where(_newest.c.version.is_distinct_from(_cached.c.version))
 )
-ORDER BY name LIMIT $3
-"""
 
 
 class Row(NamedTuple):
@@ -63,7 +51,7 @@ class TemplateStore:
     ) -> tuple[TemplateVersion, bool]:
         """The version that holds `body`, and whether the name is new."""
         while True:
-            number, row = await self._latest(client, name)
+            number, row = await self._find(client=client, name=name)
             newest = row.version if row else None
             saved = None
             if row and row.body == body:
@@ -82,38 +70,35 @@ class TemplateStore:
         return False
 
     async def get(self, client: str, name: str, version: int | None) -> Row | None:
-        if version is None:
-            rows = await self._database.fetch(_LATEST, client, name)
-        else:
-            rows = await self._database.fetch(_VERSION, client, name, version)
-        return Row(*rows[0]) if rows and rows[0]["body"] else None
+        exact = {} if version is None else {"version": version}
+        return (await self._find(client=client, name=name, **exact))[1]
 
     async def names(self, client: str, after: str, limit: int) -> list[tuple[str, int, datetime]]:
-        return await self._database.fetch(_LIST, client, after, limit)
+        other = templates.alias().c
+        has_newer = sa.exists().where(
+            other.client == client, other.name == _t.name, other.version > _t.version
+        )
+        query = sa.select(_t.name, _t.version, _t.created_at).where(_t.client == client, _t.name > after)
+        query = query.where(_t.body.is_not(None), ~has_newer)
+        return await self._database.run(query.order_by(_t.name).limit(limit))
 
-    async def _latest(self, client: str, name: str) -> tuple[int, Row | None]:
-        """The last number that was used, and its row unless that is a deletion."""
-        rows = await self._database.fetch(_LATEST, client, name)
-        return (rows[0]["version"], Row(*rows[0]) if rows[0]["body"] else None) if rows else (0, None)
+    async def _find(self, **columns: object) -> tuple[int, Row | None]:
+        """The highest version number that matches, and its row unless that is a deletion."""
+        rows = [Row(*row) for row in await self._database.run(_NEWEST.filter_by(**columns))]
+        return (rows[0].version, rows[0] if rows[0].body else None) if rows else (0, None)
 
     async def _append(self, client: str, name: str, version: int, body: str | None) -> TemplateVersion | None:
         """None if another writer took the number first: the primary key makes the check and the write atomic."""
-        rows = await self._database.run(
-            insert(templates)
-            .values(client=client, name=name, version=version, body=body)
-            .on_conflict_do_nothing()
-            .returning(templates.c.created_at)
-        )
+        append = insert(templates).values(client=client, name=name, version=version, body=body)
+        rows = await self._database.run(append.on_conflict_do_nothing().returning(_t.created_at))
         return TemplateVersion(name=name, version=version, created_at=rows[0][0]) if rows else None
 
     async def _read_current(self, wanted: list[tuple[str, str]]) -> list[Current | None]:
         """Always asks for the version; the body travels only if that is not the cached one."""
         known = {key: self._cache.get(key) for key in wanted}
         asked = [(*key, cached.version if cached else 0) for key, cached in known.items()]
-        rows = await self._database.fetch(_CURRENT, *columns(asked, 3))
-        for (client, name, cached_version), (version, body) in zip(asked, rows, strict=True):
-            if version != cached_version:
-                known[client, name] = self._keep((client, name), version, body) if body else None
+        for client, name, version, body in await self._database.run(_CHANGED, cached=asked):
+            known[client, name] = self._keep((client, name), version, body) if body else None
         return [known[key] for key in wanted]
 
     def _keep(self, key: tuple[str, str], version: int, body: str) -> Current:
