@@ -25,7 +25,7 @@ def client(system):
         visitor.name, visitor.key = f"shop-{uuid.uuid4().hex[:8]}", f"tk_{uuid.uuid4().hex}"
         system.sql("INSERT INTO clients (name) VALUES ($1)", visitor.name)
         system.sql(
-            "INSERT INTO client_keys (address_hash, client) VALUES ($1, $2)",
+            "INSERT INTO client_keys (key_hash, client) VALUES ($1, $2)",
             hash_key(visitor.key),
             visitor.name,
         )
