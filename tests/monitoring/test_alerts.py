@@ -116,7 +116,7 @@ def test_the_death_of_every_worker_is_told_once_though_the_teller_dies_too(watch
         worker.kill()
     system.send_many(receiver.contact(), 150)
     watched.wait_for("FIRING", *incidents)
-    eventually(lambda: not system.count("incidents WHERE told = '{}'"))
+    eventually(lambda: not system.count("incidents WHERE notified = '{}'"))
 
     # Whichever was on duty, none of those that come now has seen the incidents begin.
     for gateway in watched.gateways:
@@ -147,7 +147,7 @@ def test_outages_of_the_broker_and_the_database_are_each_told_once(watched):
     assert watched.gateways[1].metrics()['tidings_dependency_up{dependency="broker"}'] == 0
     watched.broker.plug_in()
     watched.assert_each_told_once("broker-down")
-    eventually(lambda: system.count("incidents WHERE cardinality(told) = 2"))
+    eventually(lambda: system.count("incidents WHERE cardinality(notified) = 2"))
 
     flag = f"tidings.database-down.{hash_address('telegram', watched.telegram.value)}"
     watched.database.unplug()
@@ -190,7 +190,7 @@ def test_a_slow_or_refusing_contact_is_called_once_and_an_open_incident_is_rewor
     system.queues.publish("notifications", b"nor this")
     eventually(lambda: system.count("incidents WHERE summary LIKE '%invalid: 2 in%'"))
     eventually(lambda: system.sql("SELECT FROM leader_leases WHERE name = 'tell' AND until > $1", lease))
-    assert system.count("incidents WHERE name = 'dead-letters:invalid' AND cardinality(told) = 1")
+    assert system.count("incidents WHERE name = 'dead-letters:invalid' AND cardinality(notified) = 1")
     assert len(slow.calls) == len(refusing.calls) == 1
     [[opened_at]] = system.sql("SELECT opened_at FROM incidents WHERE name = 'dead-letters:invalid'")
     assert abs(datetime.fromisoformat(slow.calls[0].json["timestamp"]) - opened_at) <= timedelta(

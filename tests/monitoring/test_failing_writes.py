@@ -119,5 +119,5 @@ def test_an_alert_that_cannot_be_noted_is_not_repeated(system, alerts):
     system.queues.publish("notifications", b"not JSON")
     eventually(lambda: any("RESOLVED" in call.body.decode() for call in told(alerts, "dead-letters")))
     system.sql("DROP TRIGGER bug ON incidents")
-    eventually(lambda: system.count("incidents WHERE name ~ 'dead-letters' AND cardinality(told) = 2"))
+    eventually(lambda: system.count("incidents WHERE name ~ 'dead-letters' AND cardinality(notified) = 2"))
     assert len(told(alerts, "dead-letters")) == 2
