@@ -1,11 +1,10 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 
 import pytest
 from hypothesis import settings
 
 from tests.support.receiver import Receiver
-from tests.support.servers import Servers
 from tests.support.smtp_server import SmtpServer
 from tests.support.system import System
 from tidings.local import postgres, rabbitmq
@@ -13,7 +12,7 @@ from tidings.local import postgres, rabbitmq
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.channel_fixtures", "tests.support.store_fixtures"]
+pytest_plugins = ["tests.support.channel_fixtures", "tests.support.sharing", "tests.support.store_fixtures"]
 
 _LOCATIONS = ("TIDINGS_CACHE_DIR", "TIDINGS_HOME")
 
@@ -23,23 +22,19 @@ def pytest_addoption(parser):
     parser.addoption("--postgres", default=postgres.DEFAULT_VERSION, help="the PostgreSQL version to test on")
 
 
+def pytest_configure():
+    # The developer's environment must not point a test at a real provider.
+    for name in list(os.environ):
+        if name.upper().startswith(("TIDINGS_", "OTEL_")) and name not in _LOCATIONS:
+            del os.environ[name]
+    # Each process that a run starts would compile the project and its libraries again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _no_settings_of_the_developer(tmp_path_factory):
-    """Neither the environment nor a `.env` may point a test at a real provider."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in list(os.environ):
-            if name.upper().startswith(("TIDINGS_", "OTEL_")) and name not in _LOCATIONS:
-                patch.delenv(name)
-        # Hundreds of processes start in a run, and each would compile the project again.
-        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-        patch.chdir(tmp_path_factory.mktemp("cwd"))
+def _no_env_file_of_the_developer(tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("cwd")):
         yield
-
-
-@pytest.fixture(scope="session")
-def servers(request):
-    with Servers(request.config.option.rabbitmq, request.config.option.postgres) as running:
-        yield running
 
 
 @pytest.fixture
@@ -47,6 +42,13 @@ def new_system(servers):
     """Makes a migrated system with no process running. Settings are given as `retry_delays="1s,2s"`."""
     with ExitStack() as stack:
         yield lambda **overrides: stack.enter_context(System(servers, **overrides))
+
+
+@pytest.fixture
+def new_system_on_own_postgres(servers):
+    """As `new_system`, for a test that kills or freezes the database."""
+    with servers.with_own_postgres() as own, ExitStack() as stack:
+        yield lambda **overrides: stack.enter_context(System(own, **overrides))
 
 
 @pytest.fixture(scope="session")

@@ -68,7 +68,7 @@ async def survey(url):
 def url(servers):
     url = servers.new_vhost()
     password = "".join(f"\\x{{{ord(character):x}}}" for character in PASSWORD)
-    servers.rabbitmq.ctl("eval", _ADD_USERS.format(password=password, vhost=URL(url).name))
+    servers.evaluate_on_broker(_ADD_USERS.format(password=password, vhost=URL(url).name))
 
     async def declare():
         async with administer(settings(url)) as opened:
@@ -142,8 +142,7 @@ async def test_a_publisher_without_permission_is_in_trouble_until_it_is_granted(
         first = await until(lambda: publishing._link.last_error)
         await until(lambda: publishing._link.last_error is not first)
         assert "set_permissions" in publishing.trouble
-        grant = ("set_permissions", "-p", URL(url).name, "mended", ".*", ".*", ".*")
-        await asyncio.to_thread(servers.rabbitmq.ctl, *grant)
+        await asyncio.to_thread(servers.grant_all, "mended", url)
         await until(publishing.connected.is_set)
         assert await publishing.publish(message) is Confirm.STORED
     assert [call.args[0] for call in log.calls] == ["The broker refuses Tidings", "The broker is back"]

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from tests.local.support import TIDINGS
+from tests.support.commands import command
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -36,7 +36,7 @@ def gateway(serve_as_gateway):
 
 
 def tidings(*arguments, stdin=b""):
-    result = subprocess.run([*TIDINGS, *arguments], input=stdin, capture_output=True)
+    result = subprocess.run(command(*arguments), input=stdin, capture_output=True)
     return result.returncode, result.stdout.decode(), result.stderr.decode()
 
 
@@ -145,8 +145,8 @@ def test_webhook_secret_needs_only_the_secret_key_and_a_url(monkeypatch):
 
 
 def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "tidings", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    timed = [sys.executable, "-X", "importtime", "-m", "tidings", "--help"]
+    result = subprocess.run(timed, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"aio_pika", "aiohttp", "fastapi", "pydantic", "rattler", "rich", "sqlalchemy"}

@@ -2,9 +2,9 @@
 
 import json
 import subprocess
-import sys
 import uuid
 
+from tests.support.commands import Command
 from tests.support.waiting import eventually
 
 
@@ -25,9 +25,9 @@ def stored(system, campaign):
 
 def test_a_run_that_is_killed_halfway_and_repeated_sends_each_line_once(system, receiver):
     campaign, messages = uuid.uuid4().hex, [f"m{number % 700}" for number in range(1500)]
-    command = [sys.executable, "-m", "tidings", "send", "--file", "-", "--correlation-id", campaign]
+    arguments = ["send", "--file", "-", "--correlation-id", campaign]
     environment = system.environment(url=system.gateway.url)
-    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, text=True) as first:
+    with Command(*arguments, env=environment, stdin=subprocess.PIPE, text=True) as first:
         first.stdin.write(lines(receiver, messages[:1100]))
         first.stdin.flush()
         eventually(lambda: stored(system, campaign))

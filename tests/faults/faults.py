@@ -115,13 +115,14 @@ def freeze_broker(ledger, random):
 
 def raise_memory_alarm(ledger, random):
     def set_watermark(fraction):
-        return lambda: ledger.system.servers.rabbitmq.ctl("set_vm_memory_high_watermark", fraction)
+        erlang = f"ok = vm_memory_monitor:set_vm_memory_high_watermark({fraction})."
+        return lambda: ledger.system.servers.evaluate_on_broker(erlang)
 
-    return _broker_outage(ledger, set_watermark("0"), set_watermark("0.6"))
+    return _broker_outage(ledger, set_watermark(0.0), set_watermark(0.6))
 
 
 def close_broker_connections(ledger, random):
-    ledger.system.servers.rabbitmq.ctl("close_all_connections", "--global", "a fault")
+    ledger.system.servers.close_connections(ledger.system.queues.url)
     ledger.wait_for_progress()
     return {}
 

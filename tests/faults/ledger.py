@@ -128,7 +128,8 @@ class Ledger:
     def _compare(self, balance, notification_id, row, calls, in_dlq):
         status, replies = KINDS[kind_of(notification_id)]
         if row is None or any(len(calls[path]) < len(expected) for path, expected in replies.items()):
-            balance.lost.append(notification_id)
+            made = {path: len(each) for path, each in calls.items()}
+            balance.lost.append((notification_id, made, row and self._history(notification_id)))
             return
         failed, made = status == "failed", sum(map(len, calls.values()))
         recorded = (
@@ -139,7 +140,7 @@ class Ledger:
             row["attempts"] <= made + self._timeouts_allowed,
         )
         if recorded != (status, 0 if failed else len(replies), failed, failed, True):
-            balance.misrecorded.append((notification_id, recorded))
+            balance.misrecorded.append((notification_id, recorded, self._history(notification_id)))
         for path, expected in replies.items():
             repeats = len(calls[path]) - len(expected)
             excusable = sum(
@@ -148,6 +149,14 @@ class Ledger:
             balance.repeats += repeats
             if repeats > excusable or len({call.headers["webhook-id"] for call in calls[path]}) > 1:
                 balance.unexcused_repeats.append(notification_id)
+
+    def _history(self, notification_id):
+        """What a failure's message needs to explain it."""
+        key = self.system.row(notification_id)["key"]
+        return {
+            table: [dict(row) for row in self.system.sql(f"SELECT * FROM {table} WHERE key = $1", key)]
+            for table in ("states", "attempts", "events", "dead_letters")
+        }
 
     @property
     def _timeouts_allowed(self):

@@ -87,8 +87,10 @@ def test_a_contact_recorded_as_sent_is_not_sent_again_after_a_crash(new_system, 
     assert (len(done.calls), len(pending.calls)) == (1, 2)
 
 
-def test_outcomes_are_kept_through_a_database_outage_longer_than_the_lease(new_system, new_receiver):
-    system = new_system(claim_lease="2s", retry_delays="1h").start(workers=2)
+def test_outcomes_are_kept_through_a_database_outage_longer_than_the_lease(
+    new_system_on_own_postgres, new_receiver
+):
+    system = new_system_on_own_postgres(claim_lease="2s", retry_delays="1h").start(workers=2)
     good, bad = new_receiver(then=HOLD), new_receiver(lambda call: 500, delay=1)
     sent, failing = system.send_many(good.contact(), 4), system.send(bad.contact())
     inline = notification(good.contact(), isImmediate=True)
@@ -134,9 +136,7 @@ def test_a_send_that_fails_after_its_connection_to_the_broker_was_lost_is_retrie
     system, receiver = new_system(retry_delays="100ms").start(), new_receiver(HOLD)
     sent = system.send(receiver.contact())
     eventually(lambda: receiver.calls)
-    system.servers.rabbitmq.ctl(
-        "close_all_connections", "--vhost", system.queues.url.rpartition("/")[2], "a fault"
-    )
+    system.servers.close_connections(system.queues.url)
     eventually(lambda: "Settled a batch" in system.workers[0].log.read_text())
     receiver.release(500)
     assert tries(system.wait_for(sent, "sent")) == [(0, "transient"), (1, "sent")]

@@ -6,7 +6,6 @@ import pytest
 
 from tests.faults import faults
 from tests.faults.ledger import HEALTHY, MIXED, Ledger
-from tests.support.servers import Servers
 from tests.support.system import System
 
 QUICK = {"retry_delays": "300ms,300ms", "claim_lease": "3s"}
@@ -27,10 +26,9 @@ def test_processes_are_killed_frozen_and_restarted(new_system):
 
 
 @pytest.mark.broker
-def test_the_broker_fails_in_every_way_and_nothing_is_sent_twice(request):
-    options = request.config.option
+def test_the_broker_fails_in_every_way_and_nothing_is_sent_twice(servers):
     with (
-        Servers(options.rabbitmq, options.postgres) as own,
+        servers.with_own_rabbitmq() as own,
         System(own, retry_delays="300ms,300ms") as system,
     ):
         balance = suffer(system, faults.BROKER_FAULTS)
@@ -42,8 +40,8 @@ def test_retries_go_on_after_the_work_queue_was_deleted(new_system):
     assert (balance.sound, balance.repeats) == (True, 0), balance
 
 
-def test_the_database_is_killed_and_frozen(new_system):
-    balance = suffer(new_system(**QUICK), faults.DATABASE_FAULTS)
+def test_the_database_is_killed_and_frozen(new_system_on_own_postgres):
+    balance = suffer(new_system_on_own_postgres(**QUICK), faults.DATABASE_FAULTS)
     assert balance.sound, balance
 
 

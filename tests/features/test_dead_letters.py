@@ -2,12 +2,12 @@
 
 import json
 import subprocess
-import sys
 import uuid
 
 import pytest
 
 from tests.console.visitor import Visitor, addresses_in, text_of
+from tests.support.commands import Command
 from tests.support.system import notification
 from tests.support.waiting import eventually
 
@@ -224,8 +224,9 @@ def test_a_replay_that_is_killed_halfway_loses_nothing(new_system, new_receiver)
     settle(system, 3000)
     receiver.then = 200
     receiver.calls.clear()
-    command = [sys.executable, "-m", "tidings", "dlq", "replay", "--all", "--yes"]
-    with subprocess.Popen(command, env=system.environment(), stdout=subprocess.DEVNULL) as replay:
+    with Command(
+        "dlq", "replay", "--all", "--yes", env=system.environment(), stdout=subprocess.DEVNULL
+    ) as replay:
         eventually(lambda: system.count("dead_letters") < 3000, interval=0)
         replay.kill()
     assert system.count("states WHERE status = 'failed'") == system.count("dead_letters")

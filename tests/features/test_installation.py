@@ -1,8 +1,6 @@
 """Migrations, and what a process says when it is set up wrongly."""
 
 import shutil
-import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from shared.db.schema import REVISION, metadata
 from tests.faults.ledger import Ledger
+from tests.support.commands import Command
 from tests.support.waiting import eventually
 
 
@@ -120,13 +119,12 @@ def test_a_rebuild_that_was_cut_short_is_finished_by_the_next(new_system, delete
     system = new_system(retry_delays="1h")
     system.queues.publish("retry-1", *[b"%d" % number for number in range(3000)])
     system.settings["retry_delays"] = "2h"
-    command = [sys.executable, "-m", "tidings", "migrate", "--only", "broker", "--rebuild"]
 
     def held():
         with suppress(aio_pika.exceptions.ChannelNotFoundEntity):
             return system.queues.depth("retry-1.rebuild")
 
-    with subprocess.Popen(command, env=system.environment()) as rebuild:
+    with Command("migrate", "--only", "broker", "--rebuild", env=system.environment()) as rebuild:
         eventually(lambda: held() == 3000 if deleted else held(), interval=0)
         rebuild.kill()
     if deleted:

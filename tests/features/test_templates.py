@@ -34,7 +34,7 @@ def item(receiver, name, **data):
 
 
 def renderers(gateway):
-    children = psutil.Process(gateway.process.pid).children()
+    children = psutil.Process(gateway.process.command_pid).children()
     return [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
 
 

@@ -9,22 +9,30 @@ import sys
 import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 from unittest import mock
 from urllib.parse import quote
 
 import aiohttp
+import asyncpg
 import httpx
 
 from shared.features.installation.migrate import migrate_broker, migrate_database
+from tests.support.commands import Command, command
 from tests.support.queues import Queues
-from tests.support.servers import query
 from tests.support.waiting import eventually, run
 from tidings.local.ports import Port
 
 API_KEY = "the-operators-key"
 SECRET_KEY = "the-root-of-signatures"
+_CONNECTION_LOST = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.AdminShutdownError,
+)
 
 
 def notification(*contacts, **fields):
@@ -39,14 +47,16 @@ class Service:
         self.name = f"{arguments[0]}-{len(system.services)}"
         self.url = f"http://127.0.0.1:{self._port.number}"
         self.log = system.directory / f"{self.name}.log"
-        self._command = [system.python, "-m", module, *arguments, "--port", str(self._port.number)]
+        self._arguments = [*arguments, "--port", str(self._port.number)]
+        self._program = {"python": system.python, "module": module}
         self._system, self._settings = system, settings
         self.start()
 
     def start(self):
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(
-                self._command,
+            self.process = Command(
+                *self._arguments,
+                **self._program,
                 env=self._system.environment(**self._settings),
                 cwd=self._system.directory,
                 stdout=log,
@@ -108,16 +118,17 @@ class System:
             "allowed_networks": "127.0.0.0/8",
             **settings,
         }
-        self.database_url = self.settings["database_url"] = (
-            settings.get("database_url") or servers.new_database()
-        )
-        self.queues = Queues(self.settings.setdefault("amqp_url", servers.new_vhost()).split(",")[0])
+        self.database_url = settings.get("database_url") or servers.new_database(migrated)
+        amqp_url = settings.get("amqp_url") or servers.new_vhost()
+        self.settings |= {"database_url": self.database_url, "amqp_url": amqp_url}
+        self.queues = Queues(amqp_url.split(",")[0])
         self.directory = Path(tempfile.mkdtemp(dir=servers.directory))
         self.services = []
         self.api = httpx.Client(headers={"Authorization": f"Bearer {API_KEY}"}, timeout=30, verify=False)
         self._queue_names = []
+        self._idle_connections = []
         if migrated:
-            self.migrate()
+            self.migrate(database="database_url" in settings)
 
     def __enter__(self):
         self.open_systems.append(self)
@@ -130,6 +141,7 @@ class System:
             if failure:
                 print(f"Log of {service.name}:\n{service.log_tail()}")
         self.api.close()
+        run(self._disconnect())
         self.queues.delete(*self._queue_names)
 
     def environment(self, **overrides):
@@ -144,15 +156,16 @@ class System:
             **{name: str(value) for name, value in given.items() if value is not None},
         }
 
-    def migrate(self):
+    def migrate(self, database=True):
         """What `tidings migrate` does, without the second that a new process takes."""
         with mock.patch.dict(os.environ, self.environment()), ThreadPoolExecutor() as pool:
-            pool.submit(migrate_database).result()
+            if database:
+                pool.submit(migrate_database).result()
             self._queue_names = pool.submit(migrate_broker).result()
 
     def cli(self, *arguments, stdin="", module="tidings", **overrides):
         return subprocess.run(
-            [self.python, "-m", module, *arguments],
+            command(*arguments, module=module, python=self.python),
             env=self.environment(**overrides),
             cwd=self.directory,
             input=stdin,
@@ -217,7 +230,28 @@ class System:
         return self.get(notification_id)
 
     def sql(self, statement, *arguments):
-        return run(query(self.database_url, statement, *arguments))
+        return run(self._fetch(statement, *arguments))
+
+    async def _fetch(self, statement, *arguments):
+        """Keeps the connection, as tests poll. One that a fault has closed is replaced."""
+        while self._idle_connections:
+            with suppress(*_CONNECTION_LOST):
+                return await self._fetch_on(self._idle_connections.pop(), statement, arguments)
+        connection = await asyncpg.connect(self.database_url, statement_cache_size=0)
+        return await self._fetch_on(connection, statement, arguments)
+
+    async def _fetch_on(self, connection, statement, arguments):
+        try:
+            rows = await connection.fetch(statement, *arguments)
+        except BaseException:
+            connection.terminate()
+            raise
+        self._idle_connections.append(connection)
+        return rows
+
+    async def _disconnect(self):
+        while self._idle_connections:
+            self._idle_connections.pop().terminate()
 
     def count(self, rows, *arguments):
         return self.sql(f"SELECT count(*) FROM {rows}", *arguments)[0][0]

@@ -1,13 +1,10 @@
 """The manual's examples run, its links lead somewhere, and it names every setting and alert rule."""
 
 import json
-import os
 import re
 import shlex
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 from unittest.mock import ANY
 
 import pytest
@@ -22,6 +19,7 @@ from shared.model.outcome import Result
 from shared.providers import registry
 from shared.providers.webhook.signing import webhook_secret
 from shared.settings import load, setting_names
+from tests.support.commands import search_path
 from tests.support.manual import BLOCKS, PAGES, ROOT, RUN, anchor, blocks, runs
 from tests.support.prometheus import alertmanager, promtool
 from tests.support.providers import TelegramStandIn, TwilioStandIn, WebhookStandIn
@@ -65,10 +63,9 @@ def system(servers, smtp, telegram, twilio):
 
 
 def shell(system, script):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     result = subprocess.run(
         ["bash", "-euxo", "pipefail", "-c", script],
-        env=system.environment(url=system.gateway.url, PATH=path, no_proxy="*"),
+        env=system.environment(url=system.gateway.url, PATH=search_path(), no_proxy="*"),
         cwd=system.directory,
         capture_output=True,
         text=True,
