@@ -57,7 +57,7 @@ def smtp():
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def system(servers, smtp):
     """A gateway and a worker for tests that neither break nor reconfigure anything. Use ids of your own."""
     with System(

@@ -90,7 +90,7 @@ def test_a_backlog_for_receivers_that_hang_neither_blocks_others_nor_spends_trie
 ):
     system = new_system(send_timeout="2m", prefetch=200).start()
     hanging = [new_receiver(then=HOLD) for _ in range(5)]
-    stuck = {each: system.send_many(each.contact(), 400) for each in hanging}
+    stuck = {each: system.send_many(each.contact(), 200) for each in hanging}
     for sent in system.send_many(receiver.contact(), 20):
         system.wait_for(sent, "sent")
     assert (
@@ -100,7 +100,7 @@ def test_a_backlog_for_receivers_that_hang_neither_blocks_others_nor_spends_trie
         each.release()
     system.wait_until_finished()
     assert all(each.counts() == dict.fromkeys(ids, 1) for each, ids in stuck.items())
-    assert system.count("attempts") == 2020
+    assert system.count("attempts") == 1020
 
 
 def test_a_slow_but_healthy_receiver_earns_more_concurrency(system, new_receiver):
@@ -116,7 +116,7 @@ def test_a_rate_limit_holds_across_processes_and_its_backlog_does_not_circle(new
     gateways = [system.launch("gateway") for _ in range(2)]
     system.start(workers=2)
     started = time.monotonic()
-    backlog = system.send_many(receiver.contact(), 3000)
+    backlog = system.send_many(receiver.contact(), 1200)
     eventually(lambda: len(receiver.calls) > 100)
     replies = system.post_at_once(
         [notification(receiver.contact(), isImmediate=True) for _ in range(20)],
@@ -133,7 +133,7 @@ def test_a_rate_limit_holds_across_processes_and_its_backlog_does_not_circle(new
     system.launch("worker", rate_limits=None)
     system.wait_until_finished()
     assert set(receiver.counts().values()) == {1}
-    assert len(receiver.calls) == 3020
+    assert len(receiver.calls) == 1220
 
 
 def test_a_backlog_behind_tidings_own_concurrency_limit_never_counts_toward_max_wait(

@@ -1,4 +1,4 @@
-"""Each fault breaks a loaded system, waits until the damage shows, mends the cause, and waits for recovery.
+"""Each fault breaks a loaded system, waits until the damage shows, repairs the cause, and waits for recovery.
 
 Only what was killed is started again. Each returns what it timed, in seconds.
 """
@@ -127,7 +127,7 @@ def close_broker_connections(ledger, random):
     return {}
 
 
-def _mend_queues(system):
+def _repair_queues(system):
     for command in ("migrate", "reconcile"):
         result = system.cli(command)
         assert result.returncode == 0, result.stderr
@@ -140,7 +140,7 @@ def delete_queue(ledger, random):
         system.queues.delete("notifications")
         eventually(lambda: worker.health()["status"] == "unavailable")
 
-    return _broker_outage(ledger, delete, lambda: _mend_queues(system))
+    return _broker_outage(ledger, delete, lambda: _repair_queues(system))
 
 
 def wipe_broker(ledger, random):
@@ -153,19 +153,19 @@ def wipe_broker(ledger, random):
     def rebuild():
         servers.rabbitmq.start()
         servers.restore_vhost(ledger.system.queues.url)
-        _mend_queues(ledger.system)
+        _repair_queues(ledger.system)
 
     return _broker_outage(ledger, wipe, rebuild)
 
 
 def reconcile_needlessly(ledger, random):
-    _mend_queues(ledger.system)
+    _repair_queues(ledger.system)
     return {}
 
 
 def _database_outage(ledger, begin, end):
     with _excusing_repeats(ledger):
-        replies = _replies_between(ledger, begin, end, 503, 30)
+        replies = _replies_between(ledger, begin, end, 503, None)
     return _time_recovery(ledger, "database", replies)
 
 

@@ -24,7 +24,11 @@ KINDS = {
     "broken": ("failed", {"/a": [500, 500, 500]}),
 }
 MIXED = {"plain": 70, "immediate": 15, "both": 8, "flaky": 5, "gone": 1, "broken": 1}
+#: For a light load, which would otherwise have few failures.
+FAILING_OFTEN = {"plain": 50, "immediate": 15, "both": 10, "flaky": 15, "gone": 5, "broken": 5}
 HEALTHY = {"plain": 75, "immediate": 15, "both": 10}
+#: The load of the tests in `uv run pytest`, which share the CPU with all the others.
+LIGHT = {"per_second": 24, "clients": 8}
 #: A call made this long before a fault may have had its outcome still uncommitted.
 UNCOMMITTED_FOR = 2.0
 
@@ -56,11 +60,14 @@ class Ledger:
     """Callers behave well: they repeat a POST, with the same ids, until it gets a 2xx."""
 
     def __init__(self, system, *, per_second=200, mix=MIXED, seed=0, clients=16):
+        """What it waits for is counted in proportion to `per_second`, so a light load takes no longer."""
         self.system = system
-        self.receiver = Receiver(then=self._reply, delay=0.02)
+        # However light the load, a fault finds several calls open.
+        self.receiver = Receiver(then=self._reply, delay=max(0.02, 4 / per_second))
         self.accepted = set()
         self.exchanges = []
-        self.outage_length = 300  # in replies
+        self.outage_length = min(300, round(1.5 * per_second))  # in replies
+        self._enough = min(30, per_second // 3)
         self._excuses = []
         self._pace, self._mix, self._clients = 1 / per_second, mix, clients
         self._random = random.Random(seed)
@@ -79,15 +86,15 @@ class Ledger:
         self._load.cancel()
         self.receiver.__exit__()
 
-    def wait_for_progress(self, count=30, timeout=60):
+    def wait_for_progress(self, count=None, timeout=60):
         """Until so many more notifications have been accepted, gone through the queue and arrived."""
         self._first_new, self._new_arrivals = self._offered, 0
-        eventually(lambda: self._new_arrivals >= count, timeout)
+        eventually(lambda: self._new_arrivals >= (count or self._enough), timeout)
 
-    def wait_for_replies(self, code, count=30, timeout=60):
+    def wait_for_replies(self, code, count=None, timeout=60):
         seen = len(self.exchanges)
         eventually(
-            lambda: sum(each.code == code for each in self.exchanges[seen:]) >= count,
+            lambda: sum(each.code == code for each in self.exchanges[seen:]) >= (count or self._enough),
             timeout,
         )
 
@@ -148,7 +155,7 @@ class Ledger:
             )
             balance.repeats += repeats
             if repeats > excusable or len({call.headers["webhook-id"] for call in calls[path]}) > 1:
-                balance.unexcused_repeats.append(notification_id)
+                balance.unexcused_repeats.append((notification_id, self._history(notification_id)))
 
     def _history(self, notification_id):
         """What a failure's message needs to explain it."""

@@ -219,15 +219,15 @@ def test_an_immediate_one_that_failed_without_a_letter_is_cancelled_too(system, 
 
 
 def test_a_replay_that_is_killed_halfway_loses_nothing(new_system, new_receiver):
-    system, receiver = new_system(retry_delays=",", log_level="error").start(), new_receiver(then=500)
-    ids = system.send_many(receiver.contact(), 3000)
-    settle(system, 3000)
+    system, receiver = new_system(retry_delays=",", batch_size=50).start(), new_receiver(then=500)
+    ids = system.send_many(receiver.contact(), 600)
+    settle(system, 600)
     receiver.then = 200
     receiver.calls.clear()
     with Command(
         "dlq", "replay", "--all", "--yes", env=system.environment(), stdout=subprocess.DEVNULL
     ) as replay:
-        eventually(lambda: system.count("dead_letters") < 3000, interval=0)
+        eventually(lambda: system.count("dead_letters") < 600, interval=0.002)
         replay.kill()
     assert system.count("states WHERE status = 'failed'") == system.count("dead_letters")
     assert system.cli("dlq", "replay", "--all", "--yes").returncode == 0

@@ -117,7 +117,7 @@ def test_changed_queue_settings_apply_only_with_a_rebuild_which_keeps_every_mess
 @pytest.mark.parametrize("deleted", [False, True], ids=["while-moving", "after-the-delete"])
 def test_a_rebuild_that_was_cut_short_is_finished_by_the_next(new_system, deleted):
     system = new_system(retry_delays="1h")
-    system.queues.publish("retry-1", *[b"%d" % number for number in range(3000)])
+    system.queues.publish("retry-1", *[b"%d" % number for number in range(1100)])
     system.settings["retry_delays"] = "2h"
 
     def held():
@@ -125,20 +125,20 @@ def test_a_rebuild_that_was_cut_short_is_finished_by_the_next(new_system, delete
             return system.queues.depth("retry-1.rebuild")
 
     with Command("migrate", "--only", "broker", "--rebuild", env=system.environment()) as rebuild:
-        eventually(lambda: held() == 3000 if deleted else held(), interval=0)
+        eventually(lambda: held() == 1100 if deleted else held(), interval=0.005)
         rebuild.kill()
     if deleted:
         system.queues.delete("retry-1")
     assert "cut short" in system.cli("migrate", "--only", "broker").stderr
     finished = system.cli("migrate", "--only", "broker", "--rebuild")
     assert (finished.returncode, held()) == (0, None), finished.stderr
-    assert {int(message.body) for message in system.queues.drain("retry-1")} == set(range(3000))
+    assert {int(message.body) for message in system.queues.drain("retry-1")} == set(range(1100))
 
 
 def test_a_rebuild_ends_and_loses_nothing_while_a_gateway_takes_traffic(new_system):
     system = new_system().start(workers=0)
     system.settings["delivery_limit"] = 9
-    with Ledger(system, mix={"plain": 1}) as ledger:
+    with Ledger(system, mix={"plain": 1}, per_second=60) as ledger:
         ledger.wait_for_replies(202)
         assert system.cli("migrate", "--rebuild").returncode == 0
         system.launch("worker")

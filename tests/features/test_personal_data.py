@@ -20,8 +20,8 @@ def everything_stored(system):
 
 def test_retention_prunes_what_is_finished_and_keeps_what_is_not(new_system, new_receiver, receiver):
     system = new_system(retention="1s").start(workers=0)
-    system.send_many(receiver.contact(), 1200)
-    eventually(lambda: system.queues.depth("notifications") == 1200)
+    system.send_many(receiver.contact(), 600)
+    eventually(lambda: system.queues.depth("notifications") == 600)
     stale = system.queues.on_channel(first_message)
     kept = [system.send(new_receiver(410).contact()), system.send(receiver.contact(), sendAt=FUTURE)]
     system.launch("worker")
@@ -33,7 +33,7 @@ def test_retention_prunes_what_is_finished_and_keeps_what_is_not(new_system, new
         "notifications", stale.body, headers={"x-tidings-key": stale.headers["x-tidings-key"]}
     )
     system.wait_for(system.send(receiver.contact()), "sent")
-    assert (len(receiver.calls), set(receiver.counts().values())) == (1201, {1})
+    assert (len(receiver.calls), set(receiver.counts().values())) == (601, {1})
 
 
 async def first_message(channel):

@@ -43,7 +43,7 @@ def accept(listener):
 
 
 def supervise(connection):
-    """Returns only in the fork. Its parent reports its pid and exit code, and kills it if the client goes."""
+    """Returns in the fork. Its parent reports its pid and exit code, and kills it if the client or the run ends."""
     ended, on_signal = os.pipe()
     os.set_blocking(on_signal, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -57,7 +57,7 @@ def supervise(connection):
     with suppress(OSError):
         connection.sendall(b"%d\n" % pid)
     while not (status := os.waitpid(pid, os.WNOHANG))[0]:
-        if connection in select.select([connection, ended], [], [])[0]:
+        if select.select([connection, sys.stdin, ended], [], [])[0] != [ended]:
             os.kill(pid, signal.SIGKILL)
         os.read(ended, 1)
     with suppress(OSError):

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import aio_pika
+from aiormq.exceptions import AMQPConnectionError
 
 from tests.support.waiting import run
 
@@ -11,6 +13,7 @@ from tests.support.waiting import run
 class Queues:
     def __init__(self, url):
         self.url = url
+        self._kept = None
 
     def publish(self, queue, *bodies, exchange="", **properties):
         """A body that is not bytes goes as JSON."""
@@ -43,6 +46,10 @@ class Queues:
 
         self.on_channel(delete)
 
+    def close(self):
+        if self._kept:
+            run(self._kept.close())
+
     def on_channel(self, action):
         async def connected():
             async with await aio_pika.connect(self.url) as connection:
@@ -51,10 +58,17 @@ class Queues:
         return run(connected())
 
     def _declared(self, queue):
-        async def declare(channel):
-            return (await channel.declare_queue(queue, passive=True)).declaration_result
+        """Keeps a connection, as tests poll. One that a fault has closed is replaced."""
 
-        return self.on_channel(declare)
+        async def declare():
+            async with self._kept.channel(publisher_confirms=False) as channel:
+                return (await channel.declare_queue(queue, passive=True)).declaration_result
+
+        if self._kept:
+            with suppress(AMQPConnectionError, RuntimeError):
+                return run(declare())
+        self._kept = run(aio_pika.connect(self.url))
+        return run(declare())
 
     def _get_all(self, queue, no_ack):
         async def get_all(channel):

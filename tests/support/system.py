@@ -142,6 +142,7 @@ class System:
                 print(f"Log of {service.name}:\n{service.log_tail()}")
         self.api.close()
         run(self._disconnect())
+        self.queues.close()
         self.queues.delete(*self._queue_names)
 
     def environment(self, **overrides):
