@@ -87,6 +87,15 @@ def test_a_relay_that_refuses_everyone_suppresses_nobody(shop, relay, receiver):
     assert [len(relay.accepted_for(address)) for address in addresses] == [1] * 300
 
 
+def test_refusals_that_suppress_nobody_are_doubted_too(shop, relay):
+    relay.always("RCPT", "550 Requested action not taken: mailbox unavailable")
+    ids = send_to_each(shop, people(60, domains=6))
+    eventually(lambda: statuses(shop, ids) == {"retrying"})
+    relay.always("RCPT", None)
+    retry_now(shop, ids)
+    eventually(lambda: statuses(shop, ids) == {"sent"})
+
+
 def test_the_refusals_stand_once_other_mail_goes_through(shop, relay):
     addresses = people(30, domains=6)
     for address in addresses:

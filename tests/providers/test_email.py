@@ -4,7 +4,7 @@ import pytest
 
 from shared.model.errors import SetupError
 from shared.model.outcome import Result
-from tests.support.sending import envelopes, send, unanswered_port
+from tests.support.sending import envelopes, meaning, send, unanswered_port
 from tests.support.smtp_server import DROP, HANG, SmtpServer
 
 TO = "user@example.com"
@@ -186,6 +186,16 @@ class TestFailover:
             ("RCPT", DROP),
             ("RCPT", "554 5.7.1 Recipient address rejected: Access denied"),
             ("RCPT", "454 Sending quota exceeded"),
+            ("RCPT", "451 4.3.5 Server configuration error"),
+            ("RCPT", f"451 4.3.5 <{TO}>: Recipient address rejected: Server configuration problem"),
+            ("RCPT", f"451 4.3.0 <{TO}>: Temporary lookup failure"),
+            ("RCPT", "451 4.3.0 Mailbox database unavailable"),
+            ("RCPT", "451 Mailbox lookup failed"),
+            ("RCPT", "452 4.3.1 Insufficient system storage"),
+            ("RCPT", "451 Temporary local problem"),
+            ("RCPT", "450 4.7.1 Client host rejected: cannot find your reverse hostname"),
+            ("RCPT", "450 4.1.7 <shop@localhost>: Sender address rejected"),
+            ("RCPT", "450 4.1.7 <shop@localhost>: Sender address rejected: unverified address: mailbox full"),
         ],
     )
     async def test_a_relay_that_fails_before_the_body_goes_last(
@@ -233,6 +243,33 @@ class TestFailover:
         assert (await send(email_via(server.url, backup.url), TO)).result is Result.PERMANENT
         assert backup.connections == 0
 
+    @pytest.mark.parametrize(
+        "reply",
+        [
+            "451 4.7.1 Greylisting in action, please come back later",
+            "451 4.3.0 Graylisted",
+            "450 4.2.0 <shop@localhost>: Sender address rejected: Greylisted",
+            "452 4.2.2 Over quota",
+            "450 4.2.0 Try again later",
+            f"452 <{TO}>: Quota exceeded",
+            "450 Requested mail action not taken: mailbox unavailable",
+            "450 4.2.1 The user you are trying to contact is receiving mail too quickly",
+            f"450 4.1.1 <{TO}>: Recipient address rejected: unverified address: lookup failed",
+            f"450 4.1.2 <{TO}>: Recipient address rejected: Domain not found",
+        ],
+    )
+    async def test_not_for_a_recipient_that_is_deferred(self, server, backup, email_via, reply):
+        server.script("RCPT", reply)
+        email = email_via(server.url, backup.url)
+        assert [(await send(email, TO)).result for _ in range(2)] == ["transient", "sent"]
+        assert (server.connections, backup.connections) == (1, 0)
+
+    async def test_a_lone_relays_own_4xx_is_not_asked_twice(self, server, email_via):
+        server.script("RCPT", None, "451 4.3.5 Server configuration error")
+        email = email_via(server.url)
+        assert [(await send(email, TO)).result for _ in range(3)] == ["sent", "transient", "sent"]
+        assert (len(server.recipients), server.connections) == (3, 1)
+
     async def test_not_for_a_mailbox_that_does_not_exist(self, server, backup, email_via):
         server.script("RCPT", "550 5.1.1 No such user")
         assert (await send(email_via(server.url, backup.url), TO)).dead_contact
@@ -248,6 +285,35 @@ class TestFailover:
         assert outcome.result == result
         assert "Too many messages" in outcome.detail
         assert second in outcome.detail
+
+
+class BelievesNothing:
+    async def believes(self, *_):
+        return False
+
+
+@pytest.mark.parametrize(
+    ("stage", "reply", "copy", "expected"),
+    [
+        ("RCPT", "550 5.1.1 No such user", None, "operator"),
+        ("RCPT", "550 Requested action not taken: mailbox unavailable", None, "operator"),
+        ("RCPT", "552 5.2.2 Mailbox full", None, "operator"),
+        ("RCPT", "550 5.7.1 Rejected by recipient", None, "operator"),
+        ("RCPT", "550 5.1.1 <other@example.org>: user unknown", None, "operator"),
+        ("RCPT", "550 5.1.1 No such user", "copy@example.com", "permanent"),
+        ("RCPT", "552 5.3.4 Message too big", None, "permanent"),
+        ("RCPT", "452 4.2.2 Mailbox full", None, "transient"),
+        ("DATA", "554 5.7.1 Spam", None, "permanent"),
+    ],
+)
+async def test_each_permanent_refusal_of_the_contact_can_be_doubted(
+    server, email_via, stage, reply, copy, expected
+):
+    email = email_via(server.url)
+    (envelope,) = envelopes(email, TO)
+    envelope.refusal_check, envelope.copy = BelievesNothing(), copy
+    server.script(stage, reply)
+    assert meaning(await email.send(envelope)) == expected
 
 
 @pytest.mark.parametrize(

@@ -44,9 +44,15 @@ def test_the_table(source):
         ("No such user: shop@sender.example.", "operator"),
         ("5.1.1 <workshop@sender.example> (user@recipient.example): User unknown", "dead"),
         ("5.1.1 User unknown; from=<shop@sender.example> to=<user@recipient.example>", "permanent"),
+        ("5.1.1 <bounce+123@sender.example>: user unknown", "operator"),
+        ("5.1.1 SRS0=a=b@bounces.sender.example: no such user", "operator"),
+        ("5.1.1 <bounce@provider.example>: user unknown", "permanent"),
+        ("5.1.1 <other@recipient.example>: user unknown", "permanent"),
+        ("5.1.1 User unknown; ask postmaster@sender.example", "permanent"),
+        ("5.1.1 <User@Recipient.example>: user unknown; ask help@sender.example", "dead"),
     ],
 )
-def test_a_reply_that_quotes_our_sender_suppresses_nobody(text, expected):
+def test_a_reply_that_quotes_our_sender_or_only_others_suppresses_nobody(text, expected):
     assert meaning_of(Stage.RCPT, 550, text) == expected
 
 

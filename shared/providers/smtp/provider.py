@@ -88,7 +88,7 @@ class SmtpProvider(Provider):
             return outcome
         if outcome.result is Result.SENT:
             check.note_success(relay.account)
-        elif outcome.dead_contact:
+        elif outcome.result is Result.PERMANENT and mail.is_recipient_refused and not envelope.copy:
             address_hash = self.channel.address_hash(envelope.address)
             domain = envelope.address.rpartition("@")[2]
             if not await check.believes(relay.account, envelope, address_hash, domain):

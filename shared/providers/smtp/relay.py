@@ -14,7 +14,7 @@ from shared.model.outcome import Outcome, Result
 from shared.net.http import CallFailedError
 from shared.providers.base import fingerprint
 from shared.providers.smtp.relay_url import RelayUrl, Tls
-from shared.providers.smtp.replies import Stage, classify
+from shared.providers.smtp.replies import Stage, blames_recipient, classify
 
 # Firewalls forget a quiet connection without a word, and a send on it would hang until it timed out.
 _IDLE_SECONDS = 30.0
@@ -30,6 +30,8 @@ class Mail:
     copies: Sequence[str] = ()
     #: A relay has been given the body, and has neither taken nor refused it.
     is_unanswered: bool = False
+    #: The last refusal was at RCPT, and about the recipient.
+    is_recipient_refused: bool = False
 
 
 class RelayFailedError(CallFailedError):
@@ -68,6 +70,7 @@ class SmtpRelay:
                 # Relays close idle connections, and refuse one that has carried its share of messages.
                 if (
                     error.outcome.result is Result.PERMANENT
+                    or pooled in self._idle
                     or pooled.stage is Stage.DATA
                     or (error.outcome.result is Result.THROTTLED and pooled.stage is not Stage.MAIL)
                 ):
@@ -90,7 +93,7 @@ class SmtpRelay:
         await asyncio.gather(*map(_quit, idle))
 
     async def _transact(self, connection: _Connection, mail: Mail, deadline: float | None) -> Outcome:
-        reusable = False
+        reusable = mail.is_recipient_refused = False
         try:
             async with asyncio.timeout_at(deadline):
                 refusals = await self._send_envelope(connection, mail)
@@ -102,18 +105,23 @@ class SmtpRelay:
         except (SMTPException, OSError) as error:
             outcome = self._failure(connection.stage, error, mail)
             mail.is_unanswered = outcome.may_have_arrived
-            code = error.code if isinstance(error, SMTPResponseException) else 0
+            code, text = (error.code, error.message) if isinstance(error, SMTPResponseException) else (0, "")
             answered = code >= 400 and code != 421
             if connection.stage is Stage.DATA:
                 is_final = outcome.may_have_arrived or outcome.result is Result.PERMANENT
+                # A relay may refuse a large body while the rest of it is still being written.
+                reusable = answered and len(mail.content) < _LARGE_BYTES
             else:
-                is_unclear = code >= 500 and outcome.result is Result.TRANSIENT
-                is_relays = outcome.bad_credentials or outcome.result is Result.THROTTLED or is_unclear
-                is_final = answered and connection.stage is Stage.RCPT and not is_relays
-            # A relay may refuse a large body while the rest of it is still being written.
-            reusable = connection.needs_reset = (
-                answered and (is_final or connection.stage is Stage.DATA) and len(mail.content) < _LARGE_BYTES
-            )
+                is_deferred = (
+                    code < 500 and outcome.result is Result.TRANSIENT and not outcome.bad_credentials
+                )
+                is_permanent = outcome.result is Result.PERMANENT
+                reusable = answered and connection.stage is Stage.RCPT and (is_deferred or is_permanent)
+                mail.is_recipient_refused = reusable and blames_recipient(
+                    code, text, sender=mail.sender, recipient=mail.recipient
+                )
+                is_final = reusable and (is_permanent or mail.is_recipient_refused)
+            connection.needs_reset = reusable
             if not is_final:
                 raise RelayFailedError(outcome) from None
             return outcome

@@ -32,10 +32,14 @@ _MAILBOX_CODES = {"2.1", "2.2", "2.121", "2.122"}
 _RECIPIENT_POLICY_CODES = {"7.12", "7.124", "7.133", "7.134", "7.135", "7.136", "7.505", "7.510"}
 _SENDER_CODES = {"1.7", "1.8", "7.8", "7.23", "7.25", "7.26", "7.27"}
 
+_HELP_DESKS = ("postmaster@", "abuse@", "support@", "help@", "admin@")
+
 _TOO_BIG = _any_of(
     r"message (?:\w+ ){0,2}(?:size|too long|larger)|too (?:big|large)|\bsize (?:value|exceeds)",
-    r"too much mail data|storage allocation",
+    r"too much mail data",
 )
+_STORAGE_ALLOCATION = re.compile(r"storage allocation")  # RFC 5321's words for a message that is too big
+_OWN_STORAGE = re.compile(r"^(?!.*recipient).*(?:account.*storage|storage.*account)")
 _SENDING_LIMIT = _any_of(
     r"(?:sending|submission|daily|hourly|relay|email) ?(?:message |request |recipient )?(?:quota|limit)",
     r"(?:e?mails|messages) ?(?:per|/) ?(?:minute|hour|day)",
@@ -59,17 +63,39 @@ _SET_UP = _any_of(
 )
 _SENDER = _any_of(
     r"\bsender\b(?! guidelines)|(?<!recipient )verification failed for|(?:callback|postmaster) \w+ failed",
-    r"\bfrom:? (?:address|header|domain)|mailfrom|mail from(?::| domain)|send ?as ?denied|not verified|sandbox",
+    r"\bfrom\W{0,2} (?:address|header|domain|field)|header\W+from\b|spoof",
+    r"mailfrom|mail from(?::| domain)|send ?as ?denied|not verified|sandbox",
+    r"user ?(?:name)? ?(?:or|and|/) ?password|(?:invalid|bad|wrong|incorrect|expired) (?:password|api key|token)",
+    r"password (?:is |has )?(?:invalid|wrong|incorrect|expired|required|not accepted)",
     r"(?<!-)(?:return|reverse)[- ]path|envelope[- ]from|originator",
     r"authenticat|\bauth\b|\blog(?:ged)? ?in\b|\b(?:spf|dkim|dmarc|starttls|helo|ehlo)\b|reputation",
     r"client (?:host|blocked)|\bip\b|reverse (?:dns|hostname)|blocked using|spamhaus|\b(?:rbl|dnsbl)\b|host is listed",
     r"your (?:\w+ )?(?:account|domain(?! admin)|server|network|mailbox)|\btenant\b|abuse detected",
-    r"\bsending (?:is |has been )?(?:paused|denied|disabled|suspended|blocked|domain)",
+    r"spamcop|sorbs|uceprotect|barracudacentral|spam (?:source|complaints)|spammer",
+    r"\b(?:sending(?! to)|outgoing|outbound|smtp access) (?:\w+ ){0,3}(?:paused|denied|disabled|suspended|blocked)",
+    r"(?:for|from) sending(?! (?:\w+ )?to\b)|\bsent spam|\bsending (?:domain|privilege|permission|rights)",
+    r"(?:user|mailbox|account) (?:cannot|can't|may not|is unable to) send(?! (?:\w+ )?to\b)",
+    r"not (?:allowed|permitted|authori[sz]ed) for (?:this|the|your) (?:user|account)",
     r"outbound ?spam|outgoing mail|storedrv\.submission\.exception:(?!invalidrecipients)",
 )
 _SUSPENDED = re.compile(
     r"(?<!recipient )account (?:\w+ ){0,3}(?:suspend|disabled|b?locked|paused|banned|restricted)"
 )
+_IP_ADDRESS = re.compile(
+    r"\b[0-9]{1,3}(?:\.[0-9]{1,3}){3}\b|\b[0-9a-f]{4}:(?:[0-9a-f]{0,4}:){2,6}[0-9a-f]{1,4}\b"
+)
+_BAN = (
+    r"(?:suspend|disabl|deactivat|terminat|b?lock|bann|flagg|restrict|paus|compromis|(?:black|block)?list)ed"
+    r"|(?:black|block)list|frozen|under review|on hold"
+)
+_SUBMITTER = r"account|user|customer|domain|host"
+# Whoever sent the message is barred, and not the message itself.
+_SUBMITTER_BANNED = _any_of(
+    rf"\b(?:{_SUBMITTER})\b\S* (?:\S+ ){{0,4}}(?:{_BAN})\b(?! (?:\w+ )?(?:message|e?mail))",
+    rf"\b(?:{_BAN}) (?:{_SUBMITTER})\b",
+    rf"^(?:\S+\.\S+ )?(?:is|was|has been) (?:{_BAN})",  # its subject was an address or a domain
+)
+_ABOUT_OTHERS = _any_of(r"recipient\b", r"^(?!.*\b(?:account|user)\b).*\b(?:ur[il]|link|attachment)s?\b")
 
 _NO_SUCH_RECIPIENT = _any_of(
     r"no such (?:user|mailbox|recipient)|unknown (?:user|recipient)",
@@ -97,6 +123,9 @@ _POLICY = re.compile(r"polic[yi]|filtered")
 _ABOUT_ADDRESS = re.compile(r"recipient|\buser\b|domain|host unknown|unroute?able|syntax|quota")
 _NO_REASON = re.compile(r"(?:(?:message|mail|command|error|rejected|refused|administrative|prohibition)\W*)+")
 
+_GREYLISTED = re.compile(r"gr[ae]y[- ]?list|postgrey")
+_SERVER_FAULT = re.compile(r"look ?up|database|configuration|system|local (?:problem|error)|internal")
+
 
 class _Refusal(NamedTuple):
     stage: Stage
@@ -105,6 +134,7 @@ class _Refusal(NamedTuple):
     words: str  # in lower case, without what others choose: addresses, their domains, and links
     names_sender: bool
     names_recipient: bool
+    names_only_others: bool  # it quotes addresses, and none is the recipient's
 
     def says(self, *patterns: re.Pattern[str]) -> bool:
         return any(pattern.search(self.words) for pattern in patterns)
@@ -113,7 +143,7 @@ class _Refusal(NamedTuple):
 def classify(stage: Stage, code: int, text: str, *, sender: str = "", recipient: str = "") -> Outcome:
     """`sender` and `recipient` are the envelope's addresses, by which a reply may show whom it refuses."""
     detail = f"{code} {text} (at {stage})"
-    refusal = _read(stage, code, text[:2000].lower(), sender.lower(), recipient.lower())
+    refusal = _read(stage, code, text, sender, recipient)
     final = 500 <= code < 600
 
     if final and stage is not Stage.CONNECT and _cannot_be_carried(refusal):
@@ -132,7 +162,25 @@ def classify(stage: Stage, code: int, text: str, *, sender: str = "", recipient:
     return Outcome.transient(detail) if _could_be_either(refusal) else Outcome.misconfigured(detail)
 
 
+def blames_recipient(code: int, text: str, *, sender: str, recipient: str) -> bool:
+    """Whether a refusal at RCPT is about the recipient, rather than the relay, the account or the message."""
+    refusal = _read(Stage.RCPT, code, text, sender, recipient)
+    if code < 500 and refusal.says(_GREYLISTED):
+        return True
+    if _cannot_be_carried(refusal) or _is_about_account(refusal):
+        return False
+    if code >= 500:
+        return _is_about_recipient(refusal)
+    if refusal.enhanced in _DEAD_CODES or refusal.enhanced.startswith("2."):
+        return True
+    # X.3.X is the mail system's own state. Postfix quotes the recipient even then.
+    if refusal.enhanced.startswith("3.") or refusal.says(_SERVER_FAULT):
+        return False
+    return _is_about_recipient(refusal) or (refusal.names_recipient and "quota" in refusal.words)
+
+
 def _read(stage: Stage, code: int, text: str, sender: str, recipient: str) -> _Refusal:
+    text, sender, recipient = text[:2000].lower(), sender.lower(), recipient.lower()
     enhanced = match[1] if (match := _ENHANCED.match(text.lstrip())) else ""
     domains = {address.rpartition("@")[2] for address in (sender, recipient) if address}
     # Each line of a long reply repeats the enhanced code, which would part the words of a phrase.
@@ -143,19 +191,35 @@ def _read(stage: Stage, code: int, text: str, sender: str, recipient: str) -> _R
         if "@" not in token and "://" not in token and token.strip("<>[]().,:;") not in domains
     )
     quoted = {part.strip(".'") for part in re.split(r'[\s<>\[\]():;,"]', text) if "@" in part}
+    names_recipient = recipient in quoted if recipient else bool(quoted - {sender})
+    names_only_others = bool(quoted) and not names_recipient
+    # A relay may put a bounce address of its own making, at the sender's domain, in the sender's place.
+    names_bounce_address = stage is Stage.RCPT and names_only_others and _has_senders_domain(quoted, sender)
     return _Refusal(
         stage,
         code,
         enhanced,
         words,
-        names_sender=sender in quoted and sender != recipient,
-        names_recipient=recipient in quoted if recipient else bool(quoted - {sender}),
+        names_sender=(sender in quoted and sender != recipient) or names_bounce_address,
+        names_recipient=names_recipient,
+        names_only_others=names_only_others,
+    )
+
+
+def _has_senders_domain(addresses: set[str], sender: str) -> bool:
+    """Not counting those that a reply gives as the place to ask for help."""
+    domain = sender.rpartition("@")[2]
+    return any(
+        address.endswith((f"@{domain}", f".{domain}")) and not address.startswith(_HELP_DESKS)
+        for address in addresses
     )
 
 
 def _cannot_be_carried(refusal: _Refusal) -> bool:
     """The message is too big, or needs SMTPUTF8."""
-    return refusal.enhanced in ("3.4", "2.3", "6.7") or refusal.says(_TOO_BIG)
+    if refusal.enhanced in ("3.4", "2.3", "6.7") or refusal.says(_TOO_BIG):
+        return True
+    return refusal.says(_STORAGE_ALLOCATION) and not refusal.says(_SENDER, _OWN_STORAGE)
 
 
 def _asks_for_pause(refusal: _Refusal) -> bool:
@@ -182,7 +246,13 @@ def _is_about_account(refusal: _Refusal) -> bool:
     if 530 <= refusal.code < 540 or refusal.enhanced in _SENDER_CODES or refusal.says(_SET_UP, _SENDER):
         return True
     if refusal.stage is Stage.DATA:
-        return refusal.says(_SUSPENDED) or (refusal.names_sender and not refusal.says(_CONTENT))
+        if refusal.says(_SUSPENDED, _OWN_STORAGE) or (refusal.names_sender and not refusal.says(_CONTENT)):
+            return True
+        # Spam is the message's fault only if the reply does not blame who sent it, or from where.
+        about_mailbox = refusal.enhanced in _DEAD_CODES | _MAILBOX_CODES and not refusal.says(_CONTENT)
+        return not (about_mailbox or refusal.says(_ABOUT_OTHERS)) and refusal.says(
+            _SUBMITTER_BANNED, _IP_ADDRESS
+        )
     return not refusal.names_recipient and (
         refusal.names_sender or (refusal.says(_SUSPENDED) and refusal.enhanced not in _DEAD_CODES)
     )
@@ -198,7 +268,9 @@ def _is_about_recipient(refusal: _Refusal) -> bool:
 
 
 def _is_dead(refusal: _Refusal) -> bool:
-    if refusal.stage is not Stage.RCPT or refusal.names_sender or refusal.says(_NOT_DEAD, _RECIPIENTS_LIMIT):
+    if refusal.stage is not Stage.RCPT or refusal.names_sender or refusal.names_only_others:
+        return False
+    if refusal.says(_NOT_DEAD, _RECIPIENTS_LIMIT):
         return False
     if refusal.says(_NO_SUCH_RECIPIENT) and refusal.enhanced in _DEAD_CODES | _VAGUE_CODES:
         return True
