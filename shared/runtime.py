@@ -139,7 +139,7 @@ class Runtime:
             self.publisher,
             self.outbox_publisher,
             self.throttle,
-            self.delivery.leases,
+            self.claims,
             self.statistics_buffer,
             self._evidence,
             self._evaluator,

@@ -1,9 +1,11 @@
 """Claims rows for sending, keeps their leases alive, and commits what came of them."""
 
+import asyncio
 import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import StrEnum
 from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
@@ -15,6 +17,7 @@ from shared.lifecycle import sql
 from shared.lifecycle.records import Attempt, Claim, Transition
 from shared.lifecycle.sql import CLAIMED, FAILED, READY, SENT
 from shared.lifecycle.states import Status
+from shared.model.errors import StoreUnavailableError
 from shared.model.keys import Key
 from shared.model.notification import NewerFormatError, Notification
 from shared.model.outcome import Result
@@ -137,12 +140,23 @@ WHERE key = ANY($1::uuid[]) AND outcome <> '{Result.THROTTLED}' ORDER BY claim, 
 class Claims:
     def __init__(self, database: Database, lease: float) -> None:
         self.lease = lease
+        self.held: set[Claim] = set()
         self._database = database
         size = database.batch_size
         self.claim = Batcher(self._claim, size, attrgetter("key"), attrgetter("size")).submit
         #: Attempts are always recorded. True if the transition was applied too, False if it came too late.
         self.commit = Batcher(self._commit, size, attrgetter("key")).submit
         self.history = Batcher(self._history, size).submit
+
+    async def run(self) -> None:
+        """Renews the leases of `held`. If this process dies or freezes they run out, and others take over."""
+        while True:
+            await asyncio.sleep(min(0.5, self.lease / 8))
+            # Most claims end long before this, and cost no renewal.
+            horizon = time.monotonic() + self.lease * 0.75
+            if ageing := [claim for claim in self.held if claim.deadline < horizon]:
+                with suppress(StoreUnavailableError):
+                    await self.renew(ageing)
 
     async def renew(self, claims: Sequence[Claim]) -> None:
         deadline = time.monotonic() + self.lease

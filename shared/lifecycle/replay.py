@@ -61,7 +61,8 @@ SELECT ARRAY(SELECT id::text FROM replayed), ARRAY(SELECT id::text FROM lifted)
 )
 
 # It waits for the claim that met the refusal, whose commit adds the suppression. What that suppression has ended
-# since is retried too. A retried row is one try ahead of its queue message, so it gets the first retry delay.
+# since is retried too. `attempts` is read from the snapshot, so a claim that was open in it counts as open.
+# A retried row is one try ahead of its queue message, so it gets the first retry delay.
 _TAKE_BACK = f"""
 WITH due AS (
     SELECT ctid, * FROM refusals WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED
@@ -78,7 +79,7 @@ WITH due AS (
     SELECT key, phase, status, epoch, cancel_requested FROM states
     WHERE key = ANY(ARRAY(SELECT key FROM due UNION SELECT key FROM suppressed_since)) ORDER BY key FOR NO KEY UPDATE
 ), judged AS MATERIALIZED (
-    SELECT due.*, phase = {CLAIMED} AS is_open, EXISTS (
+    SELECT due.*, {CLAIMED} IN (phase, (SELECT phase FROM states WHERE key = due.key)) AS is_open, EXISTS (
         SELECT FROM attempts a
         WHERE (a.key, a.claim, a.contact) = (due.key, due.claim, due.contact) AND outcome = '{Result.PERMANENT}'
     ) AS was_believed, EXISTS (

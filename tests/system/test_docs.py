@@ -29,6 +29,7 @@ from tests.support.waiting import eventually
 
 NOT_RUN = {
     "architecture#architecture text": "a diagram",
+    "architecture#lifecycle mermaid": "a diagram",
     "deployment#install sh": "installs every dependency afresh, outside the checkout",
     "getting-started#without-a-checkout sh": "installs every dependency afresh, outside the checkout",
     "guarantees#how-it-is-tested sh": "takes minutes; tests/faults/test_under_load.py is its short form",
