@@ -51,8 +51,10 @@ from shared.monitoring.notifier import AlertNotifier
 from shared.providers.base import Provider
 from shared.providers.registry import open_providers
 from shared.settings import (
+    AccessSettings,
     AlertSettings,
     BrokerSettings,
+    CallbackSettings,
     DatabaseSettings,
     DeliverySettings,
     LogSettings,
@@ -103,7 +105,7 @@ class Runtime:
             tries=len(broker.retry_delays) + 1,
         )
 
-        self.keys = Keys(ClientStore(database))
+        self.keys = Keys(ClientStore(database), load(AccessSettings), load(CallbackSettings))
         self.templates = Templates(database, channels)
         self.inline = InlineSender(self.delivery, outbox_publisher)
         self.acceptor = Acceptor(
@@ -125,8 +127,15 @@ class Runtime:
         self.suppressions = Suppressions(opt_outs, channels)
 
         alerts = load(AlertSettings)
-        self._evaluator = AlertEvaluator(database, self.inspector, publisher, lanes_of(broker), alerts)
-        self._notifier = AlertNotifier(database, self.inspector, channels, providers, alerts)
+        self._evaluator = AlertEvaluator(
+            database,
+            self.inspector,
+            publisher,
+            lanes_of(broker),
+            DeadLetterStore(database).groups_since,
+            alerts,
+        )
+        self._notifier = AlertNotifier(database, self.inspector, providers, alerts, delivery.send_timeout)
 
     def validate(self, raw: Any) -> Notification:
         return validate(raw, self.channels, self.broker_settings.lanes)

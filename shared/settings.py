@@ -38,10 +38,6 @@ def _duration(value: Any) -> Any:
     return parse_duration(value) if isinstance(value, str) else value
 
 
-def _network(value: Any) -> Any:
-    return ip_network(value, strict=False)
-
-
 def _rates(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -105,7 +101,9 @@ def env_file() -> dict[str, str | Unreadable]:
 _Item = TypeVar("_Item")
 CommaList = Annotated[list[_Item], NoDecode, BeforeValidator(_split_commas)]
 Duration = Annotated[float, Field(ge=0.001, le=TEN_YEARS), BeforeValidator(_duration)]
-Network = Annotated[IPv4Network | IPv6Network, BeforeValidator(_network)]
+Network = Annotated[IPv4Network | IPv6Network, BeforeValidator(lambda text: ip_network(text, strict=False))]
+OrOff = Annotated[_Item | None, BeforeValidator(_off_is_none)]
+_AmqpUrl = Annotated[SecretStr, url_of("amqp", "amqps"), AfterValidator(_whole_login)]
 
 
 class Section(BaseSettings):
@@ -147,15 +145,11 @@ class LaneSettings(Section):
 
 
 class BrokerSettings(LaneSettings):
-    amqp_url: Annotated[
-        list[Annotated[SecretStr, url_of("amqp", "amqps"), AfterValidator(_whole_login)]],
-        NoDecode,
-        BeforeValidator(_split_amqp_urls),
-    ]
+    amqp_url: Annotated[list[_AmqpUrl], NoDecode, BeforeValidator(_split_amqp_urls)]
     retry_delays: CommaList[Duration] = Field(default=[1800.0, 7200.0], max_length=100)
     delivery_limit: int = Field(default=5, ge=1, le=1000)
-    message_ttl: Annotated[Duration | None, BeforeValidator(_off_is_none)] = None
-    max_queue_length: Annotated[Annotated[int, Field(ge=1)] | None, BeforeValidator(_off_is_none)] = None
+    message_ttl: OrOff[Duration] = None
+    max_queue_length: OrOff[Annotated[int, Field(ge=1)]] = None
     prefetch: int = Field(default=1000, ge=1, le=2000)
 
 
@@ -198,7 +192,7 @@ class CallbackSettings(Section):
 
 
 class RetentionSettings(Section):
-    retention: Annotated[Duration | None, BeforeValidator(_off_is_none)] = None
+    retention: OrOff[Duration] = None
 
 
 class AlertSettings(Section):

@@ -21,22 +21,22 @@ class Acks:
     def __init__(self) -> None:
         self._running: dict[int, None] = {}  # in the order of delivery, so the first is the lowest
         self._rejects: list[Frame] = []
-        self._fresh: list[int] = []
-        self._passed_over: list[int] = []
-        self._tally: Counter[Verdict] = Counter()
+        self._finished: list[int] = []
+        self._held_back: list[int] = []
+        self._counts: Counter[Verdict] = Counter()
 
     @property
     def has_unsent(self) -> bool:
-        return bool(self._fresh or self._passed_over or self._rejects)
+        return bool(self._finished or self._held_back or self._rejects)
 
     def begin(self, tag: int) -> None:
         self._running[tag] = None
 
     def finish(self, tag: int, verdict: Verdict) -> None:
         del self._running[tag]
-        self._tally[verdict] += 1
+        self._counts[verdict] += 1
         if verdict is Verdict.ACK:
-            self._fresh.append(tag)
+            self._finished.append(tag)
         else:
             self._rejects.append(Frame(verdict, tag))
 
@@ -47,9 +47,9 @@ class Acks:
         """
         gap = next(iter(self._running), float("inf"))
         frames, self._rejects = self._rejects, []
-        if prefix := [tag for tag in self._passed_over + self._fresh if tag < gap]:
+        if prefix := [tag for tag in self._held_back + self._finished if tag < gap]:
             frames.append(Frame(Verdict.ACK, max(prefix), multiple=True))
-        frames += [Frame(Verdict.ACK, tag) for tag in self._passed_over if tag > gap]
-        self._passed_over, self._fresh = [tag for tag in self._fresh if tag > gap], []
-        tally, self._tally = self._tally, Counter()
-        return frames, tally
+        frames += [Frame(Verdict.ACK, tag) for tag in self._held_back if tag > gap]
+        self._held_back, self._finished = [tag for tag in self._finished if tag > gap], []
+        counts, self._counts = self._counts, Counter()
+        return frames, counts

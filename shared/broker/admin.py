@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 import aio_pika
-from aio_pika.abc import AbstractConnection
+from aio_pika.abc import AbstractChannel, AbstractConnection
 from aiormq.exceptions import AMQPError, ChannelNotFoundEntity, ChannelPreconditionFailed
 
 from shared.broker.failures import classify, is_own_cancellation, unexpected
@@ -45,22 +45,28 @@ class Admin:
         self._foreign = [lane for lane in lanes if lane not in lanes_of(settings)]
         self.lane_options = "".join(f" --lane {lane.name}" for lane in self._foreign)
 
+    def channel(self) -> AbstractChannel:
+        return self.connection.channel(publisher_confirms=False)
+
     async def depth(self, queue: str) -> Depth | None:
         """None if the queue does not exist."""
         return (await self.depths([queue]))[queue]
 
     async def depths(self, queues: Iterable[str]) -> dict[str, Depth | None]:
         depths: dict[str, Depth | None] = dict.fromkeys(queues)
-        unasked = deque(depths)
-        while unasked:
+        remaining = deque(depths)
+        while remaining:
             # Asking for a queue that is missing closes the channel.
             with suppress(ChannelNotFoundEntity):
-                async with self.connection.channel(publisher_confirms=False) as channel:
-                    while unasked:
-                        queue = unasked.popleft()
+                async with self.channel() as channel:
+                    while remaining:
+                        queue = remaining.popleft()
                         found = (await channel.declare_queue(queue, passive=True)).declaration_result
                         depths[queue] = Depth(found.message_count or 0, found.consumer_count or 0)
         return depths
+
+    async def existing(self, queues: Iterable[str]) -> list[str]:
+        return [queue for queue, depth in (await self.depths(queues)).items() if depth is not None]
 
     async def require(self, queues: Iterable[str]) -> None:
         if missing := [queue for queue, depth in (await self.depths(queues)).items() if depth is None]:
@@ -69,47 +75,50 @@ class Admin:
             )
 
     async def differences(self) -> dict[str, str]:
-        """For each existing queue whose arguments are not those of the settings, the broker's complaint."""
+        """For each existing queue whose arguments are not those of the settings, the broker's error."""
         found = {}
-        for queue, arguments in (await self._ours_to_declare()).items():
-            if await self.depth(queue) is not None:
-                try:
-                    await self.declare_queue(queue, arguments)
-                except ChannelPreconditionFailed as error:
-                    found[queue] = str(error.args[0]).removeprefix("PRECONDITION_FAILED - ")
+        ours = await self._ours_to_declare()
+        for queue in await self.existing(ours):
+            try:
+                await self.declare_queue(queue, ours[queue])
+            except ChannelPreconditionFailed as error:
+                found[queue] = str(error.args[0]).removeprefix("PRECONDITION_FAILED - ")
         return found
 
     async def require_no_differences(self) -> None:
         if differences := await self.differences():
-            lines = "".join(f"\n  {complaint}" for complaint in differences.values())
+            lines = "".join(f"\n  {error}" for error in differences.values())
             raise SetupError(
                 f"the queues differ from the settings, and nothing was changed:{lines}\n"
                 f"Restore the settings, or stop the workers and run `tidings migrate --rebuild{self.lane_options}`."
             )
 
     async def declare_queue(self, queue: str, arguments: Arguments) -> None:
-        async with self.connection.channel(publisher_confirms=False) as channel:
+        async with self.channel() as channel:
             await channel.declare_queue(queue, durable=True, arguments=arguments)
+
+    async def delete_queue(self, queue: str) -> None:
+        async with self.channel() as channel:
+            await channel.queue_delete(queue)
 
     async def declare_all(self) -> list[str]:
         queues = await self._ours_to_declare()
-        async with self.connection.channel(publisher_confirms=False) as channel:
+        async with self.channel() as channel:
             dead = await channel.declare_exchange(DEAD_EXCHANGE, "topic", durable=True)
             intake = await channel.declare_exchange(
                 INTAKE_EXCHANGE, "topic", durable=True, arguments={"alternate-exchange": DEAD_EXCHANGE}
             )
-            declared = {
-                name: await channel.declare_queue(name, durable=True, arguments=arguments)
-                for name, arguments in queues.items()
-            }
-            await declared[DEAD_QUEUE].bind(dead, "#")
+            for name, arguments in queues.items():
+                queue = await channel.declare_queue(name, durable=True, arguments=arguments)
+                if name == DEAD_QUEUE:
+                    await queue.bind(dead, "#")
             for lane in self.lanes:
                 await (await channel.get_queue(lane.work_queue)).bind(intake, lane.name)
         return list(self.queues)
 
     async def _ours_to_declare(self) -> dict[str, Arguments]:
         """A work queue that another program has declared for its lane stays as that program wants it."""
-        theirs = [lane.work_queue for lane in self._foreign if await self.depth(lane.work_queue) is not None]
+        theirs = await self.existing(lane.work_queue for lane in self._foreign)
         return {queue: arguments for queue, arguments in self.queues.items() if queue not in theirs}
 
 

@@ -51,7 +51,7 @@ class Consumer:
         return None if self._live else self._link.trouble or f"not consuming {self.queue}"
 
     async def run(self) -> None:
-        """Returns after `stop`, once every message in hand has been handled."""
+        """Returns after `stop`, once every message that it has received has been handled."""
         link = asyncio.create_task(self._link.run(self._session))
         try:
             await asyncio.wait([link, self._stop], return_when=asyncio.FIRST_COMPLETED)
@@ -110,8 +110,8 @@ class Consumer:
             verdict = await self._handle(message)
         except Exception as error:
             self._bugs.report(error)
-            # A work queue moves it aside at the delivery limit. The router's queue keeps it, so there it slows down.
-            pause = min(max(1, message.returns - self._delivery_limit), _MAX_REQUEUE_PAUSE)
+            # A work queue dead-letters it at the delivery limit. The router's queue keeps it, so there it slows down.
+            pause = min(max(1, message.delivery_count - self._delivery_limit), _MAX_REQUEUE_PAUSE)
             await asyncio.wait([self._stop], timeout=pause)
             verdict = Verdict.REQUEUE
         finally:
@@ -128,15 +128,15 @@ class Consumer:
             await wait_while_open(channel, self._wakeup)
         await asyncio.sleep(_ACK_INTERVAL)
         self._wakeup = self._loop.create_future()
-        frames, tally = acks.take()
+        frames, counts = acks.take()
         for verdict, tag, multiple in frames:
             if verdict is Verdict.ACK:
                 await channel.basic_ack(tag, multiple=multiple, wait=False)
             else:
                 # From RabbitMQ 4.3, a nack does not count toward the delivery limit.
                 await channel.basic_reject(tag, requeue=verdict is Verdict.REQUEUE, wait=False)
-        for verdict, count in tally.items():
+        for verdict, count in counts.items():
             self._metrics.consumed(self.queue, verdict).inc(count)
-        if tally:
+        if counts:
             trace = trace_fields(self._latest.traceparent if self._latest else None)
-            log.info("Settled a batch", queue=self.queue, size=tally.total(), verdicts=dict(tally), **trace)
+            log.info("Settled a batch", queue=self.queue, size=counts.total(), verdicts=dict(counts), **trace)

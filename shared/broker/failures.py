@@ -1,4 +1,4 @@
-"""Tells an outage from a refusal, which the operator must mend, and from a bug."""
+"""Classifies errors: an outage, a set-up fault that the operator must fix, or a bug."""
 
 import asyncio
 import ssl
@@ -11,11 +11,11 @@ from pamqp.commands import Connection
 from shared.model.errors import BrokerUnavailableError, SetupError
 from shared.telemetry.logs import Logger
 
-_LOGIN_CURE = "check TIDINGS_AMQP_URL's user and password, and write a % in them as %25"
-_VHOST_CURE = (
+_LOGIN_REMEDY = "check TIDINGS_AMQP_URL's user and password, and write a % in them as %25"
+_VHOST_REMEDY = (
     "check the virtual host in TIDINGS_AMQP_URL, and its user's permissions (`rabbitmqctl set_permissions`)"
 )
-_PERMISSION_CURE = (
+_PERMISSION_REMEDY = (
     "give the user in TIDINGS_AMQP_URL configure, write and read permissions (`rabbitmqctl set_permissions`)"
 )
 #: RabbitMQ closes the connection with these when the client has broken the protocol.
@@ -34,7 +34,7 @@ Connection.Open.valid_responses.append(Connection.Close.name)
 
 
 class BrokerRefusedError(SetupError, BrokerUnavailableError):
-    """It is mended on the broker, so a command stops with the cure, and a service starts and waits."""
+    """It is fixed on the broker, so a command stops with the remedy, and a service starts and waits."""
 
 
 def classify(error: BaseException) -> SetupError | BrokerUnavailableError | None:
@@ -43,14 +43,14 @@ def classify(error: BaseException) -> SetupError | BrokerUnavailableError | None
         case SetupError() | BrokerUnavailableError():
             return error
         case amqp.ProbableAuthenticationError():
-            return SetupError(f"RabbitMQ refused the login; {_LOGIN_CURE}")
+            return SetupError(f"RabbitMQ refused the login; {_LOGIN_REMEDY}")
         case amqp.AuthenticationError():
             return SetupError(f"RabbitMQ takes only {error.args[0]} logins; check `auth` in TIDINGS_AMQP_URL")
         # The same code, 530, also reports a connection limit, which passes.
         case amqp.ConnectionClosed(args=(530, str(reason))) if "connection limit" not in reason:
-            return SetupError(f"RabbitMQ: {reason}; {_VHOST_CURE}")
+            return SetupError(f"RabbitMQ: {reason}; {_VHOST_REMEDY}")
         case amqp.ChannelAccessRefused():
-            return BrokerRefusedError(f"RabbitMQ: {error}; {_PERMISSION_CURE}")
+            return BrokerRefusedError(f"RabbitMQ: {error}; {_PERMISSION_REMEDY}")
         case amqp.ChannelNotFoundEntity():
             return BrokerRefusedError(f"RabbitMQ: {error}; run `tidings migrate`")
         case amqp.ChannelPreconditionFailed() | amqp.ChannelLockedResource():

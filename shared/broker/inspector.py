@@ -1,4 +1,4 @@
-"""Looks at the queues again and again, on one connection that is opened when it is first needed."""
+"""Inspects the queues repeatedly, on one connection that is opened when it is first needed."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,7 @@ from shared.settings import BrokerSettings
 from shared.telemetry.logs import get_logger
 
 _TIMEOUT = 3.0
-#: A flag that nobody raises again goes away by itself.
+#: A flag that nobody sets again goes away by itself.
 _FLAG_ARGUMENTS: Arguments = {"x-queue-type": "classic", "x-expires": 60_000}
 _Result = TypeVar("_Result")
 
@@ -27,52 +27,47 @@ class Inspector:
         self._settings = settings
         self._admin: Admin | None = None
         self._open = AsyncExitStack()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._bugs = BugLog(log, "Inspecting the queues failed unexpectedly")
 
     async def survey(self) -> dict[str, Depth | None]:
         """None for a queue that is missing."""
-        return await self._ask(lambda admin: admin.depths(admin.queues))
+        return await self._request(lambda admin: admin.depths(admin.queues))
 
     async def try_lock(self, name: str) -> bool:
         """A lock for when PostgreSQL is down. It is held until `aclose`, or until the connection is lost."""
 
         async def declare_exclusive(admin: Admin) -> bool:
             with suppress(ChannelLockedResource):
-                async with admin.connection.channel(publisher_confirms=False) as channel:
+                async with admin.channel() as channel:
                     await channel.declare_queue(name, exclusive=True)
                     return True
             return False
 
-        return await self._ask(declare_exclusive)
+        return await self._request(declare_exclusive)
 
     async def has_flag(self, name: str) -> bool:
         """A flag is an empty queue: a note to the other processes, for when PostgreSQL is down."""
-        return await self._ask(lambda admin: admin.depth(name)) is not None
+        return await self._request(lambda admin: admin.depth(name)) is not None
 
-    async def raise_flag(self, name: str) -> None:
-        await self._ask(lambda admin: admin.declare_queue(name, _FLAG_ARGUMENTS))
+    async def set_flag(self, name: str) -> None:
+        await self._request(lambda admin: admin.declare_queue(name, _FLAG_ARGUMENTS))
 
-    async def lower_flag(self, name: str) -> None:
-        async def delete(admin: Admin) -> None:
-            async with admin.connection.channel(publisher_confirms=False) as channel:
-                await channel.queue_delete(name)
-
-        await self._ask(delete)
+    async def clear_flag(self, name: str) -> None:
+        await self._request(lambda admin: admin.delete_queue(name))
 
     async def aclose(self) -> None:
         self._admin = None
         # Closing can take seconds, and must not take with it a connection that is opened meanwhile.
         await self._open.pop_all().aclose()
 
-    async def _ask(self, question: Callable[[Admin], Awaitable[_Result]]) -> _Result:
+    async def _request(self, call: Callable[[Admin], Awaitable[_Result]]) -> _Result:
         try:
-            async with asyncio.timeout(_TIMEOUT), self._turn:
+            async with asyncio.timeout(_TIMEOUT), self._lock:
                 if self._admin is None:
-                    self._admin = await self._open.enter_async_context(
-                        administer(self._settings, timeout=None)
-                    )
-                return await question(self._admin)
+                    connecting = administer(self._settings, timeout=None)
+                    self._admin = await self._open.enter_async_context(connecting)
+                return await call(self._admin)
         except (Exception, asyncio.CancelledError) as error:
             if is_own_cancellation():
                 raise

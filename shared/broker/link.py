@@ -1,4 +1,4 @@
-"""Keeps one connection to RabbitMQ alive, by plain reconnection: nothing is restored behind our back."""
+"""Keeps one connection to RabbitMQ alive, by plain reconnection: the library restores no state by itself."""
 
 import asyncio
 import itertools
@@ -32,7 +32,7 @@ for _library in ("aiormq", "aio_pika", "pamqp"):
 
 
 def amqp_urls(settings: BrokerSettings, role: str) -> list[URL]:
-    """One for each node of a cluster, to be tried in turn."""
+    """One for each node of a cluster, to be tried in order."""
     try:
         urls = [URL(url.get_secret_value()) for url in settings.amqp_url]
     except ValueError:
@@ -41,7 +41,7 @@ def amqp_urls(settings: BrokerSettings, role: str) -> list[URL]:
 
 
 class Link:
-    """Runs `session` on a fresh channel again and again, until it returns."""
+    """Runs `session` on a new channel after each failure, until it returns."""
 
     def __init__(self, settings: BrokerSettings, role: str, *, confirms: bool) -> None:
         self.trouble: str | None = None
@@ -66,7 +66,7 @@ class Link:
                     raise asyncio.CancelledError from None
                 self._report(error)
             finally:
-                await connection.hang_up()
+                await connection.close_or_abort()
             await asyncio.sleep(RECONNECT_PAUSE)
 
     def recovered(self) -> None:

@@ -19,14 +19,14 @@ from shared.telemetry.traces import read_traceparent, traceparent_of
 RETRY_COUNT = "x-retry-count"
 KEY = "x-tidings-key"
 EPOCH = "x-tidings-epoch"
-LETTER = "x-tidings-letter"
+DEAD_LETTER_ID = "x-tidings-letter"
 DEAD_ERROR = "x-dead-error"
 DEAD_REASON = "x-dead-reason"
 
 _PERSISTENT = 2
 _MAX_COUNT = 2**31 - 2
 _DIGITS = re.compile(r"\s*[0-9]{1,10}\s*")
-#: The broker's own history, which 3.10 would take for a dead-letter cycle, an earlier death's marks,
+#: The broker's own history, which 3.10 would take for a dead-letter cycle, the headers of an earlier dead letter,
 #: and extra routing keys.
 _NOT_FORWARDED = re.compile(
     r"x-(death|(first|last)-death-.*|delivery-count|acquired-count|tidings-letter|dead-reason|dead-error)|B?CC"
@@ -72,10 +72,10 @@ class Incoming:
 
     @property
     def letter_id(self) -> str | None:
-        return self.headers[LETTER] if is_key(self.headers.get(LETTER)) else None
+        return self.headers[DEAD_LETTER_ID] if is_key(self.headers.get(DEAD_LETTER_ID)) else None
 
     @property
-    def returns(self) -> int:
+    def delivery_count(self) -> int:
         """How often it has gone back to its queue."""
         return _whole_number(self.headers.get("x-delivery-count")) or 0
 
@@ -99,58 +99,58 @@ class Incoming:
         )
 
     def dead_letter(self, lane: Lane, reason: DeadReason, error: str | None) -> DeadLetter:
-        letter = DeadLetter(reason, lane.name, error, self.retry_count, key=self.key, epoch=self.epoch)
+        dead = DeadLetter(reason, lane.name, error, self.retry_count, key=self.key, epoch=self.epoch)
         if reason is DeadReason.ROUTING_ERROR and self.retry_count is None:
-            letter.headers = {"x-unexpected-retry-count": _json_scalar(self.headers[RETRY_COUNT])}
+            dead.headers = {"x-unexpected-retry-count": _json_scalar(self.headers[RETRY_COUNT])}
         elif reason is DeadReason.ROUTING_ERROR:
-            letter.headers = {"x-retry-consumer-failure": True}
+            dead.headers = {"x-retry-consumer-failure": True}
         if self.key is None:
-            letter.message_id = self.message_id
-            letter.body = self.body
-            letter.properties = ContentHeader(properties=self.forwarded(DEAD_QUEUE, {}).properties).marshal()
-        return letter
+            dead.message_id = self.message_id
+            dead.body = self.body
+            dead.properties = ContentHeader(properties=self.forwarded(DEAD_QUEUE, {}).properties).marshal()
+        return dead
 
     def stranger_letter(self) -> DeadLetter:
         """For a message that is in `dlq` though Tidings did not put it there."""
         self.key = None
         error = "its routing key matches no lane, or another program put it in dlq"
-        letter = self.dead_letter(Lane(), DeadReason.ROUTING_ERROR, error)
-        letter.headers = {}
-        return letter
+        dead = self.dead_letter(Lane(), DeadReason.ROUTING_ERROR, error)
+        dead.headers = {}
+        return dead
 
 
-def work_message(copy: QueueMessage, traceparent: str | None) -> Outgoing:
+def work_message(message: QueueMessage, traceparent: str | None) -> Outgoing:
     headers: dict[str, Any] = {
-        RETRY_COUNT: copy.retry_count,
+        RETRY_COUNT: message.retry_count,
         "x-task-type": "SEND_NOTIFICATION",
-        "traceparent": traceparent_of(copy.key, traceparent),
-        KEY: copy.key,
+        "traceparent": traceparent_of(message.key, traceparent),
+        KEY: message.key,
     }
-    if copy.epoch:
-        headers[EPOCH] = copy.epoch
+    if message.epoch:
+        headers[EPOCH] = message.epoch
     properties = Basic.Properties(
         content_type="application/json",
         delivery_mode=_PERSISTENT,
-        message_id=_short(copy.id),
-        correlation_id=_short(copy.correlation_id or copy.id),
+        message_id=_short(message.id),
+        correlation_id=_short(message.correlation_id or message.id),
         headers=headers,
     )
-    return Outgoing(Lane(copy.lane).work_queue, copy.body, properties)
+    return Outgoing(Lane(message.lane).work_queue, message.body, properties)
 
 
-def letter_message(letter: DeadLetter, copy: QueueMessage | None) -> Outgoing:
+def letter_message(dead: DeadLetter, message: QueueMessage | None) -> Outgoing:
     """A dead letter on its way to `dlq`, or back to its work queue."""
-    if copy:
-        original = Incoming(copy.body, work_message(copy, copy.traceparent).properties)
+    if message:
+        original = Incoming(message.body, work_message(message, message.traceparent).properties)
     else:
         header = ContentHeader()
-        header.unmarshal(letter.properties or b"")
-        original = Incoming(letter.body or b"", header.properties)
-    if letter.replaying:
-        return original.forwarded(Lane(letter.lane).work_queue, {RETRY_COUNT: 0})
-    error = {DEAD_ERROR: letter.error} if letter.error else {}
+        header.unmarshal(dead.properties or b"")
+        original = Incoming(dead.body or b"", header.properties)
+    if dead.replaying:
+        return original.forwarded(Lane(dead.lane).work_queue, {RETRY_COUNT: 0})
+    error = {DEAD_ERROR: dead.error} if dead.error else {}
     return original.forwarded(
-        DEAD_QUEUE, {**letter.headers, **error, DEAD_REASON: str(letter.reason), LETTER: letter.id}
+        DEAD_QUEUE, {**dead.headers, **error, DEAD_REASON: str(dead.reason), DEAD_LETTER_ID: dead.id}
     )
 
 

@@ -63,7 +63,7 @@ class Publisher:
         await self.connected.wait()
 
     async def publish(self, message: Outgoing) -> Confirm:
-        """Waits for as long as the broker stalls, so a caller that is in a hurry runs this in a task."""
+        """Waits for as long as the broker stalls, so a caller that cannot wait runs this in a task."""
         if not self._in_flight:
             self._last_progress = time.monotonic()
         # aiormq matches a return to its publish by message id, so equal ids must go one at a time.
@@ -99,7 +99,7 @@ class Publisher:
         except (Exception, asyncio.CancelledError) as error:
             if is_own_cancellation():
                 raise
-            # A channel that has closed is the link's to report.
+            # A channel that has closed is reported when its session ends.
             if channel.is_closed or classify(error):
                 return Confirm.UNKNOWN
             self._bugs.report(error)

@@ -13,16 +13,15 @@ from aiormq.exceptions import DeliveryError
 from shared.broker.admin import Admin
 from shared.broker.drain import drain
 from shared.broker.messages import Incoming
-from shared.broker.topology import keeping_queue
+from shared.broker.topology import lossless_queue
 from shared.model.errors import SetupError
 
-
-def _holding_queue(queue: str) -> str:
-    return f"{queue}.rebuild"
+_SUFFIX = ".rebuild"
 
 
 async def _unfinished(admin: Admin) -> list[str]:
-    return [queue for queue in admin.queues if await admin.depth(_holding_queue(queue)) is not None]
+    holding = await admin.existing(queue + _SUFFIX for queue in admin.queues)
+    return [name.removesuffix(_SUFFIX) for name in holding]
 
 
 async def require_none_unfinished(admin: Admin) -> None:
@@ -35,30 +34,23 @@ async def require_none_unfinished(admin: Admin) -> None:
 async def rebuild_changed(admin: Admin, after: Callable[[], Awaitable[object]]) -> None:
     """`after` must bring back whatever the gateways published to a queue in the instant of its deletion."""
     changed = list(await admin.differences())
-    for lane in admin.lanes if changed else ():
-        for queue in lane.consumed_queues:
-            if (depth := await admin.depth(queue)) and depth.consumers:
-                raise SetupError(
-                    f"{queue} has {depth.consumers} consumers; stop the workers before a rebuild"
-                )
+    consumed = [queue for lane in admin.lanes if changed for queue in lane.consumed_queues]
+    for queue, depth in (await admin.depths(consumed)).items():
+        if depth and depth.consumers:
+            raise SetupError(f"{queue} has {depth.consumers} consumers; stop the workers before a rebuild")
     for queue in changed:
-        await admin.declare_queue(_holding_queue(queue), keeping_queue())
-        # Running gateways never let it fall silent, but what they add has rows. Only other messages must be saved.
-        while await _move(admin, queue, _holding_queue(queue), bounded=True):
+        await admin.declare_queue(queue + _SUFFIX, lossless_queue())
+        # Running gateways keep publishing, but what they add has rows. Only other messages must be saved.
+        while await _move(admin, queue, queue + _SUFFIX, bounded=True):
             pass
-        await _delete(admin, queue)
+        await admin.delete_queue(queue)
         await admin.declare_queue(queue, admin.queues[queue])
     if unfinished := await _unfinished(admin):
         await admin.declare_all()
         await after()
         for queue in unfinished:
-            await _move(admin, _holding_queue(queue), queue, bounded=False)
-            await _delete(admin, _holding_queue(queue))
-
-
-async def _delete(admin: Admin, queue: str) -> None:
-    async with admin.connection.channel() as channel:
-        await channel.queue_delete(queue)
+            await _move(admin, queue + _SUFFIX, queue, bounded=False)
+            await admin.delete_queue(queue + _SUFFIX)
 
 
 async def _move(admin: Admin, source: str, target: str, *, bounded: bool) -> int:
@@ -77,11 +69,11 @@ async def _move(admin: Admin, source: str, target: str, *, bounded: bool) -> int
                     message.body, routing_key=target, properties=message.properties, mandatory=True
                 )
             except DeliveryError:
-                # The new length limit is below the backlog. Ours can wait in the outbox, which `after` has seen to.
+                # The new length limit is below the backlog. Ours can wait in the outbox, where `after` has put them.
                 if incoming.key is None:
                     raise SetupError(f"{target} is full; raise its length limit and rebuild again") from None
 
         # A depth of 0 may be that of a queue too busy to answer.
-        most = max(1, depth.messages) if bounded and depth else inf
-        await drain(admin, source, lambda window: asyncio.gather(*map(forward, window)), most)
+        limit = max(1, depth.messages) if bounded and depth else inf
+        await drain(admin, source, lambda batch: asyncio.gather(*map(forward, batch)), limit)
     return rowless

@@ -45,14 +45,14 @@ def lanes_of(settings: BrokerSettings) -> list[Lane]:
     return list(dict.fromkeys([Lane(), *map(Lane, settings.lanes)]))
 
 
-def keeping_queue() -> Arguments:
+def lossless_queue() -> Arguments:
     """A queue that never drops a message."""
     return {"x-queue-type": "quorum", "x-delivery-limit": _NO_DELIVERY_LIMIT}
 
 
 def queues_of(settings: BrokerSettings, lanes: Iterable[Lane]) -> dict[str, Arguments]:
     """In the order to declare them: running workers use a queue the moment it exists, and need those before it."""
-    queues = {DEAD_QUEUE: keeping_queue()}
+    queues = {DEAD_QUEUE: lossless_queue()}
     for lane in lanes:
         for number, delay in enumerate(settings.retry_delays, 1):
             waiting = _dead_lettering_to("", lane.work_queue) | {"x-message-ttl": round(delay * 1000)}
@@ -68,7 +68,7 @@ def queues_of(settings: BrokerSettings, lanes: Iterable[Lane]) -> dict[str, Argu
 
 
 def _dead_lettering_to(exchange: str, routing_key: str) -> Arguments:
-    return keeping_queue() | {
+    return lossless_queue() | {
         "x-dead-letter-exchange": exchange,
         "x-dead-letter-routing-key": routing_key,
         "x-dead-letter-strategy": "at-least-once",

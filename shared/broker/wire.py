@@ -8,8 +8,8 @@ from aiormq.connection import TCPTransportFactory, TLSTransportFactory, Transpor
 from yarl import URL
 
 
-class _GatheringWriter:
-    """Sends the frames of one turn of the event loop in one system call. aiormq makes one for each message."""
+class _BufferedWriter:
+    """Sends the frames of one iteration of the event loop in one system call. aiormq makes one for each message."""
 
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
@@ -31,13 +31,13 @@ class _GatheringWriter:
             self._writer.write(b"".join(frames))
 
 
-class _Dialler(TransportFactory):
+class _Transports(TransportFactory):
     writer: asyncio.StreamWriter | None = None
 
     async def create(self, url: URL, **options: Any) -> tuple[asyncio.StreamReader, Any]:
         factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
         reader, self.writer = await factory.create(url, **options)
-        return reader, _GatheringWriter(self.writer)
+        return reader, _BufferedWriter(self.writer)
 
 
 class Connection(aiormq.Connection):
@@ -45,13 +45,13 @@ class Connection(aiormq.Connection):
     FRAME_BUFFER_SIZE = 1000
 
     def __init__(self, url: URL) -> None:
-        self._dialler = _Dialler()
-        super().__init__(url, transport_factory=self._dialler)
+        self._transports = _Transports()
+        super().__init__(url, transport_factory=self._transports)
 
-    async def hang_up(self) -> None:
-        """A polite close alone would wait for ever on a frozen or blocking broker."""
+    async def close_or_abort(self) -> None:
+        """A graceful close alone would wait for ever on a frozen or blocking broker."""
         try:
             await asyncio.wait([asyncio.ensure_future(self.close())], timeout=0.5)
         finally:
-            if self._dialler.writer:
-                self._dialler.writer.transport.abort()
+            if self._transports.writer:
+                self._transports.writer.transport.abort()

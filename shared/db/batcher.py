@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from typing import Generic, TypeVar
 
 from shared.model.errors import StoreDataError, StoreFaultError, StoreUnavailableError
 
@@ -11,11 +11,6 @@ MAX_BATCH_BYTES = 4 * 1024 * 1024
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-
-def columns(rows: Iterable[Sequence[Any]], width: int) -> list[Sequence[Any]]:
-    """Turns rows into the arrays that `unnest` takes."""
-    return list(zip(*rows, strict=True)) or [()] * width
 
 
 class Batcher(Generic[_Item, _Result]):
@@ -52,9 +47,7 @@ class Batcher(Generic[_Item, _Result]):
 
     def _next_batch(self) -> list[tuple[_Item, asyncio.Future[_Result]]]:
         batch: list[tuple[_Item, asyncio.Future[_Result]]] = []
-        repeats = []
-        seen = set()
-        weight = 0
+        repeats, seen, weight = [], set(), 0
         while self._waiting and len(batch) < self._size and weight < MAX_BATCH_BYTES:
             entry = self._waiting.popleft()
             if self._identity:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import asyncpg
@@ -28,7 +29,7 @@ from shared.settings import DatabaseSettings, load
 STATEMENT_TIMEOUT = 4.0
 LONG_TIMEOUT = 60.0
 RETRY_PAUSE = 0.5
-_LONGEST_FAULT_PAUSE = 15.0
+_MAX_FAULT_PAUSE = 15.0
 
 #: A plan cached while a table was tiny would go on scanning it after a burst has filled it.
 _PLANNER_SETTINGS = "SET enable_seqscan = off; SET jit = off"
@@ -44,7 +45,7 @@ async def persistently(
 ) -> _Result:
     """Repeats `call` until it succeeds. It may already have been committed, so it must be repeatable.
 
-    A fault is waited out too, with growing pauses: it meets every message alike, and none should pay for it.
+    A fault is waited out too, with growing pauses: it affects every message, so none should spend a try on it.
     Refused values are raised, unless the caller gives `on_outage`. That one holds the outcome of a send, which
     would be repeated if the outcome were dropped.
     """
@@ -57,9 +58,7 @@ async def persistently(
                 on_outage()
             elif isinstance(error, StoreDataError):
                 raise
-            pause = (
-                min(2 * pause, _LONGEST_FAULT_PAUSE) if isinstance(error, StoreFaultError) else RETRY_PAUSE
-            )
+            pause = min(2 * pause, _MAX_FAULT_PAUSE) if isinstance(error, StoreFaultError) else RETRY_PAUSE
         await asyncio.sleep(pause)
 
 
@@ -153,7 +152,7 @@ class Database:
                     min_size=0,
                     max_size=self._pool_size,
                     statement_cache_size=100 if direct else 0,
-                    init=_tune_planner if direct else None,
+                    init=methodcaller("execute", _PLANNER_SETTINGS) if direct else None,
                     reset=_keep_session,
                 )
             return self._pool
@@ -193,10 +192,6 @@ async def _reaches_server_directly(target: Target) -> bool:
         return bool(await connection.fetchval("SELECT pg_backend_pid()") == connection.get_server_pid())
     finally:
         connection.terminate()
-
-
-async def _tune_planner(connection: Any) -> None:
-    await connection.execute(_PLANNER_SETTINGS)
 
 
 async def _keep_session(connection: Any) -> None:

@@ -1,4 +1,4 @@
-"""Tells outages, which pass, from bugs and set-up faults, which do not. It goes by SQLSTATE and type."""
+"""Classifies errors by SQLSTATE and type: outages, which pass, and bugs and set-up faults, which do not."""
 
 import re
 import ssl
@@ -39,7 +39,7 @@ class UnwritableError(StoreUnavailableError):
 
 
 class ContentionError(StoreUnavailableError):
-    """The statement met another, and changed nothing."""
+    """The statement conflicted with another, and changed nothing."""
 
 
 class RefusedConnectionError(StoreUnavailableError):
@@ -49,9 +49,9 @@ class RefusedConnectionError(StoreUnavailableError):
 def statement_failure(error: BaseException) -> StoreUnavailableError:
     state, text = sqlstate(error), _first_line(error)
     if state.startswith(_UNWRITABLE):
-        cure = "Make it writable, or point TIDINGS_DATABASE_URL at the primary"
+        remedy = "Make it writable, or point TIDINGS_DATABASE_URL at the primary"
         return UnwritableError(
-            f"PostgreSQL cannot write: {text}. {cure if state == '25006' else 'Check its disk, and free some space'}"
+            f"PostgreSQL cannot write: {text}. {remedy if state == '25006' else 'Check its disk, and free some space'}"
         )
     if state.startswith(_CONFLICT) or isinstance(error, asyncpg.InvalidCachedStatementError):
         return ContentionError(f"PostgreSQL rolled a statement back: {text}")
@@ -73,21 +73,21 @@ def statement_failure(error: BaseException) -> StoreUnavailableError:
 
 
 def connection_failure(error: BaseException) -> StoreUnavailableError:
-    text, cure = _first_line(error), ""
+    text, remedy = _first_line(error), ""
     if isinstance(error, ssl.SSLCertVerificationError):
         text = f"its certificate is not trusted ({error.verify_message})"
-        cure = ": use the host name in the certificate, and give its authority as sslrootcert=FILE"
+        remedy = ": use the host name in the certificate, and give its authority as sslrootcert=FILE"
     elif isinstance(error, ssl.SSLError) and re.search("PEM|X509", text):
-        cure = f": {TLS_FILES}"
+        remedy = f": {TLS_FILES}"
     elif "rejected SSL upgrade" in text:
-        text, cure = "the server offers no TLS", ", which asks for it, or turn on `ssl` in the server"
+        text, remedy = "the server offers no TLS", ", which asks for it, or turn on `ssl` in the server"
     elif "startup parameter: search_path" in text:
-        cure = ": behind a pooler, name the schema with `ALTER ROLE … SET search_path` and not in the URL"
+        remedy = ": behind a pooler, name the schema with `ALTER ROLE … SET search_path` and not in the URL"
     elif not (
         sqlstate(error).startswith(_REFUSED) or _POOLER_REFUSAL.search(text) or isinstance(error, ValueError)
     ):
         return _outage(error)
-    return RefusedConnectionError(f"cannot connect to PostgreSQL: {text}; check TIDINGS_DATABASE_URL{cure}")
+    return RefusedConnectionError(f"cannot connect to PostgreSQL: {text}; check TIDINGS_DATABASE_URL{remedy}")
 
 
 def sqlstate(error: BaseException) -> str:

@@ -26,7 +26,7 @@ from shared.model.errors import SetupError, StoreUnavailableError
 from shared.settings import DatabaseSettings, load
 
 _MIGRATION_LOCK = 0x7469_6469_6E67  # any number that every migrating process agrees on
-_CURES = {
+_REMEDIES = {
     "42501": f"; {GRANT_CURE}. The first migration needs CREATE on the schema",
     "3F000": "; create the schema in the role's search path and grant it USAGE and CREATE, or add ?schema=NAME",
     "42P07": "; give Tidings a schema of its own by adding ?schema=tidings to TIDINGS_DATABASE_URL",
@@ -67,8 +67,8 @@ async def _connect_and_run(target: Target) -> None:
         async with engine.begin() as connection:
             await connection.run_sync(_run, target.schema)
     except DBAPIError as error:
-        cure = _CURES.get(sqlstate(error.orig or error), "")
-        raise SetupError(f"the migration failed and changed nothing: {error.orig}{cure}") from None
+        remedy = _REMEDIES.get(sqlstate(error.orig or error), "")
+        raise SetupError(f"the migration failed and changed nothing: {error.orig}{remedy}") from None
     except RefusedConnectionError as error:
         raise SetupError(str(error)) from None
     except StoreUnavailableError as error:
@@ -78,7 +78,7 @@ async def _connect_and_run(target: Target) -> None:
 
 
 def _run(connection: Connection, schema: str | None) -> None:
-    connection.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
+    connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
     if schema:
         _enter(connection, schema)
     context.configure(connection=connection, target_metadata=metadata)

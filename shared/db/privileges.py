@@ -1,4 +1,7 @@
-"""Who may use our tables. Default privileges can open each new one to others, as Supabase's do to its Data API."""
+"""Who may use our tables. Default privileges can open each new one to others, as Supabase's do to its Data API.
+
+Plain SQL, since it reads the system catalogs and runs in a DO block.
+"""
 
 from shared.db.database import Database
 from shared.db.schema import metadata

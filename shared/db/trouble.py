@@ -1,4 +1,4 @@
-"""What one process knows of PostgreSQL's failures. It logs each once, however often statements meet it."""
+"""What one process knows of PostgreSQL's failures. It logs each once, however often it recurs."""
 
 import math
 import time
@@ -23,9 +23,9 @@ class _Fault(NamedTuple):
 
 class Trouble:
     def __init__(self) -> None:
-        #: When a statement last met an outage, or first succeeded after one or after a fault.
+        #: When a statement last failed in an outage, or first succeeded after one or after a fault.
         self.last_seen = -math.inf
-        #: SuppressionReason writes fail, and when that was last found out.
+        #: Why writes fail, and when that was last found out.
         self.write_failure: StoreUnavailableError | None = None
         self.writes_checked_at = -math.inf
         self.stops_leases = False

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
 
-from shared.db.database import Database
+from shared.db.database import Store
+from shared.db.query import NOW, Query, among, unnest
 from shared.db.schema import refusals
 
 MIN_ADDRESSES = 20
@@ -16,42 +18,8 @@ _LOOKED_AT = 1000
 #: How long a doubted refusal can be confirmed by a second one. Well past the last retry, by default.
 _KEPT_FOR = timedelta(days=1)
 
-_END_RUNS = """
-WITH ended AS (
-    SELECT r.ctid, doubted FROM unnest($1::text[], $2::float8[]) AS success (name, age)
-    JOIN refusals r ON account = name AND in_run AND at < now() - age * interval '1 second'
-    FOR UPDATE OF r SKIP LOCKED
-), believed AS (
-    DELETE FROM refusals WHERE ctid = ANY(ARRAY(SELECT ctid FROM ended WHERE NOT doubted))
-)
-UPDATE refusals SET in_run = false WHERE ctid = ANY(ARRAY(SELECT ctid FROM ended WHERE doubted))
-"""
-
-# A retry that is refused again, though other mail has gone through meanwhile, starts no new doubt.
-_ADD = """
-INSERT INTO refusals (key, claim, contact, account, address_hash, domain_hash)
-SELECT * FROM unnest($1::uuid[], $2::int[], $3::int[], $4::text[], $5::uuid[], $6::uuid[])
-AS new (key, claim, contact, account, address_hash, domain_hash)
-WHERE NOT EXISTS (
-    SELECT FROM refusals WHERE (key, contact, account) = (new.key, new.contact, new.account) AND NOT in_run OFFSET 0
-)
-ON CONFLICT DO NOTHING
-RETURNING key::text, contact, account
-"""
-
-_DOUBT = f"""
-WITH verdict AS (
-    SELECT bool_or(doubted)
-           OR count(DISTINCT address_hash) >= {MIN_ADDRESSES} AND count(DISTINCT domain_hash) >= {MIN_DOMAINS} AS doubt
-    FROM (SELECT * FROM refusals WHERE account = $1 AND in_run ORDER BY at DESC LIMIT {_LOOKED_AT}) latest
-), marked AS (
-    UPDATE refusals SET doubted = true, due_at = now() WHERE ctid = ANY(ARRAY(
-        SELECT ctid FROM refusals WHERE account = $1 AND in_run AND NOT doubted AND (SELECT doubt FROM verdict)
-        FOR UPDATE SKIP LOCKED
-    ))
-)
-SELECT doubt IS TRUE FROM verdict
-"""
+_r = refusals.c
+_CTID: sa.ColumnClause[Any] = sa.column("ctid")
 
 
 class RefusedAddress(NamedTuple):
@@ -63,26 +31,58 @@ class RefusedAddress(NamedTuple):
     domain_hash: str
 
 
-class RefusalStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+def _end_runs() -> sa.Update:
+    success = unnest("successes", _r.account, sa.column("age", sa.Interval)).c
+    run = sa.select(_CTID, _r.doubted).where(
+        _r.account == success.account, _r.in_run, _r.at < NOW - success.age
+    )
+    ended = run.with_for_update(of=refusals, skip_locked=True).cte().c
+    believed, doubted = (
+        among(_CTID, sa.select(ended.ctid).where(c)) for c in (~ended.doubted, ended.doubted)
+    )
+    return (
+        refusals.update().where(doubted).values(in_run=False).add_cte(refusals.delete().where(believed).cte())
+    )
 
+
+def _add() -> sa.Executable:
+    new, identity = unnest("refused", *_r[RefusedAddress._fields]), _r["key", "contact", "account"]
+    # A retry that is refused again, though other mail has gone through meanwhile, starts no new doubt.
+    earlier = sa.select(_r.key).where(*(c == new.c[c.name] for c in identity), ~_r.in_run).offset(0).exists()
+    add = insert(refusals).from_select(RefusedAddress._fields, new.select().where(~earlier))
+    return add.on_conflict_do_nothing().returning(*identity)
+
+
+def _doubt() -> sa.Select[Any]:
+    in_run = (_r.account == sa.bindparam("of_account")) & _r.in_run
+    latest = refusals.select().where(in_run).order_by(_r.at.desc()).limit(_LOOKED_AT).subquery().c
+    addresses, domains = (sa.func.count(each.distinct()) for each in latest["address_hash", "domain_hash"])
+    is_doubted = sa.func.bool_or(latest.doubted) | (addresses >= MIN_ADDRESSES) & (domains >= MIN_DOMAINS)
+    verdict = sa.select(sa.select(is_doubted.is_(True)).cte())
+    undoubted = sa.select(_CTID).where(in_run, ~_r.doubted, verdict.scalar_subquery())
+    update = refusals.update().where(among(_CTID, undoubted.with_for_update(skip_locked=True)))
+    return verdict.add_cte(update.values(doubted=True, due_at=NOW).cte())
+
+
+_END_RUNS, _ADD, _DOUBT = Query(_end_runs()), Query(_add()), Query(_doubt())
+
+
+class RefusalStore(Store):
     async def end_runs(self, success_ages: Mapping[str, float]) -> None:
         """Takes, for each account, the seconds since it last accepted a message."""
-        await self._database.fetch(_END_RUNS, list(success_ages), list(success_ages.values()))
+        successes = [(account, timedelta(seconds=age)) for account, age in success_ages.items()]
+        await self._database.run(_END_RUNS, successes=successes)
 
     async def add(self, refused: Sequence[RefusedAddress]) -> list[bool]:
         """Whether each is to be believed."""
-        rows = await self._database.fetch(_ADD, *zip(*refused, strict=True))
-        added = set(map(tuple, rows))
+        added = set(await self._database.run(_ADD, refused=refused))
         # A statement of its own, so that it sees what other processes have added at the same moment.
         accounts = {account for _, _, account in added}
-        doubted = {each for each in accounts if (await self._database.fetch(_DOUBT, each))[0][0]}
+        doubted = {each for each in accounts if (await self._database.run(_DOUBT, of_account=each))[0][0]}
         return [
             not (each.account in doubted and (each.key, each.contact, each.account) in added)
             for each in refused
         ]
 
     async def delete_expired(self) -> None:
-        old = sa.and_(sa.not_(refusals.c.in_run), refusals.c.at < sa.func.now() - _KEPT_FOR)
-        await self._database.run(sa.delete(refusals).where(old))
+        await self._database.run(refusals.delete().where(~_r.in_run, _r.at < NOW - _KEPT_FOR))

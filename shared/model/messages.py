@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -29,6 +30,15 @@ class DeadReason(StrEnum):
     QUEUE_TTL = "queue-ttl"
     DELIVERY_LIMIT = "delivery-limit"
     ROUTING_ERROR = "routing-error"
+
+
+class DeadLetterGroup(NamedTuple):
+    reason: DeadReason
+    channel: str | None
+    cause: str
+    size: int
+    latest: datetime
+    destination: str | None = None
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shared.broker.admin import Depth
 from shared.broker.topology import Lane
 from shared.delivery.statistics.store import ChannelHealth, Overdue
-from shared.features.dead_letters.store import Group
+from shared.model.messages import DeadLetterGroup
 from shared.model.units import format_duration
 
 #: Fewer failures in a row may be one bad address.
@@ -19,7 +19,7 @@ _STALLED_WINDOWS = 12
 
 BROKER_DOWN = "broker-down"
 DATABASE_DOWN = "database-down"
-#: The kinds that cannot be judged while the broker is down.
+#: The kinds that cannot be evaluated while the broker is down.
 SEEN_THROUGH_BROKER = ("no-consumer", "backlog", "stalled")
 
 
@@ -29,13 +29,13 @@ class Condition(NamedTuple):
     must_last: float = 0.0
 
 
-def blip(window: float) -> float:
-    """How long a fault, or its absence, must last to count. A restart must not wake anyone."""
+def debounce(window: float) -> float:
+    """How long a fault, or its absence, must last to count. A restart must not raise an alert."""
     return min(10.0, window)
 
 
-def tick(window: float) -> float:
-    """The time between two looks."""
+def interval(window: float) -> float:
+    """The time between two evaluations."""
     return min(2.0, max(0.1, window / 5))
 
 
@@ -45,8 +45,8 @@ def is_failing(health: ChannelHealth) -> bool:
     )
 
 
-def dead_letters(recent: Sequence[Group], window: float) -> Iterator[Condition]:
-    """One for each reason, so that a trickle of bounces does not hide an outage."""
+def dead_letters(recent: Sequence[DeadLetterGroup], window: float) -> Iterator[Condition]:
+    """One for each reason, so that a few bounces do not hide an outage."""
     for reason in {group.reason for group in recent}:
         groups = [group for group in recent if group.reason == reason]
         example = ": ".join(filter(None, (groups[0].channel, groups[0].cause))) or "no error was recorded"
@@ -60,9 +60,7 @@ def dead_letters(recent: Sequence[Group], window: float) -> Iterator[Condition]:
 def channels(healths: Sequence[ChannelHealth], window: float) -> Iterator[Condition]:
     for health in healths:
         latest = f" Latest: {health.detail}." if health.detail else ""
-        if health.refused_ago is not None and (
-            not health.sent_since_refusal or health.refused_ago < window / 5
-        ):
+        if health.refuses or (health.refused_ago is not None and health.refused_ago < window / 5):
             yield Condition(
                 f"credentials:{health.channel}",
                 f"The {health.channel} provider refuses our credentials or set-up.{latest} Run `tidings doctor`.",
@@ -71,19 +69,23 @@ def channels(healths: Sequence[ChannelHealth], window: float) -> Iterator[Condit
             yield Condition(
                 f"channel-failing:{health.channel}",
                 f"Every {health.channel} send has failed for {format_duration(window)}.{latest}"
-                f" Once it is mended, run `tidings retry-now --channel {health.channel}`.",
+                f" Once it is fixed, run `tidings retry-now --channel {health.channel}`.",
             )
+
+
+def unconsumed(depths: Mapping[str, Depth | None], lanes: Sequence[Lane]) -> list[str]:
+    queues = [queue for lane in lanes for queue in lane.consumed_queues]
+    return [queue for queue in queues if not (depths[queue] or Depth(0, 0)).consumers]
 
 
 def consumers(
     depths: Mapping[str, Depth | None], lanes: Sequence[Lane], window: float
 ) -> Iterator[Condition]:
-    queues = [queue for lane in lanes for queue in lane.consumed_queues]
     if missing := [queue for queue, depth in depths.items() if depth is None]:
         summary = f"Missing queues: {', '.join(missing)}. Run `tidings migrate`, then `tidings reconcile`."
-        yield Condition("no-consumer", summary, blip(window))
-    elif idle := [queue for queue in queues if not (depths[queue] or Depth(0, 0)).consumers]:
-        yield Condition("no-consumer", f"No consumer on {', '.join(idle)}. Start a worker.", blip(window))
+        yield Condition("no-consumer", summary, debounce(window))
+    elif idle := unconsumed(depths, lanes):
+        yield Condition("no-consumer", f"No consumer on {', '.join(idle)}. Start a worker.", debounce(window))
 
 
 def flow(waiting: int, overdue: Overdue, calls: int, threshold: float, window: float) -> Iterator[Condition]:
@@ -91,7 +93,7 @@ def flow(waiting: int, overdue: Overdue, calls: int, threshold: float, window: f
     backlog = waiting + overdue.entries
     if backlog > threshold:
         summary = f"A backlog of {backlog:,} notifications is waiting. Add workers."
-        yield Condition("backlog", summary, blip(window))
+        yield Condition("backlog", summary, debounce(window))
     if backlog > calls * _STALLED_WINDOWS:
         summary = (
             f"{backlog:,} notifications are waiting, and only {calls:,} provider calls were made in"
@@ -102,4 +104,4 @@ def flow(waiting: int, overdue: Overdue, calls: int, threshold: float, window: f
 
 def broker_down(cause: str, window: float) -> Condition:
     summary = f"{cause}. Notifications are still accepted, and wait in PostgreSQL."
-    return Condition(BROKER_DOWN, summary, blip(window))
+    return Condition(BROKER_DOWN, summary, debounce(window))

@@ -11,7 +11,7 @@ from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
 from shared.monitoring.write_check import check_writes
 from shared.telemetry.metrics import Metrics
 
-_COUNTED_MARKS = 100_000
+_MAX_COUNTED_ENTRIES = 100_000
 
 
 async def scrape(metrics: Metrics, inspector: Inspector, database: Database) -> bytes:
@@ -33,11 +33,11 @@ async def _read_broker(metrics: Metrics, inspector: Inspector) -> None:
 
 
 async def _read_database(metrics: Metrics, database: Database) -> None:
-    marks, age, up = math.nan, math.nan, False
+    entries, age, up = math.nan, math.nan, False
     with suppress(StoreUnavailableError):
-        marks, age = await Statistics(database).overdue(_COUNTED_MARKS)
+        entries, age = await Statistics(database).overdue(_MAX_COUNTED_ENTRIES)
         await check_writes(database)
         up = True
     metrics.up.labels("database").set(up)
-    metrics.outbox_due.set(marks)
+    metrics.outbox_due.set(entries)
     metrics.outbox_age.set(age)

@@ -31,28 +31,28 @@ async def check_health(
     database: Database, needed: Mapping[str, Probe], wanted: Mapping[str, Probe]
 ) -> Health:
     """Anyone may ask, so the answer names what is down and leaves the cause, with its host names, to the log."""
-    vital: dict[str, str | None] = {"database": None}
+    essential: dict[str, str | None] = {"database": None}
     try:
         await database.check_schema()
         await check_writes(database)
         channels = await Statistics(database).channel_health()
     except (SetupError, StoreUnavailableError) as error:
-        channels, vital["database"] = [], str(error)
-    vital |= {name: probe() for name, probe in needed.items()}
-    troubles = vital | {name: probe() for name, probe in wanted.items()}
-    troubles |= {each.channel: _trouble_of(each) for each in channels}
-    if fault := not vital["database"] and database.trouble.recent_fault():
-        troubles["statements"] = fault
-    causes = {name: cause for name, cause in troubles.items() if cause}
+        channels, essential["database"] = [], str(error)
+    essential |= {name: probe() for name, probe in needed.items()}
+    failures = essential | {name: probe() for name, probe in wanted.items()}
+    failures |= {each.channel: _failure_of(each) for each in channels}
+    if fault := not essential["database"] and database.trouble.recent_fault():
+        failures["statements"] = fault
+    causes = {name: cause for name, cause in failures.items() if cause}
     health = Health(
-        status="unavailable" if any(vital.values()) else "degraded" if causes else "ok",
-        checks={name: "down" if cause else "ok" for name, cause in troubles.items()},
+        status="unavailable" if any(essential.values()) else "degraded" if causes else "ok",
+        checks={name: "down" if cause else "ok" for name, cause in failures.items()},
     )
     (log.warning if causes else log.debug)("Readiness was checked", status=health.status, causes=causes)
     return health
 
 
-def _trouble_of(channel: ChannelHealth) -> str | None:
-    if channel.refused_ago is not None and not channel.sent_since_refusal:
+def _failure_of(channel: ChannelHealth) -> str | None:
+    if channel.refuses:
         return "the provider refuses our credentials or set-up"
     return f"{channel.failures} calls in a row have failed" if is_failing(channel) else None

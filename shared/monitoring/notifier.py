@@ -1,9 +1,10 @@
-"""Tells TIDINGS_ALERT_CONTACTS of each incident and of its end, straight through the channels."""
+"""Notifies TIDINGS_ALERT_CONTACTS of each incident and of its end, straight through the channels."""
 
 import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 
 from shared.broker.inspector import Inspector
@@ -16,18 +17,18 @@ from shared.model.errors import InvalidInputError, SetupError, StoreUnavailableE
 from shared.model.keys import derived_key
 from shared.model.notification import DEFAULT_CLIENT, Contact, Notification, Wording
 from shared.model.outcome import Outcome, Result
-from shared.monitoring.conditions import blip, tick
+from shared.monitoring.conditions import debounce, interval
 from shared.monitoring.evaluator import LEADER_LEASE
 from shared.monitoring.incidents import Incident, Incidents
 from shared.monitoring.outage import DatabaseOutage
 from shared.monitoring.wording import alert_wording
 from shared.monitoring.write_check import check_writes
 from shared.providers.base import Envelope, Provider
-from shared.settings import AlertSettings, DeliverySettings, load
+from shared.settings import AlertSettings
 from shared.telemetry.logs import get_logger
 
-_FIRST_REST = 10.0
-_LONGEST_REST = 600.0
+_FIRST_BACKOFF = 10.0
+_MAX_BACKOFF = 600.0
 
 log = get_logger("Alert")
 
@@ -42,103 +43,98 @@ def alert_contacts(settings: AlertSettings, channels: Mapping[str, Channel]) -> 
         raise SetupError(str(error)) from None
 
 
+@dataclass
 class AlertNotifier:
-    def __init__(
-        self,
-        database: Database,
-        inspector: Inspector,
-        channels: Mapping[str, Channel],
-        providers: Mapping[str, Provider],
-        settings: AlertSettings,
-    ) -> None:
-        self._contacts = {
-            channels[each.type].address_hash(each.value): each for each in alert_contacts(settings, channels)
-        }
-        self._database = database
-        self._channels, self._providers = channels, providers
-        self._tick = tick(settings.alert_window)
-        self._lease = LeaderLease(database, "tell", LEADER_LEASE)
-        self._incidents = Incidents(database)
+    database: Database
+    inspector: Inspector
+    providers: Mapping[str, Provider]
+    settings: AlertSettings
+    send_timeout: float
+
+    def __post_init__(self) -> None:
+        channels, window = (
+            {name: each.channel for name, each in self.providers.items()},
+            self.settings.alert_window,
+        )
+        contacts = alert_contacts(self.settings, channels)
+        self._contacts = {channels[each.type].address_hash(each.value): each for each in contacts}
+        self._interval = interval(window)
+        self._lease = LeaderLease(self.database, "tell", LEADER_LEASE)
+        self._incidents = Incidents(self.database)
         #: Sent, but not yet noted in the incident's row.
         self._unrecorded: set[tuple[int, str]] = set()
-        self._resting_until: dict[str, float] = {}
-        self._next_rest: dict[str, float] = {}
-        self._send_timeout = load(DeliverySettings).send_timeout
+        self._retry_at: dict[str, float] = {}
+        self._backoff: dict[str, float] = {}
         self._outage = DatabaseOutage(
-            inspector, self._lease, self._contacts.keys(), self._send, blip(settings.alert_window)
+            self.inspector, self._lease, set(self._contacts), self._send, debounce(window)
         )
 
     async def run(self) -> None:
         while self._contacts:
-            await asyncio.sleep(self._tick)
-            on_duty = False
+            await asyncio.sleep(self._interval)
+            is_leader = False
             try:
-                on_duty = await self._lease.hold()
-                await check_writes(self._database)
+                is_leader = await self._lease.hold()
+                await check_writes(self.database)
             except StoreUnavailableError as error:
-                await self._outage.goes_on(error)
+                await self._outage.on_failure(error)
             else:
-                await self._outage.is_over()
-            if on_duty:
+                await self._outage.on_success()
+            if is_leader:
                 with suppress(StoreUnavailableError):
                     for incident in await self._incidents.recent():
-                        await self._tell_of(incident)
+                        await self._notify(incident)
 
-    async def _tell_of(self, incident: Incident) -> None:
+    async def _notify(self, incident: Incident) -> None:
         notices = {"opened": ("FIRING", incident.summary, incident.opened_at)}
         if incident.ended_at:
-            notices["ended"] = (
-                "RESOLVED",
-                f"It began at {incident.opened_at:%Y-%m-%d %H:%M} UTC, and is over.",
-                incident.ended_at,
-            )
+            over = f"It began at {incident.opened_at:%Y-%m-%d %H:%M} UTC, and is over."
+            notices["ended"] = ("RESOLVED", over, incident.ended_at)
         for address_hash in self._contacts:
-            for notice, (word, text, at) in notices.items():
+            for notice, (state, text, at) in notices.items():
                 if (what := f"{notice} {address_hash}") in incident.notified:
                     continue
                 if (incident.id, what) not in self._unrecorded:
-                    if not (
-                        await self._lease.hold()
-                        and await self._send(address_hash, word, incident.name, text, at)
-                    ):
+                    is_leader = await self._lease.hold()
+                    if not (is_leader and await self._send(address_hash, state, incident.name, text, at)):
                         break
                     self._unrecorded.add((incident.id, what))
                 with suppress(StoreUnavailableError):
                     await self._incidents.note_notified(incident.id, what)
                     self._unrecorded.remove((incident.id, what))
 
-    async def _send(self, address_hash: str, word: str, name: str, text: str, at: datetime) -> bool:
-        if time.monotonic() < self._resting_until.get(address_hash, 0):
+    async def _send(self, address_hash: str, state: str, name: str, text: str, at: datetime) -> bool:
+        if time.monotonic() < self._retry_at.get(address_hash, 0):
             return False
         # The same on every try, so that a receiver can drop repeats.
-        key = derived_key(at, f"{name} {word} {address_hash}")
+        key = derived_key(at, f"{name} {state} {address_hash}")
         contact = self._contacts[address_hash]
-        channel = self._channels[contact.type]
-        wording = alert_wording(channel.name, Wording(subject=f"Tidings {word}: {name}", message=text))
+        channel = self.providers[contact.type].channel
+        wording = alert_wording(channel.name, Wording(subject=f"Tidings {state}: {name}", message=text))
         notification = Notification.model_construct(
-            id=key, contacts=[contact], data={"alert": name, "state": word.lower()}, **dict(wording)
+            id=key, contacts=[contact], data={"alert": name, "state": state.lower()}, **dict(wording)
         )
         envelope = Envelope(
             key, DEFAULT_CLIENT, notification, 0, contact.value, channel.parts(notification)[0]
         )
-        outcome = await self._call_on_duty(self._providers[contact.type], envelope)
+        outcome = await self._call_under_lease(self.providers[contact.type], envelope)
         if outcome.result is Result.SENT:
-            log.info("An alert was sent", alert=name, state=word.lower(), channel=channel.name)
+            log.info("An alert was sent", alert=name, state=state.lower(), channel=channel.name)
         else:
             log.error("An alert could not be sent", alert=name, channel=channel.name, outcome=outcome.result)
         if outcome.result in (Result.SENT, Result.PERMANENT):
-            self._next_rest.pop(address_hash, None)
+            self._backoff.pop(address_hash, None)
             return True
-        rest = self._next_rest.get(address_hash, _FIRST_REST)
-        self._next_rest[address_hash] = min(rest * 2, _LONGEST_REST)
-        self._resting_until[address_hash] = time.monotonic() + (outcome.retry_after or rest)
+        backoff = self._backoff.get(address_hash, _FIRST_BACKOFF)
+        self._backoff[address_hash] = min(backoff * 2, _MAX_BACKOFF)
+        self._retry_at[address_hash] = time.monotonic() + (outcome.retry_after or backoff)
         return False
 
-    async def _call_on_duty(self, provider: Provider, envelope: Envelope) -> Outcome:
-        """A call can outlast the duty's lease, and no second process must start on the same alert."""
+    async def _call_under_lease(self, provider: Provider, envelope: Envelope) -> Outcome:
+        """A call can outlast the leader lease, and no second process must start on the same alert."""
         async with asyncio.TaskGroup() as tasks:
-            call = tasks.create_task(call_provider(provider, envelope, self._send_timeout))
-            while not (await asyncio.wait([call], timeout=self._tick))[0]:
+            call = tasks.create_task(call_provider(provider, envelope, self.send_timeout))
+            while not (await asyncio.wait([call], timeout=self._interval))[0]:
                 with suppress(StoreUnavailableError):
                     await self._lease.hold()
         return call.result().outcome

@@ -1,4 +1,4 @@
-"""Finds out whether notifications can be stored and sent, by running their statements and keeping nothing."""
+"""Finds out whether notifications can be stored and sent, by running their statements and rolling them back."""
 
 import math
 import secrets
@@ -17,7 +17,7 @@ from shared.model.keys import new_key
 from shared.model.notification import DEFAULT_CLIENT, DEFAULT_LANE
 
 _SUCCESS_LIFETIME = 5.0
-#: How long a failure stands, whether it was found here or by a real write.
+#: How long a failure is remembered, whether it was found here or by a real write.
 FAILURE_LIFETIME = 2.0
 #: Several pages, so that a quota on the tables' size shows too.
 _LARGE_BODY_BYTES = 64 * 1024
@@ -48,17 +48,17 @@ class _RollingBack:
 
 async def check_writes(database: Database, *, thorough: bool = False) -> None:
     """Raises StoreUnavailableError with the cause. It needs no traffic to notice a failure or its end."""
-    trouble = database.trouble
-    lifetime = FAILURE_LIFETIME if trouble.write_failure else _SUCCESS_LIFETIME
-    if time.monotonic() - trouble.writes_checked_at >= lifetime:
+    tracker = database.trouble
+    lifetime = FAILURE_LIFETIME if tracker.write_failure else _SUCCESS_LIFETIME
+    if time.monotonic() - tracker.writes_checked_at >= lifetime:
         # Whoever asks meanwhile gets the last result.
-        trouble.writes_checked_at = time.monotonic()
+        tracker.writes_checked_at = time.monotonic()
         try:
-            await _probe(database, thorough or trouble.write_failure is not None)
+            await _probe(database, thorough or tracker.write_failure is not None)
         except StoreUnavailableError:
-            trouble.writes_checked_at = -math.inf
+            tracker.writes_checked_at = -math.inf
             raise
-    if failure := trouble.write_failure:
+    if failure := tracker.write_failure:
         raise type(failure)(*failure.args)
 
 
@@ -84,8 +84,7 @@ async def _probe(database: Database, thorough: bool) -> None:
         can_send = True
         await Acceptance(trial).insert(row)
     except (UnwritableError, StoreFaultError) as failure:
-        database.trouble.note_writes(
-            failure, stops_leases=not can_send or isinstance(failure, UnwritableError)
-        )
+        stops_leases = not can_send or isinstance(failure, UnwritableError)
+        database.trouble.note_writes(failure, stops_leases=stops_leases)
     else:
         database.trouble.note_writes(None)

@@ -8,12 +8,14 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib import import_module
 from typing import Any
 
 from shared.model.errors import SetupError
 
 #: The SDK would wait half a minute for a collector that is gone.
 _LAST_EXPORT_SECONDS = 2.0
+_OTLP_PACKAGES = {"http/protobuf": "http", "grpc": "grpc"}
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
@@ -77,9 +79,8 @@ class _ExportingTracer(Tracer):
         from opentelemetry.trace import SpanKind
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-        resource = Resource.create({SERVICE_NAME: f"tidings-{service}"}).merge(
-            OTELResourceDetector().detect()
-        )
+        default = Resource.create({SERVICE_NAME: f"tidings-{service}"})
+        resource = default.merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("tidings")
@@ -103,23 +104,21 @@ class _ExportingTracer(Tracer):
 
 def open_tracer(service: str) -> Tracer:
     """Exports if the standard variables name an endpoint or an exporter. The SDK reads the rest of them."""
-    endpoint = _variable("EXPORTER_OTLP_TRACES_ENDPOINT") or _variable("EXPORTER_OTLP_ENDPOINT")
-    exporter = _variable("TRACES_EXPORTER") or ("otlp" if endpoint else "none")
+    exporter = _variable("TRACES_EXPORTER") or ("otlp" if _otlp_variable("ENDPOINT") else "none")
     if exporter == "none" or _variable("SDK_DISABLED") == "true":
         return Tracer()
-    protocol = (
-        _variable("EXPORTER_OTLP_TRACES_PROTOCOL") or _variable("EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
-    )
-    if (exporter, protocol) == ("otlp", "http/protobuf"):
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as OverHttp
-
-        return _ExportingTracer(service, OverHttp())
-    if (exporter, protocol) == ("otlp", "grpc"):
-        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as OverGrpc
-
-        return _ExportingTracer(service, OverGrpc())
-    raise SetupError("OTEL_TRACES_EXPORTER must be otlp or none, and the OTLP protocol http/protobuf or grpc")
+    package = _OTLP_PACKAGES.get(_otlp_variable("PROTOCOL") or "http/protobuf")
+    if exporter != "otlp" or not package:
+        raise SetupError(
+            "OTEL_TRACES_EXPORTER must be otlp or none, and the OTLP protocol http/protobuf or grpc"
+        )
+    module = import_module(f"opentelemetry.exporter.otlp.proto.{package}.trace_exporter")
+    return _ExportingTracer(service, module.OTLPSpanExporter())
 
 
 def _variable(name: str) -> str:
     return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+
+def _otlp_variable(name: str) -> str:
+    return _variable(f"EXPORTER_OTLP_TRACES_{name}") or _variable(f"EXPORTER_OTLP_{name}")

@@ -219,7 +219,7 @@ async def test_a_message_whose_handler_raises_reaches_the_router_and_slows_down_
     body, calls = uuid.uuid4().bytes, []
 
     async def handle(message):
-        calls.append((message.death_reason, time.monotonic(), message.returns))
+        calls.append((message.death_reason, time.monotonic(), message.delivery_count))
         if message.body == body:
             raise KeyError("private text")
         return Verdict.ACK

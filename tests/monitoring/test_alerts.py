@@ -15,8 +15,8 @@ from yarl import URL
 from shared.broker.admin import Depth
 from shared.broker.topology import Lane
 from shared.delivery.statistics.store import ChannelHealth, Overdue
-from shared.features.dead_letters.store import Group
 from shared.model.keys import hash_address
+from shared.model.messages import DeadLetterGroup
 from shared.monitoring import conditions
 from tests.support.cable import Cable
 from tests.support.providers import SECRET, Answer, TelegramStandIn
@@ -223,9 +223,9 @@ def names(found):
 def test_dead_letters_are_counted_by_reason_with_their_commonest_cause():
     now = datetime.now(UTC)
     groups = [
-        Group("permanent", "email", "550 no such user", 9, now),
-        Group("invalid", None, "", 2, now),
-        Group("permanent", "sms", "not a mobile", 1, now),
+        DeadLetterGroup("permanent", "email", "550 no such user", 9, now),
+        DeadLetterGroup("invalid", None, "", 2, now),
+        DeadLetterGroup("permanent", "sms", "not a mobile", 1, now),
     ]
     found = {each.name: each.summary for each in conditions.dead_letters(groups, WINDOW)}
     assert "10 in the last 5m. Most: email: 550 no such user." in found.pop("dead-letters:permanent")

@@ -92,6 +92,11 @@ class ChannelHealth(NamedTuple):
     sent_since_refusal: bool
     detail: str | None
 
+    @property
+    def refuses(self) -> bool:
+        """Its provider has refused our credentials or set-up, and has accepted nothing since."""
+        return self.refused_ago is not None and not self.sent_since_refusal
+
 
 class Overdue(NamedTuple):
     entries: int

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shared.features.clients.store import ClientStore
 from shared.model.client import Client
 from shared.model.errors import NotFoundError
-from shared.settings import AccessSettings, CallbackSettings, load
+from shared.settings import AccessSettings, CallbackSettings
 
 CLIENT_KEY_PREFIX = "tk_"
 #: How long a revoked key may go on working.
@@ -24,14 +24,14 @@ class Identity(NamedTuple):
 
 
 def hash_key(key: str) -> bytes:
-    """Keys are stored and looked up by key hash. A client's key is random, so a slow hash would add nothing."""
+    """Keys are stored and looked up by hash. A client's key is random, so a slow hash would add nothing."""
     return hashlib.sha256(key.encode(errors="replace")).digest()
 
 
 class Keys:
-    def __init__(self, store: ClientStore) -> None:
-        access, callback_url = load(AccessSettings), load(CallbackSettings).callback_url
-        self.default_client = Client(callback_url=callback_url.get_secret_value() if callback_url else None)
+    def __init__(self, store: ClientStore, access: AccessSettings, callback: CallbackSettings) -> None:
+        url = callback.callback_url
+        self.default_client = Client(callback_url=url.get_secret_value() if url else None)
         configured = (
             (access.metrics_key, Identity(None)),
             (access.api_key, Identity(self.default_client, True)),
@@ -45,12 +45,9 @@ class Keys:
         return self._configured.get(hash_key(_bearer(authorization)))
 
     async def identify(self, authorization: str) -> Identity | None:
-        key = _bearer(authorization)
-        return (
-            await self.by_hash(hash_key(key))
-            if key.startswith(CLIENT_KEY_PREFIX)
-            else self.configured(authorization)
-        )
+        if (key := _bearer(authorization)).startswith(CLIENT_KEY_PREFIX):
+            return await self.by_hash(hash_key(key))
+        return self._configured.get(hash_key(key))
 
     async def by_hash(self, key_hash: bytes) -> Identity | None:
         if identity := self._configured.get(key_hash):

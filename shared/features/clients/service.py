@@ -1,4 +1,4 @@
-"""Adds clients, and replaces or revokes their keys. A key is shown once, and only its key hash is stored."""
+"""Adds clients, and replaces or revokes their keys. A key is shown once, and only its hash is stored."""
 
 import secrets
 

@@ -22,7 +22,7 @@ _BODIES_AT_ONCE = 50
 
 
 class Entry(NamedTuple):
-    """A suppression that holds for a letter's client and category."""
+    """A suppression that holds for a dead letter's client and category."""
 
     id: str
     address_hash: str
@@ -41,7 +41,7 @@ class Candidate(NamedTuple):
     now: datetime  # by the database's clock
     cancelled: bool
     expired: bool
-    addresses: int  # its contacts and their copies; 0 if it has no notification, or an erased one
+    addresses: int  # its contacts, with cc and bcc; 0 if it has no notification, or an erased one
     reached: Sequence[int] | None  # the indexes of its contacts; read only if there are `entries`
     entries: Sequence[Entry]
 
@@ -53,7 +53,7 @@ class ReplayStore:
         self.body = Batcher(self._bodies, _BODIES_AT_ONCE, weight=attrgetter("size")).submit
 
     async def candidates(self, wanted: DeadLetterFilter, before: str | None, limit: int) -> list[Candidate]:
-        """Newest first, so that letters that die during a replay are never met by it."""
+        """Newest first, so that a replay never includes dead letters that are written while it runs."""
         d, n, s, a = dead_letters.c, notifications.c, states.c, attempts.c
         stored = sa.select(
             sa.func.octet_length(n.body).label("size"),
@@ -63,7 +63,7 @@ class ReplayStore:
             _entries(n.address_hashes, n.client, n.category).scalar_subquery().label("entries"),
         )
         row = stored.where(n.key == d.key, s.key == d.key).limit(1).lateral()
-        # A row past the last part is a copy's, and not the contact's.
+        # A row past the last part is that of a cc or bcc, and not the contact's.
         reached = sa.select(sa.func.array_agg(a.contact)).where(
             a.key == d.key, a.outcome == Result.SENT, a.part + 1 == a.parts
         )
@@ -82,17 +82,17 @@ class ReplayStore:
         return [Candidate._make((*facts, _read(entries))) for *facts, entries in rows]
 
     async def entries(self, address_hashes: Sequence[str], client: str, category: str | None) -> list[Entry]:
-        """For a letter that has no notification yet."""
+        """For a dead letter that has no notification yet."""
         [(found,)] = await self._database.run(_entries(sa.literal(address_hashes), client, category))
         return _read(found)
 
-    async def _bodies(self, letters: list[Candidate]) -> list[bytes | None]:
+    async def _bodies(self, candidates: list[Candidate]) -> list[bytes | None]:
         d, n = dead_letters.c, notifications.c
         stored = sa.select(sa.func.convert_to(n.body, "UTF8")).where(n.key == d.key).scalar_subquery()
         query = sa.select(d.id, sa.func.coalesce(stored, d.body))
-        query = query.where(d.id == sa.any_(sa.literal([letter.id for letter in letters])))
+        query = query.where(d.id == sa.any_(sa.literal([each.id for each in candidates])))
         found = dict(await self._database.run(query, LONG_TIMEOUT))
-        return [found.get(letter.id) for letter in letters]
+        return [found.get(each.id) for each in candidates]
 
 
 def _entries(address_hashes: Any, client: Any, category: Any) -> sa.Select[Any]:

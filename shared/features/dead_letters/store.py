@@ -11,9 +11,9 @@ from shared.db.query import NOW, Query, among
 from shared.db.schema import dead_letters, events
 from shared.lifecycle.outbox import PUBLISH_GRACE
 from shared.model.keys import BEFORE_ALL_KEYS, first_key_at, is_key
-from shared.model.messages import DeadReason
+from shared.model.messages import DeadLetterGroup, DeadReason
 
-#: How many letters one commit replays or discards.
+#: How many dead letters one commit replays or discards.
 STEP = 1000
 
 _d = dead_letters.c
@@ -25,7 +25,7 @@ _ANY_UNPUBLISHED = Query(sa.select(_d.id).where(~_IS_PUBLISHED).limit(1))
 
 
 class DeadLetterFilter(NamedTuple):
-    ids: Sequence[str] = ()  # of letters, notifications or messages
+    ids: Sequence[str] = ()  # of dead letters, notifications or messages
     client: str | None = None
     reason: DeadReason | None = None
     channel: str | None = None
@@ -37,7 +37,7 @@ class DeadLetterFilter(NamedTuple):
     destination: str | None = None
 
     def pinned(self) -> "DeadLetterFilter":
-        """Leaves out letters that die from now on: whoever confirms a count has not agreed to those."""
+        """Leaves out dead letters written from now on: whoever confirms a count has not agreed to those."""
         now = datetime.now(UTC)
         return self._replace(until=min(self.until or now, now))
 
@@ -55,15 +55,6 @@ class Letter(NamedTuple):
     retry_count: int | None
 
 
-class Group(NamedTuple):
-    reason: DeadReason
-    channel: str | None
-    cause: str
-    size: int
-    latest: datetime
-    destination: str | None = None
-
-
 class Census(NamedTuple):
     at: datetime
     published: int
@@ -72,19 +63,22 @@ class Census(NamedTuple):
 
 class DeadLetterStore(Store):
     async def page(self, wanted: DeadLetterFilter, before: str | None, limit: int) -> list[Letter]:
-        """Newest first, so that letters that die during a discard are never met by it."""
+        """Newest first, so that a discard never includes dead letters that are written while it runs."""
         query = sa.select(*_d[Letter._fields]).where(*matching(wanted)).order_by(_d.id.desc()).limit(limit)
         rows = await self._database.run(query.where(_d.id < before) if before else query, LONG_TIMEOUT)
         return [Letter(*row) for row in rows]
 
-    async def groups(self, wanted: DeadLetterFilter, limit: int) -> tuple[list[Group], int]:
-        """The largest groups by destination and cause, and the number of letters in all of them, listed or not."""
+    async def groups(self, wanted: DeadLetterFilter, limit: int) -> tuple[list[DeadLetterGroup], int]:
+        """The largest groups by destination and cause, and the size of all groups together, listed or not."""
         size, kind = sa.func.count(), (_d.cause, _d.destination, _d.channel, _d.reason)
         latest, total = sa.func.max(_d.died_at), sa.func.sum(size).over()
         query = sa.select(_d.reason, _d.channel, _d.cause, size, latest, _d.destination, total)
         query = query.where(*matching(wanted)).group_by(*kind).order_by(size.desc(), *kind)
         rows = await self._database.run(query.limit(limit), LONG_TIMEOUT)
-        return [Group(*row[:-1]) for row in rows], int(rows[0][-1]) if rows else 0
+        return [DeadLetterGroup(*row[:-1]) for row in rows], int(rows[0][-1]) if rows else 0
+
+    async def groups_since(self, since: datetime) -> list[DeadLetterGroup]:
+        return (await self.groups(DeadLetterFilter(since=since), 1000))[0]
 
     async def body(self, dead_letter_id: str) -> bytes | None:
         rows = await self._database.run(sa.select(_d.body).filter_by(id=dead_letter_id))

@@ -1,4 +1,4 @@
-"""Checks an installation, and says how to mend each fault."""
+"""Checks an installation, and says how to fix each fault."""
 
 import asyncio
 import os
@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
 from difflib import get_close_matches
 from enum import StrEnum
+from functools import partial
 
 from shared.broker.admin import administer
 from shared.broker.rebuild import require_none_unfinished
-from shared.broker.topology import lanes_of
 from shared.db.database import open_database
 from shared.db.failures import GRANT_CURE, UnwritableError
 from shared.db.privileges import roles_with_access, tables_denied
@@ -20,6 +20,7 @@ from shared.model.errors import BrokerUnavailableError, SetupError, StoreFaultEr
 from shared.model.notification import DEFAULT_LANE
 from shared.model.outcome import Result
 from shared.model.views import View
+from shared.monitoring.conditions import unconsumed
 from shared.monitoring.notifier import alert_contacts
 from shared.monitoring.write_check import check_writes
 from shared.providers.base import Provider
@@ -42,6 +43,7 @@ from shared.settings import (
 
 _VERIFY_TIMEOUT = 10.0
 _MIN_KEY_LENGTH = 16
+_NOT_VERIFIED = "the provider has nothing to verify"
 _ONLY_FROM_ENVIRONMENT = {"HOME", "CACHE_DIR"}
 
 
@@ -57,7 +59,7 @@ class Finding(View):
     detail: str
 
 
-class _Concern(Exception):  # noqa: N818 - not an error: everything works, for now
+class _Warning(Exception):  # noqa: N818 - not an error: everything works, for now
     pass
 
 
@@ -71,7 +73,7 @@ async def examine() -> AsyncIterator[Finding]:
             providers.update(await stack.enter_async_context(open_providers(load)))
             rates_in_force(providers, load(DeliverySettings).rate_limits)
             if not alert_contacts(load(AlertSettings), build_channels(load)):
-                raise _Concern("nobody will hear of an incident; set TIDINGS_ALERT_CONTACTS")
+                raise _Warning("nobody will hear of an incident; set TIDINGS_ALERT_CONTACTS")
             return "the channels' settings, rate limits and alert contacts are readable"
 
         for name, check in (
@@ -82,16 +84,17 @@ async def examine() -> AsyncIterator[Finding]:
             ("channels", open_channels),
         ):
             yield await _run(name, check)
-        for finding in await asyncio.gather(*map(_credentials, providers.values())):
-            if finding:
+        checks = [_run(name, partial(_credentials, provider)) for name, provider in providers.items()]
+        for finding in await asyncio.gather(*checks):
+            if finding.detail != _NOT_VERIFIED:
                 yield finding
 
 
 async def _run(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
     try:
         return Finding(check=name, grade=Grade.OK, detail=await check())
-    except _Concern as concern:
-        return Finding(check=name, grade=Grade.WARNING, detail=str(concern))
+    except _Warning as warning:
+        return Finding(check=name, grade=Grade.WARNING, detail=str(warning))
     except (SetupError, StoreFaultError, UnwritableError) as error:
         return Finding(check=name, grade=Grade.FAULT, detail=str(error))
     except (StoreUnavailableError, BrokerUnavailableError) as error:
@@ -121,7 +124,7 @@ async def _settings() -> str:
     if not secret_keys:
         raise SetupError("TIDINGS_SECRET_KEY is not set; webhooks, unsubscribe links and the console need it")
     if min(len(api_key), len(secret_keys[0])) < _MIN_KEY_LENGTH:
-        raise _Concern("TIDINGS_API_KEY or TIDINGS_SECRET_KEY could be guessed; use `openssl rand -hex 32`")
+        raise _Warning("TIDINGS_API_KEY or TIDINGS_SECRET_KEY could be guessed; use `openssl rand -hex 32`")
     return "readable"
 
 
@@ -135,7 +138,7 @@ async def _database() -> str:
                 f"notifications wait in {', '.join(sorted(lost))}; put that back in TIDINGS_LANES"
             )
         if roles := await roles_with_access(database):
-            raise _Concern(f"the tables are open to {', '.join(roles)}; `tidings migrate` closes them")
+            raise _Warning(f"the tables are open to {', '.join(roles)}; `tidings migrate` closes them")
         return "the schema is up to date, and writes work"
 
 
@@ -148,27 +151,21 @@ async def _queues() -> str:
 
 
 async def _workers() -> str:
-    async with administer(settings := load(BrokerSettings), timeout=20) as admin:
-        queues = [queue for lane in lanes_of(settings) for queue in lane.consumed_queues]
-        if idle := [
-            name for name, depth in (await admin.depths(queues)).items() if not (depth and depth.consumers)
-        ]:
-            raise _Concern(f"nothing consumes {', '.join(idle)}; start `tidings worker`")
+    async with administer(load(BrokerSettings), timeout=20) as admin:
+        if idle := unconsumed(await admin.depths(admin.queues), admin.lanes):
+            raise _Warning(f"nothing consumes {', '.join(idle)}; start `tidings worker`")
         return "every queue has a consumer"
 
 
-async def _credentials(provider: Provider) -> Finding | None:
-    channel = provider.channel
+async def _credentials(provider: Provider) -> str:
     try:
         outcome = await asyncio.wait_for(provider.verify(), _VERIFY_TIMEOUT)
     except TimeoutError:
-        return Finding(
-            check=channel.name, grade=Grade.FAULT, detail="its provider did not answer; check the network"
-        )
+        raise SetupError("its provider did not answer; check the network") from None
     if outcome is None:
-        return None
+        return _NOT_VERIFIED
     detail = redact(outcome.detail, provider, "")
     if outcome.result is Result.SENT:
-        return Finding(check=channel.name, grade=Grade.OK, detail=detail)
-    mend = "its credentials in the settings" if outcome.bad_credentials else "the network and its address"
-    return Finding(check=channel.name, grade=Grade.FAULT, detail=f"{detail}; check {mend} (docs/channels.md)")
+        return detail
+    suspect = "its credentials in the settings" if outcome.bad_credentials else "the network and its address"
+    raise SetupError(f"{detail}; check {suspect} (docs/channels.md)")

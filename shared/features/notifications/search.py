@@ -2,7 +2,7 @@
 
 Which filter is the narrowest depends on its value, and the planner's guess, once cached, can scan a million rows.
 So it is given no choice. Each filter has an index in order of key, and the search walks down all of them at once:
-every step leaps to the lowest of their next keys, since nothing above that can be in all of them. That takes at
+every step skips to the lowest of their next keys, since nothing above that can be in all of them. That takes at
 most as many steps as the narrowest filter has rows, and ends as soon as the page is full.
 
 It is plain SQL, since its exact wording is what fixes the plan.
@@ -39,7 +39,7 @@ SELECT found.* FROM walk, LATERAL (
 ) found
 WHERE walk.key >= $1::uuid AND walk.key < $2::uuid LIMIT $3
 """
-_WALK = "SELECT $2::uuid UNION ALL SELECT least({leaps}) FROM walk WHERE key > $1::uuid"
+_WALK = "SELECT $2::uuid UNION ALL SELECT least({next_keys}) FROM walk WHERE key > $1::uuid"
 # A cast hides the primary key's order, which the planner would otherwise scan.
 _BY_ID = "SELECT key FROM notifications WHERE id = {0} ORDER BY key::text DESC"
 _HAS_CONTACT = "address_hashes && $4"
@@ -87,7 +87,7 @@ def search_statement(search: Search) -> tuple[str, *tuple[Any, ...]]:
         arguments.append(value)
         return f"${len(arguments)}::{kind}"
 
-    conditions, leaps = ([_HAS_CONTACT], [_NEXT_TO_CONTACT]) if search.address_hashes else ([], [])
+    conditions, next_keys = ([_HAS_CONTACT], [_NEXT_TO_CONTACT]) if search.address_hashes else ([], [])
     for table, column in (
         ("notifications", "client"),
         ("notifications", "correlation_id"),
@@ -95,9 +95,9 @@ def search_statement(search: Search) -> tuple[str, *tuple[Any, ...]]:
     ):
         if (wanted := getattr(search, column)) is not None:
             conditions.append(f"{column} = {(value := bind(wanted))}")
-            leaps.append(_NEXT_WITH.format(table=table, column=column, value=value))
+            next_keys.append(_NEXT_WITH.format(table=table, column=column, value=value))
     walk = _WALK.format(
-        leaps=", ".join(f"coalesce(({leap}), '{BEFORE_ALL_KEYS}')" for leap in leaps or [_NEXT])
+        next_keys=", ".join(f"coalesce(({each}), '{BEFORE_ALL_KEYS}')" for each in next_keys or [_NEXT])
     )
     if search.id is not None:
         conditions.append(f"id = {(value := bind(search.id))}")
