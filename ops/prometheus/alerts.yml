@@ -46,7 +46,7 @@ groups:
           summary: A backlog is waiting. Add workers.
 
       - alert: TidingsStalled
-        # At its present pace, the waiting work would take over an hour.
+        # At its present rate, the waiting work would take over an hour.
         expr: tidings:waiting > 3600 * (sum(rate(tidings_attempts_total[5m])) or vector(0))
         for: 5m
         labels:
