@@ -1,7 +1,9 @@
+import gc
 import os
 from contextlib import ExitStack, chdir
 
 import pytest
+import structlog
 from hypothesis import settings
 
 from tests.support.receiver import Receiver
@@ -14,6 +16,30 @@ settings.load_profile("seeded")
 
 pytest_plugins = ["tests.support.channel_fixtures", "tests.support.sharing", "tests.support.store_fixtures"]
 
+# Its default colours each traceback with Rich, which takes a third of a second.
+structlog.configure(
+    processors=[
+        structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
+    ]
+)
+gc.set_threshold(50_000, 20, 20)  # as `tidings` does
+
+#: These start first, so that no worker is left with a long file at the end.
+_LONGEST_FILES = [
+    "faults/test_broker_faults.py",
+    "faults/test_under_load.py",
+    "monitoring/test_alerts.py",
+    "faults/test_moments.py",
+    "worker/test_retries.py",
+    "delivery/test_throttling.py",
+    "local/test_dev.py",
+    "features/test_dead_letters.py",
+    "gateway/test_openapi.py",
+    "local/test_compose.py",
+    "local/test_servers.py",
+    "features/test_installation.py",
+    "system/test_upgrade.py",
+]
 _LOCATIONS = ("TIDINGS_CACHE_DIR", "TIDINGS_HOME")
 
 
@@ -29,6 +55,12 @@ def pytest_configure():
             del os.environ[name]
     # Each process that a run starts would compile the project and its libraries again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {f"tests/{name}": rank for rank, name in enumerate(_LONGEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0], len(ranks)))
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -15,10 +15,9 @@ from tests.local.support import clean_environment, free_port
 from tests.support.manual import ROOT, runs
 from tests.support.waiting import eventually
 from tidings.local.mailpit import Mailpit
-from tidings.local.postgres import Postgres
+from tidings.local.ports import answers_ok
 from tidings.local.process import Process
 from tidings.local.programs import install
-from tidings.local.rabbitmq import RabbitMQ
 
 SECRETS = ["POSTGRES_PASSWORD", "RABBITMQ_PASSWORD", "TIDINGS_API_KEY", "TIDINGS_SECRET_KEY"]
 ENV_FILE = "".join(f"{name}=chosen{number}\n" for number, name in enumerate(SECRETS))
@@ -84,14 +83,15 @@ def test_settings_in_the_env_file_reach_every_tidings_container(services):
         assert services[name]["environment"]["TIDINGS_AMQP_URL"] == "amqp://tidings:chosen1@rabbitmq:5672/"
 
 
-def test_its_commands_and_health_checks_work(services, image, place, receiver):
+def test_its_commands_and_health_checks_work(services, image, place, servers, receiver):
     """Only the addresses are changed: every container's host and port become loopback ones."""
     with ExitStack() as stack:
-        postgres = stack.enter_context(Postgres(place / "postgres"))
-        rabbitmq = stack.enter_context(RabbitMQ(place / "rabbitmq"))
         mailpit = stack.enter_context(Mailpit(place / "mailpit"))
         settings = services["gateway"]["environment"]
-        settings["TIDINGS_DATABASE_URL"], settings["TIDINGS_AMQP_URL"] = postgres.url, rabbitmq.url
+        settings["TIDINGS_DATABASE_URL"], settings["TIDINGS_AMQP_URL"] = (
+            servers.new_database(),
+            servers.new_vhost(),
+        )
         settings["TIDINGS_SMTP_URL"] = settings["TIDINGS_SMTP_URL"].replace(
             "smtp://mailpit:1025", mailpit.url
         )
@@ -115,7 +115,8 @@ def test_its_commands_and_health_checks_work(services, image, place, receiver):
         assert not is_healthy("worker")
         for name in ports:
             stack.callback(Process(local(name, services[name]["command"]), **options).stop)
-        eventually(lambda: all(map(is_healthy, ports)))
+        eventually(lambda: all(answers_ok(port, "/health/ready") for port in ports.values()))
+        assert all(map(is_healthy, ports))
 
         with httpx.Client(trust_env=False) as client:
             client.post(

@@ -32,7 +32,7 @@ NOT_RUN = {
     "architecture#lifecycle mermaid": "a diagram",
     "deployment#install sh": "installs every dependency afresh, outside the checkout",
     "getting-started#without-a-checkout sh": "installs every dependency afresh, outside the checkout",
-    "guarantees#how-it-is-tested sh": "takes minutes; tests/faults/test_under_load.py is its short form",
+    "guarantees#how-it-is-tested sh": "takes minutes; the tests in tests/faults are its short form",
     "performance sh": "takes minutes, and needs the machine to itself",
 }
 
