@@ -3,12 +3,11 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from pydantic.alias_generators import to_camel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.api import alertmanager, health, notifications, operations, suppressions, templates
-from gateway.api import dead_letters as letters
+from gateway.api import alertmanager, dead_letters, health, notifications, operations, suppressions, templates
 from gateway.api.submit import Submit
-from gateway.api.submit_docs import describe_submit
 from gateway.console.app import create_console
 from gateway.console.tokens import ROOT as CONSOLE
 from gateway.http.limits import Load
@@ -26,26 +25,19 @@ def create_app(runtime: Runtime) -> ASGIApp:
         version=version("tidings"),
         description="A notification that is accepted is sent, or ends in a recorded state that says why not.",
         redoc_url=None,
+        generate_unique_id_function=lambda route: to_camel(route.name),
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     api.state.runtime = runtime
-    api.state.sweeps = set()
     api.state.load = load = Load()
     answer_with_problems(api)
-    for module in (
-        notifications,
-        templates,
-        suppressions,
-        alertmanager,
-        letters,
-        operations,
-        health,
-        receipts,
-        unsubscribe,
-    ):
+    for module in (notifications, templates, suppressions, alertmanager, dead_letters, operations, health):
         api.include_router(module.router)
-    describe_submit(api.openapi())
-    submit, console = Submit(runtime, load), create_console(api.state)
+    for module in (receipts, unsubscribe):
+        api.include_router(module.router)
+    api.openapi()  # cached now, as building it would hold the event loop
+    submit = Submit(runtime.keys, runtime.validate, runtime.acceptor, runtime.lookup, runtime.metrics, load)
+    console = create_console(api.state)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") == "POST" and scope["path"] in _SUBMIT_PATHS:

@@ -24,6 +24,7 @@ from shared.delivery.statistics.store import Statistics
 from shared.delivery.throttling.rates import RateLimits, rates_in_force
 from shared.delivery.throttling.store import ThrottlingStore
 from shared.delivery.throttling.throttle import Throttle
+from shared.features.alertmanager.service import Composer
 from shared.features.clients.access import Keys
 from shared.features.clients.store import ClientStore
 from shared.features.dead_letters.queue import DeadLetterQueue
@@ -121,10 +122,12 @@ class Runtime:
             tracer,
         )
         self.reporter = Reporter(self.lookup, channels)
-        self.canceller = Canceller(database, delivery.send_timeout)
-        self.eraser = Eraser(database, channels, delivery.send_timeout)
-        self.letters = DeadLetters(DeadLetterStore(database), self.reporter)
-        self.suppressions = Suppressions(opt_outs, channels)
+        sweep = self.dead_letter_queue.sweep_in_background
+        self.canceller = Canceller(database, delivery.send_timeout, sweep)
+        self.eraser = Eraser(database, channels, delivery.send_timeout, sweep)
+        self.dead_letters = DeadLetters(database, self.reporter, channels, broker.lanes, broker, sweep)
+        self.suppressions = Suppressions(opt_outs, channels, self.keys)
+        self.composer = Composer(channels, self.templates, self.validate)
 
         alerts = load(AlertSettings)
         self._evaluator = AlertEvaluator(

@@ -27,7 +27,7 @@ def _directory() -> Path:
 
 @contextmanager
 def announced(dev: RunningDev) -> Iterator[None]:
-    """The entry counts only while it is locked: the port of a killed dev may be a stranger's by now."""
+    """The entry counts only while it is locked: the port of a killed dev may be another program's by now."""
     _directory().mkdir(mode=0o700, exist_ok=True)
     path = _directory() / f"{urlsplit(dev.url).port}.json"
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as entry:

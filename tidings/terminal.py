@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-# Control characters, line separators, and the marks that reorder or cannot be encoded.
+# Control characters, line separators, and the characters that reorder text or cannot be encoded.
 _UNSAFE = [
     range(0x20),
     range(0x7F, 0xA0),

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter, Response
 
-from gateway.http.auth import Caller
-from gateway.http.parameters import Services
-from gateway.http.problems import RefusedError, documented
+from gateway.http.auth import IdentityDep
+from gateway.http.problems import COMMON_PROBLEMS, HttpError
+from gateway.http.services import DatabaseDep, PublisherDep, ScrapeDep
 from shared.monitoring.health import Health, check_health
 from shared.telemetry.metrics import CONTENT_TYPE
 
@@ -12,14 +12,14 @@ router = APIRouter(tags=["health"])
 
 
 @router.get("/health/live", summary="The process is running")
-async def live() -> dict[str, str]:
+async def check_liveness() -> dict[str, str]:
     return {"status": "ok"}
 
 
 @router.get("/health/ready", summary="Notifications can be accepted", responses={503: {"model": Health}})
-async def ready(runtime: Services, response: Response) -> Health:
+async def check_readiness(database: DatabaseDep, publisher: PublisherDep, response: Response) -> Health:
     """Without the broker or a provider the gateway still accepts, so it is ready but `degraded`."""
-    health = await check_health(runtime.database, {}, {"broker": lambda: runtime.publisher.trouble})
+    health = await check_health(database, {}, {"broker": lambda: publisher.trouble})
     response.status_code = health.http_status
     return health
 
@@ -28,9 +28,9 @@ async def ready(runtime: Services, response: Response) -> Health:
     "/metrics",
     summary="Prometheus metrics",
     response_class=Response,
-    responses={200: {"content": {"text/plain": {}}}, **documented()},
+    responses={200: {"content": {"text/plain": {}}}, **COMMON_PROBLEMS},
 )
-async def metrics(caller: Caller, runtime: Services) -> Response:
-    if not caller.reads_metrics:
-        raise RefusedError(403, "Metrics need the operator's key or TIDINGS_METRICS_KEY.")
-    return Response(await runtime.scrape(), media_type=CONTENT_TYPE)
+async def show_metrics(identity: IdentityDep, scrape: ScrapeDep) -> Response:
+    if not identity.reads_metrics:
+        raise HttpError(403, "Metrics need the operator's key or TIDINGS_METRICS_KEY.")
+    return Response(await scrape(), media_type=CONTENT_TYPE)

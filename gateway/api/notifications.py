@@ -2,33 +2,30 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Path, Query, Request, Response
-from pydantic import Field
+from fastapi import Path, Query, Response
 
-from gateway.http.auth import Client
-from gateway.http.bodies import NO_BODY
-from gateway.http.parameters import ONLY_CLIENT, AnyCase, ClientFilters, Cursor, Limit, Moment, Services, Text
+from gateway.api.submit_docs import SUBMIT_RESPONSES, IdempotencyKey, SubmitBody
+from gateway.http.auth import BEARER, ClientName
+from gateway.http.bodies import NO_BODY, api_router
+from gateway.http.parameters import ONLY_CLIENT
 from gateway.http.problems import NO_SUCH_CLIENT, documented
-from gateway.sweeps import sweep_soon
-from shared.channels.contacts import stored_forms
+from gateway.http.services import CancellerDep, KeysDep, ReporterDep
 from shared.features.notifications.cancel import Stopped
-from shared.features.notifications.report import Detail, Summary
+from shared.features.notifications.report import Detail, NotificationQuery, Summary
 from shared.features.notifications.store import Search
 from shared.lifecycle.states import Status
 from shared.model import exact_json
 from shared.model.errors import NotFoundError
+from shared.model.filters import ClientFilters, Text
 from shared.model.views import Page, View
 
-router = APIRouter(
-    prefix="/notifications", tags=["notifications"], responses=documented(_422="A bad parameter.")
-)
+router = api_router("notifications", "/notifications")
 
 NotificationId = Annotated[Text, Path(alias="id", examples=["notif-123"])]
-_NOT_FOUND = "This client has no notification with that id."
-_SWEEP_PATIENCE = 2.0
+_NOT_FOUND = documented({404: "This client has no notification with that id."})
 
 
-class CountFilters(ClientFilters):
+class CountQuery(ClientFilters):
     correlation_id: Text | None = None
 
 
@@ -36,31 +33,6 @@ class Campaign(ClientFilters):
     changes_data = True
 
     correlation_id: Text
-
-
-class NotificationFilters(CountFilters):
-    id: Text | None = None
-    status: Annotated[Status, AnyCase] | None = None
-    contact: Text | None = Field(
-        default=None, description="An address, alone or as `email:user@example.com`."
-    )
-    since: Moment | None = Field(default=None, description="Accepted at or after this time.")
-    until: Moment | None = Field(default=None, description="Accepted before this time.")
-    cursor: Cursor | None = None
-    limit: Limit = 50
-
-    def search(self, client: str | None, runtime: Services) -> Search:
-        return Search(
-            client=client,
-            id=self.id,
-            status=self.status,
-            address_hashes=list(stored_forms(self.contact, runtime.channels)) if self.contact else (),
-            correlation_id=self.correlation_id,
-            since=self.since,
-            until=self.until,
-            before_key=self.cursor,
-            limit=self.limit,
-        )
 
 
 class Counts(View):
@@ -75,9 +47,15 @@ class Cancelled(View):
 
 @router.get("", summary="List notifications, newest first")
 async def list_notifications(
-    client: Client, runtime: Services, filters: Annotated[NotificationFilters, Query()]
+    client: ClientName, reporter: ReporterDep, query: Annotated[NotificationQuery, Query()]
 ) -> Page[Summary]:
-    return await runtime.reporter.page(filters.search(client, runtime))
+    return await reporter.page(client, query)
+
+
+# Only described here: `Submit` answers before a request reaches FastAPI.
+@router.post("", summary="Send one or an array", dependencies=[BEARER], responses=SUBMIT_RESPONSES)
+async def send_notification(body: SubmitBody, key: IdempotencyKey = None) -> None:
+    """The same id with the same content sends nothing more, and answers with its status."""
 
 
 @router.delete(
@@ -87,31 +65,30 @@ async def list_notifications(
     responses=NO_SUCH_CLIENT,
 )
 async def cancel_campaign(
-    client: Client, runtime: Services, campaign: Annotated[Campaign, Query()]
+    client: ClientName, canceller: CancellerDep, keys: KeysDep, campaign: Annotated[Campaign, Query()]
 ) -> Stopped:
-    stopped = await runtime.canceller.cancel_campaign(client, campaign.correlation_id)
+    stopped = await canceller.cancel_campaign(client, campaign.correlation_id)
     if stopped == Stopped():
-        await runtime.keys.require_client(client)
+        await keys.require_client(client)
     return stopped
 
 
 @router.get("/counts", summary="Count notifications by status")
 async def count_notifications(
-    client: Client, runtime: Services, filters: Annotated[CountFilters, Query()]
+    client: ClientName, reporter: ReporterDep, query: Annotated[CountQuery, Query()]
 ) -> Counts:
     """Without `correlationId`, the client's callbacks are counted too."""
-    counts = await runtime.lookup.counts(client, filters.correlation_id)
+    counts = await reporter.lookup.counts(client, query.correlation_id)
     return Counts(total=sum(counts.values()), counts=counts)
 
 
 @router.get(
-    "/{id:path}",
-    summary="Show a notification and every attempt",
-    response_model=Detail,
-    responses=documented(_404=_NOT_FOUND),
+    "/{id:path}", summary="Show a notification and every attempt", response_model=Detail, responses=_NOT_FOUND
 )
-async def show_notification(client: Client, runtime: Services, notification_id: NotificationId) -> Response:
-    if detail := await runtime.reporter.find(Search(client=client, id=notification_id)):
+async def show_notification(
+    client: ClientName, reporter: ReporterDep, notification_id: NotificationId
+) -> Response:
+    if detail := await reporter.find(Search(client=client, id=notification_id)):
         # pydantic would round the numbers in `data`.
         return Response(exact_json.dumps(detail.model_dump()), media_type="application/json")
     raise NotFoundError("There is no notification with this id")
@@ -121,12 +98,11 @@ async def show_notification(client: Client, runtime: Services, notification_id: 
     "/{id:path}",
     summary="Cancel a notification",
     dependencies=[ONLY_CLIENT],
-    responses=documented(_404=_NOT_FOUND, _409="It is on its way, or was sent, suppressed or expired."),
+    responses=_NOT_FOUND | documented({409: "It is on its way, or was sent, suppressed or expired."}),
 )
 async def cancel_notification(
-    request: Request, client: Client, runtime: Services, notification_id: NotificationId
+    client: ClientName, canceller: CancellerDep, notification_id: NotificationId
 ) -> Cancelled:
     """A 200 means that nothing more will be sent. A failed one is cancelled too, and its dead letter discarded."""
-    if await runtime.canceller.cancel(client, notification_id):
-        await sweep_soon(request.app, runtime, _SWEEP_PATIENCE)
+    await canceller.cancel(client, notification_id)
     return Cancelled(id=notification_id)

@@ -1,7 +1,9 @@
 """POST /notifications."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi import Request, Response
@@ -9,16 +11,19 @@ from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from gateway.http.auth import client_of, clients_named, identify
-from gateway.http.limits import Load, Share
-from gateway.http.problems import EXPECTED, RefusedError, problem_of, problem_response
+from gateway.http.limits import Load, Reservation, check_array_length
+from gateway.http.problems import EXPECTED, HttpError, problem_of, problem_response
+from shared.features.clients.access import Keys
+from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.inline import Accepted
 from shared.features.notifications.rows import Origin
+from shared.features.notifications.store import Lookup
 from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.errors import InvalidInputError, OverRateError, StoreUnavailableError
 from shared.model.fields import printable, read_id
-from shared.model.intake import MAX_ARRAY_LENGTH, decode_json
+from shared.model.intake import decode_json
 from shared.model.notification import Notification
-from shared.runtime import Runtime
+from shared.telemetry.metrics import Metrics
 from shared.telemetry.traces import read_traceparent
 
 
@@ -26,25 +31,29 @@ def code_of(status: Status) -> int:
     return 200 if status is Status.SENT else 202 if status in UNFINISHED else 424
 
 
+@dataclass
 class Submit:
     """A bare ASGI endpoint: FastAPI's dependency and model machinery would double the cost of a request."""
 
-    def __init__(self, runtime: Runtime, load: Load) -> None:
-        self._runtime = runtime
-        self._load = load
+    keys: Keys
+    validate: Callable[[Any], Notification]
+    acceptor: Acceptor
+    lookup: Lookup
+    metrics: Metrics
+    load: Load
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             response = await self._submit(scope, receive)
         except EXPECTED as error:
             response = problem_response(error)
-        self._runtime.metrics.requests(response.status_code).inc()
+        self.metrics.requests(response.status_code).inc()
         await response(scope, receive, send)
 
     async def _submit(self, scope: Scope, receive: Receive) -> Response:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         client = client_of(
-            await identify(self._runtime.keys, headers.get(b"authorization", b"").decode(errors="replace"))
+            await identify(self.keys, headers.get(b"authorization", b"").decode(errors="replace"))
         )
         if scope["query_string"] and clients_named(Request(scope)):
             raise InvalidInputError.of("client", "does not apply to sending; use that client's own key")
@@ -55,26 +64,24 @@ class Submit:
         origin = Origin(
             client, read_traceparent(headers.get(b"traceparent", b"").decode("latin-1")), is_listening
         )
-        with Share(self._load) as share:
+        with Reservation(self.load) as reservation:
             if headers.get(b"content-encoding", b"identity").lower() != b"identity":
-                raise RefusedError(415, "A compressed body is not supported; send plain JSON.")
-            raw = decode_json(await share.read_body(receive, int(headers.get(b"content-length", 0))))
+                raise HttpError(415, "A compressed body is not supported; send plain JSON.")
+            raw = decode_json(await reservation.read_body(receive, int(headers.get(b"content-length", 0))))
             idempotency_key = headers.get(b"idempotency-key")
             if not isinstance(raw, list):
-                share.add_notifications(1)
+                reservation.add_notifications(1)
                 return await self._submit_one(raw, idempotency_key, origin)
             if idempotency_key:
                 raise InvalidInputError.of(
                     "Idempotency-Key", "does not apply to an array; give each item an `id`"
                 )
-            if not 0 < len(raw) <= MAX_ARRAY_LENGTH:
-                code = 413 if raw else 422
-                raise RefusedError(code, f"An array holds 1 to {MAX_ARRAY_LENGTH:,} items, not {len(raw):,}.")
-            share.add_notifications(len(raw))
+            check_array_length(len(raw))
+            reservation.add_notifications(len(raw))
             return await self._submit_array(raw, origin)
 
     async def _submit_one(self, raw: Any, idempotency_key: bytes | None, origin: Origin) -> Response:
-        notification = self._runtime.validate(raw)
+        notification = self.validate(raw)
         if idempotency_key:
             key = read_id(
                 idempotency_key.decode(errors="surrogateescape").strip().strip('"'), "Idempotency-Key"
@@ -82,7 +89,7 @@ class Submit:
             if notification.id not in ("", key):
                 raise InvalidInputError.of("Idempotency-Key", "differs from `id`; send one of them")
             notification.id = key
-        answer = await self._runtime.acceptor.accept_one(notification, origin)
+        answer = await self.acceptor.accept_one(notification, origin)
         return _json(code_of(answer.status), _reply(notification, answer))
 
     async def _submit_array(self, items: list[Any], origin: Origin) -> Response:
@@ -90,15 +97,15 @@ class Submit:
         valid: dict[int, Notification] = {}
         for position, item in enumerate(items):
             try:
-                valid[position] = self._runtime.validate(item)
+                valid[position] = self.validate(item)
             except InvalidInputError as error:
-                results[position] = _refusal(_id_if_readable(item), error)
-        answers = await self._runtime.acceptor.accept(list(valid.values()), origin)
+                results[position] = _error_result(_id_if_readable(item), error)
+        answers = await self.acceptor.accept(list(valid.values()), origin)
         for (position, notification), answer in zip(valid.items(), answers, strict=True):
             if isinstance(answer, Accepted):
                 results[position] = {"code": code_of(answer.status), **_reply(notification, answer)}
             else:
-                results[position] = _refusal(notification.id, answer)
+                results[position] = _error_result(notification.id, answer)
         if conflicts := [result for result in results.values() if result["code"] == 409]:
             await self._add_existing(conflicts, origin.client.name)
         accepted = sum(result["code"] < 300 for result in results.values())
@@ -117,7 +124,7 @@ class Submit:
     async def _add_existing(self, conflicts: list[dict[str, Any]], client: str) -> None:
         # The other items are stored by now, and their results must not be lost.
         with suppress(StoreUnavailableError):
-            statuses = await self._runtime.lookup.statuses(client, [result["id"] for result in conflicts])
+            statuses = await self.lookup.statuses(client, [result["id"] for result in conflicts])
             for result in conflicts:
                 if status := statuses.get(result["id"]):
                     result["existing"] = {"code": code_of(status), "status": status}
@@ -136,7 +143,7 @@ def _reply(notification: Notification, answer: Accepted) -> dict[str, Any]:
     return reply
 
 
-def _refusal(notification_id: str | None, error: Exception) -> dict[str, Any]:
+def _error_result(notification_id: str | None, error: Exception) -> dict[str, Any]:
     problem = problem_of(error)
     return {"id": notification_id, "code": problem.status, "error": problem.model_dump(exclude_none=True)}
 

@@ -1,38 +1,34 @@
 """Saving, reading and previewing templates."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import Path, Query, Response
 from pydantic import Field
 
-from gateway.http.auth import Client, KnownClient
-from gateway.http.bodies import JsonBody, OptionalJsonBody, body_schema
-from gateway.http.parameters import ONLY_CLIENT, ClientFilters, Limit, Services, Text
+from gateway.http.auth import ClientName, ExistingClientName
+from gateway.http.bodies import api_router, example, json_like
+from gateway.http.parameters import ONLY_CLIENT
 from gateway.http.preconditions import ETAG_HEADER, IfMatch, etag
-from gateway.http.problems import NO_SUCH_CLIENT, RefusedError, documented
-from shared.features.templates.model import (
-    Draft,
-    Sample,
-    StaleVersionError,
-    StoredTemplate,
-    Template,
-    TemplateVersion,
-)
+from gateway.http.problems import NO_SUCH_CLIENT, TOO_LARGE, documented
+from gateway.http.services import TemplatesDep
+from shared.features.templates.model import Draft, Sample, StoredTemplate, Template, TemplateVersion
+from shared.model.errors import NotFoundError
+from shared.model.filters import ClientFilters, Limit, Text
 from shared.model.notification import Wording
 from shared.model.views import Page
 
-router = APIRouter(prefix="/templates", tags=["templates"], responses=documented(_422="It is invalid."))
+router = api_router("templates", "/templates")
+
+_MISSING = documented({404: "This client has no such template."})
+_STALE = documented({412: "`If-Match` or `If-None-Match` does not hold. Nothing was changed."})
+_SAVED = {200: ETAG_HEADER, 201: {"model": TemplateVersion, "description": "The name is new.", **ETAG_HEADER}}
+_TEMPLATE = {"subject": "Order {{ order }} has shipped", "text": "Hello {{ name }}, it is on its way."}
+_SAMPLE = {"data": {"name": "Ana", "order": 1042}}
 
 Name = Annotated[str, Path(examples=["order-shipped"])]
-
-_MISSING = documented(_404="This client has no such template.")
-_UNREADABLE = documented(_400="The body is not JSON.", _413="The body is too large.")
-_STALE = documented(_412="`If-Match` or `If-None-Match` does not hold. Nothing was changed.")
-_EXAMPLE = {"subject": "Order {{ order }} has shipped", "text": "Hello {{ name }}, it is on its way."}
-_DATA = {"name": "Ana", "order": 1042}
-_TEMPLATE_SCHEMA = body_schema(Template, _EXAMPLE)
+TemplateBody = Annotated[Any, json_like(Template), example(_TEMPLATE)]
+DraftBody = Annotated[Any, json_like(Draft, may_be_empty=True), example({"template": _TEMPLATE, **_SAMPLE})]
+SampleBody = Annotated[Any, json_like(Sample, may_be_empty=True), example(_SAMPLE)]
 
 
 class Paging(ClientFilters):
@@ -40,76 +36,42 @@ class Paging(ClientFilters):
     limit: Limit = 200
 
 
-class Which(ClientFilters):
+class VersionQuery(ClientFilters):
     version: int | None = Field(default=None, ge=1, lt=2**31, description="By default, the newest.")
 
 
-def _draft_schema() -> dict[str, Any]:
-    """No reply holds a bare Template, so it is not among the document's components."""
-    extra = body_schema(Draft, {"template": _EXAMPLE, "data": _DATA})
-    draft, template = (
-        each["requestBody"]["content"]["application/json"]["schema"] for each in (extra, _TEMPLATE_SCHEMA)
-    )
-    draft["properties"]["template"] = template
-    return extra
+def _missing(version: int | None = None) -> NotFoundError:
+    return NotFoundError(f"There is no template with this name{' and version' if version else ''}.")
 
 
-def _missing(version: int | None = None) -> RefusedError:
-    return RefusedError(404, f"There is no template with this name{' and version' if version else ''}.")
-
-
-@contextmanager
-def _stale_as_412() -> Iterator[None]:
-    try:
-        yield
-    except StaleVersionError as error:
-        detail = f"{error}, so If-Match or If-None-Match does not hold. Nothing was changed."
-        raise RefusedError(412, detail) from None
-
-
-@router.get("", summary="List templates by name", operation_id="listTemplates")
+@router.get("", summary="List templates by name")
 async def list_templates(
-    client: Client, runtime: Services, paging: Annotated[Paging, Query()]
+    client: ClientName, templates: TemplatesDep, paging: Annotated[Paging, Query()]
 ) -> Page[TemplateVersion]:
-    return await runtime.templates.list(client, paging.cursor, paging.limit)
+    return await templates.list(client, paging.cursor, paging.limit)
 
 
-@router.post(
-    "/preview",
-    summary="Render a template without saving it",
-    operation_id="previewDraft",
-    responses=_UNREADABLE,
-    openapi_extra=_draft_schema(),
-)
-async def preview_draft(client: Client, runtime: Services, raw: OptionalJsonBody) -> Wording:
-    return await runtime.templates.preview_draft(client, raw)
+@router.post("/preview", summary="Render a template without saving it", responses=TOO_LARGE)
+async def preview_draft(client: ClientName, templates: TemplatesDep, body: DraftBody) -> Wording:
+    return await templates.preview_draft(client, body)
 
 
 @router.put(
     "/{name}",
     summary="Save a template as its next version",
-    operation_id="saveTemplate",
     dependencies=[ONLY_CLIENT],
-    responses={
-        200: ETAG_HEADER,
-        201: {"model": TemplateVersion, "description": "The name is new.", **ETAG_HEADER},
-    }
-    | _STALE
-    | _UNREADABLE
-    | NO_SUCH_CLIENT,
-    openapi_extra=_TEMPLATE_SCHEMA,
+    responses=_SAVED | _STALE | TOO_LARGE | NO_SUCH_CLIENT,
 )
 async def save_template(
-    client: KnownClient,
-    runtime: Services,
+    client: ExistingClientName,
+    templates: TemplatesDep,
     name: Name,
-    raw: JsonBody,
+    body: TemplateBody,
     precondition: IfMatch,
     response: Response,
 ) -> TemplateVersion:
     """The same content again makes no new version."""
-    with _stale_as_412():
-        saved, is_new = await runtime.templates.save(client, name, raw, precondition)
+    saved, is_new = await templates.save(client, name, body, precondition)
     response.headers["ETag"] = etag(saved.version)
     response.status_code = 201 if is_new else 200
     return saved
@@ -118,45 +80,47 @@ async def save_template(
 @router.get(
     "/{name}",
     summary="Show a template",
-    operation_id="showTemplate",
     responses={200: ETAG_HEADER} | _MISSING,
     response_model_exclude_none=True,
 )
 async def show_template(
-    client: Client, runtime: Services, name: Name, which: Annotated[Which, Query()], response: Response
+    client: ClientName,
+    templates: TemplatesDep,
+    name: Name,
+    query: Annotated[VersionQuery, Query()],
+    response: Response,
 ) -> StoredTemplate:
-    if template := await runtime.templates.get(client, name, which.version):
+    if template := await templates.get(client, name, query.version):
         response.headers["ETag"] = etag(template.version)
         return template
-    raise _missing(which.version)
+    raise _missing(query.version)
 
 
 @router.delete(
     "/{name}",
     summary="Delete a template",
-    operation_id="deleteTemplate",
     status_code=204,
     dependencies=[ONLY_CLIENT],
     responses=_MISSING | _STALE,
 )
-async def delete_template(client: Client, runtime: Services, name: Name, precondition: IfMatch) -> None:
+async def delete_template(
+    client: ClientName, templates: TemplatesDep, name: Name, precondition: IfMatch
+) -> None:
     """Notifications that were accepted with it are still sent."""
-    with _stale_as_412():
-        existed = await runtime.templates.delete(client, name, precondition)
-    if not existed:
+    if not await templates.delete(client, name, precondition):
         raise _missing()
 
 
 @router.post(
-    "/{name}/preview",
-    summary="Render a saved template without sending it",
-    operation_id="previewTemplate",
-    responses=_MISSING | _UNREADABLE,
-    openapi_extra=body_schema(Sample, {"data": _DATA}, required=False),
+    "/{name}/preview", summary="Render a saved template without sending it", responses=_MISSING | TOO_LARGE
 )
 async def preview_template(
-    client: Client, runtime: Services, name: Name, which: Annotated[Which, Query()], raw: OptionalJsonBody
+    client: ClientName,
+    templates: TemplatesDep,
+    name: Name,
+    query: Annotated[VersionQuery, Query()],
+    body: SampleBody = None,
 ) -> Wording:
-    if wording := await runtime.templates.preview(client, name, raw, which.version):
+    if wording := await templates.preview(client, name, body, query.version):
         return wording
-    raise _missing(which.version)
+    raise _missing(query.version)

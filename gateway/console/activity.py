@@ -1,4 +1,4 @@
-"""The running totals, shaped into a chart and a table of channels."""
+"""The statistics, shaped into a chart and a table of channels."""
 
 import math
 from collections import Counter, defaultdict
@@ -35,8 +35,8 @@ class ChannelFigures:
     p95_under_ms: int
 
 
-def chart_of(tallies: Sequence[Tally], span: timedelta, period: timedelta) -> Chart:
-    ended = Counter({(tally.period, tally.outcome): tally.number for tally in tallies if tally.period})
+def chart_of(rows: Sequence[Tally], span: timedelta, period: timedelta) -> Chart:
+    ended = Counter({(row.period, row.outcome): row.number for row in rows if row.period})
     now = datetime.now(UTC)
     latest = now - (now - datetime.fromtimestamp(0, UTC)) % period
     starts = [latest - period * ago for ago in range(span // period, -1, -1)]
@@ -45,24 +45,24 @@ def chart_of(tallies: Sequence[Tally], span: timedelta, period: timedelta) -> Ch
     return Chart(bars, top, sum(bar.sent for bar in bars), sum(bar.failed for bar in bars))
 
 
-def channels_of(tallies: Sequence[Tally]) -> list[ChannelFigures]:
+def channels_of(rows: Sequence[Tally]) -> list[ChannelFigures]:
     """The busiest first."""
     by_channel = defaultdict(list)
-    for tally in tallies:
-        if tally.channel:
-            by_channel[tally.channel].append(tally)
+    for row in rows:
+        if row.channel:
+            by_channel[row.channel].append(row)
     return sorted((_figures(*each) for each in by_channel.items()), key=lambda figures: -figures.calls)
 
 
-def _figures(name: str, tallies: Sequence[Tally]) -> ChannelFigures:
-    calls = sum(tally.number for tally in tallies)
-    sent = sum(tally.number for tally in tallies if tally.outcome == Result.SENT)
+def _figures(name: str, rows: Sequence[Tally]) -> ChannelFigures:
+    calls = sum(row.number for row in rows)
+    sent = sum(row.number for row in rows if row.outcome == Result.SENT)
     p95 = min(
         bound.under_ms
-        for bound in tallies
-        if sum(tally.number for tally in tallies if tally.under_ms <= bound.under_ms) >= 0.95 * calls
+        for bound in rows
+        if sum(row.number for row in rows if row.under_ms <= bound.under_ms) >= 0.95 * calls
     )
-    return ChannelFigures(name, calls, sent / calls, sum(tally.total_ms for tally in tallies) / calls, p95)
+    return ChannelFigures(name, calls, sent / calls, sum(row.total_ms for row in rows) / calls, p95)
 
 
 def _round_up(tallest: int) -> int:

@@ -6,9 +6,16 @@ from starlette.datastructures import State
 from starlette.exceptions import HTTPException
 
 from gateway.console.formats import link
-from gateway.console.pages import dead_letters as letters
-from gateway.console.pages import notifications, overview, send, sign_in, suppressions, templates
-from gateway.console.render import page, redirect
+from gateway.console.pages import (
+    dead_letters,
+    notifications,
+    overview,
+    send,
+    sign_in,
+    suppressions,
+    templates,
+)
+from gateway.console.render import own_url, page, redirect
 from gateway.console.tokens import ROOT
 from gateway.console.visit import SignedOutError, Visit
 from gateway.http.problems import EXPECTED, problem_of
@@ -29,7 +36,7 @@ def create_console(state: State) -> FastAPI:
     console = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
     console.state = state
     console.include_router(sign_in.router, prefix=ROOT)
-    for module in (overview, notifications, letters, suppressions, templates, send):
+    for module in (overview, notifications, dead_letters, suppressions, templates, send):
         console.include_router(module.router, prefix=ROOT, dependencies=[Depends(_signed_in)])
     console.mount(f"{ROOT}/static", StaticFiles(packages=[("gateway.console", "static")]))
     console.add_exception_handler(SignedOutError, _ask_to_sign_in)
@@ -43,7 +50,7 @@ async def _signed_in(_: Visit) -> None:
 
 
 async def _ask_to_sign_in(request: Request, _: Exception) -> Response:
-    wanted = f"{request.url.path}?{request.url.query}".removesuffix("?") if request.method == "GET" else ROOT
+    wanted = own_url(request) if request.method == "GET" else ROOT
     return redirect(request, link("/sign-in", next=None if wanted == ROOT else wanted))
 
 

@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from gateway.console.formats import FILTERS, link
 from gateway.console.visit import Visitor, set_cookie
+from shared.model.filters import Filters
 
 _NOTICE_COOKIE = "tidings_notice"
 _HEADERS = {
@@ -41,11 +42,19 @@ _TEMPLATES = Environment(
 )
 
 
+class Confirmation(Filters):
+    """The form that confirms a change to many rows, with the number that its page showed."""
+
+    count: int = 0
+    lift_suppressions: bool = False
+
+
 def page(request: Request, name: str, status: int = 200, /, **context: Any) -> Response:
     visitor: Visitor | None = getattr(request.state, "visitor", None)
     common = {
         "me": visitor
         and {"name": visitor.client.name, "is_operator": visitor.is_operator, "csrf": visitor.csrf},
+        "channel_names": visitor and visitor.channel_names,
         "query": dict(request.query_params),
         # The referrer policy sends one only from the console's own links and forms.
         "follows_click": "referer" in request.headers,
@@ -71,6 +80,14 @@ def redirect(request: Request, url: str, notice: str = "") -> Response:
     if notice:
         set_cookie(request, response, _NOTICE_COOKIE, quote(notice), 30)
     return response
+
+
+def own_url(request: Request) -> str:
+    return f"{request.url.path}?{request.url.query}".removesuffix("?")
+
+
+def confirm_again(request: Request) -> Response:
+    return redirect(request, own_url(request), "There are more than you confirmed, so nothing was changed.")
 
 
 def _render(name: str, context: dict[str, Any]) -> str:

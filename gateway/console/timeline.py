@@ -1,4 +1,4 @@
-"""A notification's audit trail, told in order."""
+"""A notification's audit trail, in order and in words."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -16,26 +16,26 @@ LIFETIME = 12 * 3600
 
 class Session(NamedTuple):
     csrf: str
-    key_hash: bytes  # of the key; empty before signing in
+    key_hash: bytes  # empty before signing in
 
     @classmethod
     def new(cls, key_hash: bytes = b"") -> "Session":
         return cls(secrets.token_hex(16), key_hash)
 
 
-class Seal:
-    """The first of the secret keys seals, and any of them opens."""
+class TokenCipher:
+    """The first of the secret keys encrypts, and any of them decrypts."""
 
     def __init__(self, secret_keys: Sequence[str], purpose: str) -> None:
         label = f"tidings.console.{purpose}".encode()
         derived = (hmac.digest(key.encode(), label, "sha256") for key in secret_keys)
         self._fernet = MultiFernet(Fernet(base64.urlsafe_b64encode(key)) for key in derived)
 
-    def close(self, session: Session) -> str:
+    def encrypt(self, session: Session) -> str:
         # Padding would be quoted in a cookie, and cut off a link by some terminals.
         return self._fernet.encrypt(session.csrf.encode() + b":" + session.key_hash).decode().rstrip("=")
 
-    def open(self, token: str) -> Session | None:
+    def decrypt(self, token: str) -> Session | None:
         """None if it is not ours, or too old."""
         padded = token + "=" * (-len(token) % 4)
         try:
@@ -46,4 +46,5 @@ class Seal:
 
 
 def sign_in_link(gateway_url: str, secret_keys: Sequence[str], key: str) -> str:
-    return f"{gateway_url}{ROOT}/enter?token={Seal(secret_keys, 'link').close(Session.new(hash_key(key)))}"
+    token = TokenCipher(secret_keys, "link").encrypt(Session.new(hash_key(key)))
+    return f"{gateway_url}{ROOT}/enter?token={token}"

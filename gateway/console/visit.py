@@ -1,29 +1,29 @@
 """Who is asking, whose data they may see, and whether a form really came from them."""
 
 import hmac
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request, Response
-from pydantic import BeforeValidator
 
-from gateway.console.tokens import LIFETIME, ROOT, Seal, Session
+from gateway.console.tokens import LIFETIME, ROOT, Session, TokenCipher
 from gateway.http.auth import client_in_scope, require_operator
 from gateway.http.bodies import MAX_OTHER_BODY_BYTES, ReadBody
-from gateway.http.parameters import Filters, Moment
-from gateway.http.problems import RefusedError
+from gateway.http.problems import HttpError
+from gateway.http.services import ChannelsDep, DatabaseDep, KeysDep
 from shared.features.clients.store import ClientStore
 from shared.model.client import Client
 from shared.model.errors import InvalidInputError, MalformedBodyError
 from shared.model.fields import build
+from shared.model.filters import Filters
 from shared.model.intake import decode_json
-from shared.runtime import Runtime
 
 SESSION_COOKIE = "tidings_session"
 _Filters = TypeVar("_Filters", bound=Filters)
 #: A browser's time field sends no offset, and is labelled UTC.
-FieldMoment = Annotated[Moment, BeforeValidator(lambda text: f"{text}Z" if len(text) == 16 else text)]
+_BROWSER_TIME = re.compile(r"\d{4}-\d\d-\d\d.\d\d:\d\d")
 
 
 class SignedOutError(Exception):
@@ -33,10 +33,11 @@ class SignedOutError(Exception):
 @dataclass
 class Visitor:
     request: Request
-    runtime: Runtime
     client: Client
     is_operator: bool
     csrf: str
+    channel_names: list[str]
+    _clients: ClientStore
 
     @property
     def scope(self) -> str | None:
@@ -48,19 +49,27 @@ class Visitor:
         """The client to act as, where it has to be one."""
         return self.scope or self.client.name
 
+    @property
+    def query(self) -> dict[str, str]:
+        return dict(self.request.query_params)
+
     def filters(self, model: type[_Filters]) -> _Filters:
-        return build(model, dict(self.request.query_params))
+        query = self.query
+        for name in ("since", "until"):
+            if _BROWSER_TIME.fullmatch(query.get(name, "")):
+                query[name] += "Z"
+        return build(model, query)
 
     async def clients(self) -> dict[str, Client]:
         """Those that the visitor may act as."""
-        others = await ClientStore(self.runtime.database).all() if self.is_operator else []
+        others = await self._clients.all() if self.is_operator else []
         return {client.name: client for client in (self.client, *(record.client for record in others))}
 
 
-def seal(request: Request, purpose: str) -> Seal:
+def cipher(request: Request, purpose: str) -> TokenCipher:
     if keys := request.app.state.runtime.secret_keys:
-        return Seal(keys, purpose)
-    raise RefusedError(
+        return TokenCipher(keys, purpose)
+    raise HttpError(
         501,
         "The console signs its cookie with TIDINGS_SECRET_KEY, which is not set."
         " Set it to a long random text, the same on every gateway, and restart.",
@@ -68,7 +77,7 @@ def seal(request: Request, purpose: str) -> Seal:
 
 
 def session_of(request: Request) -> Session | None:
-    return seal(request, "session").open(request.cookies.get(SESSION_COOKIE, ""))
+    return cipher(request, "session").decrypt(request.cookies.get(SESSION_COOKIE, ""))
 
 
 def set_cookie(request: Request, response: Response, name: str, value: str, seconds: int = LIFETIME) -> None:
@@ -91,7 +100,7 @@ async def read_form(request: Request, read: ReadBody, limit: int) -> dict[str, s
     if is_foreign or not (
         session and hmac.compare_digest(form.pop("csrf", "").encode(), session.csrf.encode())
     ):
-        raise RefusedError(403, "This form is out of date, or came from another site. Reload its page.")
+        raise HttpError(403, "This form is out of date, or came from another site. Reload its page.")
     return form
 
 
@@ -102,15 +111,16 @@ def json_field(form: dict[str, str], name: str) -> Any:
         raise InvalidInputError.of(name, str(error).removeprefix("The body ")) from None
 
 
-async def _visitor(request: Request, read: ReadBody) -> Visitor:
+async def _visitor(
+    request: Request, read: ReadBody, keys: KeysDep, channels: ChannelsDep, database: DatabaseDep
+) -> Visitor:
     """Every page but sign-in depends on this, so no POST escapes the CSRF check."""
-    runtime: Runtime = request.app.state.runtime
     session = session_of(request)
-    identity = await runtime.keys.by_hash(session.key_hash) if session and session.key_hash else None
+    identity = await keys.by_hash(session.key_hash) if session and session.key_hash else None
     if not (session and identity and identity.client):
         raise SignedOutError
     request.state.visitor = visitor = Visitor(
-        request, runtime, identity.client, identity.is_operator, session.csrf
+        request, identity.client, identity.is_operator, session.csrf, list(channels), ClientStore(database)
     )
     if request.method == "POST":
         request.state.form = await read_form(request, read, MAX_OTHER_BODY_BYTES)

@@ -5,34 +5,35 @@ from typing import Annotated
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
-from gateway.http.problems import RefusedError
+from gateway.http.problems import HttpError
+from gateway.http.services import KeysDep
 from shared.features.clients.access import Identity, Keys
-from shared.model.client import Client as ClientRecord
+from shared.model.client import Client
 from shared.model.errors import InvalidInputError
 from shared.model.fields import read_name
 
 #: Puts the scheme in the OpenAPI document; `identify` does the checking.
-_BEARER = Depends(HTTPBearer(auto_error=False, description="`TIDINGS_API_KEY`, or a client's key"))
+BEARER = Depends(HTTPBearer(auto_error=False, description="`TIDINGS_API_KEY`, or a client's key"))
 
 
 async def identify(keys: Keys, authorization: str) -> Identity:
     if identity := await keys.identify(authorization):
         return identity
     cause = "The key is not valid" if authorization else "No key was given"
-    raise RefusedError(401, f"{cause}. Send `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
+    raise HttpError(401, f"{cause}. Send `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
 
 
-def client_of(identity: Identity) -> ClientRecord:
+def client_of(identity: Identity) -> Client:
     if identity.client is None:
-        raise RefusedError(403, "This key opens only /metrics.")
+        raise HttpError(403, "This key opens only /metrics.")
     return identity.client
 
 
-async def _identity(request: Request, _: Annotated[object, _BEARER]) -> Identity:
-    return await identify(request.app.state.runtime.keys, request.headers.get("authorization", ""))
+async def _identity(request: Request, keys: KeysDep, _: Annotated[object, BEARER]) -> Identity:
+    return await identify(keys, request.headers.get("authorization", ""))
 
 
-Caller = Annotated[Identity, Depends(_identity)]
+IdentityDep = Annotated[Identity, Depends(_identity)]
 
 
 def clients_named(request: Request) -> set[str]:
@@ -48,32 +49,40 @@ def client_in_scope(request: Request, own: str, *, is_operator: bool) -> str | N
     if is_operator:
         return named or None
     if named not in ("", own):
-        raise RefusedError(403, "Another client's data needs the operator's key.")
+        raise HttpError(403, "Another client's data needs the operator's key.")
     return own
 
 
 def require_operator(*, is_operator: bool) -> None:
     if not is_operator:
-        raise RefusedError(403, "This needs the operator's key.")
+        raise HttpError(403, "This needs the operator's key.")
 
 
-async def _client(request: Request, identity: Caller) -> str:
-    own = client_of(identity).name
-    return client_in_scope(request, own, is_operator=identity.is_operator) or own
+async def _scope(request: Request, identity: IdentityDep) -> str | None:
+    return client_in_scope(request, client_of(identity).name, is_operator=identity.is_operator)
 
 
-Client = Annotated[str, Depends(_client)]
+#: The one client whose data is meant. None, only for the operator, is all of them.
+ClientScope = Annotated[str | None, Depends(_scope)]
 
 
-async def _known_client(request: Request, client: Client) -> str:
-    await request.app.state.runtime.keys.require_client(client)
+async def _client_name(scope: ClientScope, identity: IdentityDep) -> str:
+    return scope or client_of(identity).name
+
+
+#: The client to act as, where it has to be one.
+ClientName = Annotated[str, Depends(_client_name)]
+
+
+async def _existing_client_name(client: ClientName, keys: KeysDep) -> str:
+    await keys.require_client(client)
     return client
 
 
-async def _operator(identity: Caller) -> None:
+async def _operator(identity: IdentityDep) -> None:
     require_operator(is_operator=identity.is_operator)
 
 
 #: For a call that adds data, which under a misspelt name would never take effect.
-KnownClient = Annotated[str, Depends(_known_client)]
+ExistingClientName = Annotated[str, Depends(_existing_client_name)]
 OPERATOR_ONLY = Depends(_operator)

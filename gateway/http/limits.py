@@ -1,11 +1,12 @@
 """Bounds what the gateway holds in memory: the size of one body, and the work in progress as a whole."""
 
 import asyncio
+from dataclasses import dataclass
 
 from starlette.types import Receive
 
-from gateway.http.problems import RETRY_SOON, RefusedError
-from shared.model.intake import MAX_BODY_BYTES
+from gateway.http.problems import RETRY_SOON, HttpError
+from shared.model.intake import MAX_ARRAY_LENGTH, MAX_BODY_BYTES
 
 MAX_BYTES_IN_PROGRESS = 48 * 1024 * 1024
 MAX_NOTIFICATIONS_IN_PROGRESS = 10_000
@@ -16,26 +17,24 @@ BODY_TIMEOUT = 30.0
 _CLOSE = {"Connection": "close"}
 
 
+@dataclass
 class Load:
     """What all requests in progress hold together."""
 
-    def __init__(self) -> None:
-        self.requests = 0
-        self.bytes = 0
-        self.notifications = 0
+    requests: int = 0
+    bytes: int = 0
+    notifications: int = 0
 
 
-class Share:
+@dataclass(slots=True)
+class Reservation:
     """One request's part of the load, held until its `with` block ends."""
 
-    __slots__ = ("_bytes", "_load", "_notifications")
+    _load: Load
+    _bytes: int = 0
+    _notifications: int = 0
 
-    def __init__(self, load: Load) -> None:
-        self._load = load
-        self._bytes = 0
-        self._notifications = 0
-
-    def __enter__(self) -> "Share":
+    def __enter__(self) -> "Reservation":
         if self._load.requests >= MAX_REQUESTS_IN_PROGRESS:
             raise _overloaded()
         self._load.requests += 1
@@ -62,7 +61,7 @@ class Share:
                 while True:
                     message = await receive()
                     if message["type"] != "http.request":
-                        raise RefusedError(400, "The connection closed before the end of the body.")
+                        raise HttpError(400, "The connection closed before the end of the body.")
                     chunks.append(message["body"])
                     size += len(chunks[-1])
                     if size > self._bytes:
@@ -70,16 +69,22 @@ class Share:
                     if not message.get("more_body"):
                         return b"".join(chunks)
         except TimeoutError:
-            raise RefusedError(408, f"The body did not arrive within {BODY_TIMEOUT:.0f} s.", _CLOSE) from None
+            raise HttpError(408, f"The body did not arrive within {BODY_TIMEOUT:.0f} s.", _CLOSE) from None
 
     def _reserve(self, size: int, limit: int) -> None:
         if size > limit:
-            raise RefusedError(413, f"The body is larger than {limit:,} bytes.", _CLOSE)
+            raise HttpError(413, f"The body is larger than {limit:,} bytes.", _CLOSE)
         if self._load.bytes + size - self._bytes > MAX_BYTES_IN_PROGRESS:
             raise _overloaded()
         self._load.bytes += size - self._bytes
         self._bytes = size
 
 
-def _overloaded() -> RefusedError:
-    return RefusedError(503, "The gateway is overloaded. Try again shortly.", RETRY_SOON)
+def check_array_length(length: int) -> None:
+    if not 0 < length <= MAX_ARRAY_LENGTH:
+        detail = f"An array holds 1 to {MAX_ARRAY_LENGTH:,} items, not {length:,}."
+        raise HttpError(413 if length else 422, detail)
+
+
+def _overloaded() -> HttpError:
+    return HttpError(503, "The gateway is overloaded. Try again shortly.", RETRY_SOON)

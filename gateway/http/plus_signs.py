@@ -1,12 +1,12 @@
-"""A `+` in `?contact=` is a plus where a person typed the URL, and a space where a form or a library wrote it."""
+"""A `+` in `?contact=` or `?to=` is a plus if a person typed it, and a space if a form or a library did."""
 
 import re
 
-_CONTACT = re.compile(rb"(?:^|&)contact=([^&]*)", re.IGNORECASE)
-#: An encoder would have escaped `@` and `:`, and a mailbox's name holds no space.
-_TYPED = re.compile(rb"[@:]|^[\w.-]+\+[\w.+-]+%40")
+_CONTACT = re.compile(rb"(?:^|&)(?:contact|to)=([^&]*)", re.IGNORECASE)
+#: An encoder would have escaped `@` and `:`, and there is no space inside a mailbox's name or a URL.
+_TYPED = re.compile(rb"[@:]|^(?:\w+%3A)?[\w.-]+\+[\w.+-]+%40|%3A(?://|%2F%2F)[^+]*\++[^+]", re.IGNORECASE)
 #: From a form, this is a number with a space before it.
-_PHONE_NUMBER = re.compile(rb"\+(?:[0-9().-]|%20)+")
+_PHONE_NUMBER = re.compile(rb"(?:\w+%3A)?\+(?:[0-9().-]|%20)+", re.IGNORECASE)
 
 
 def keep_plus_signs(query: bytes, *, from_forms: bool) -> bytes:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from shared.features.templates.errors import NotRenderedError
+from shared.features.templates.model import StaleVersionError
 from shared.model.errors import (
     ConflictError,
     InvalidInputError,
@@ -20,7 +21,7 @@ from shared.model.errors import (
     StoreFaultError,
     StoreUnavailableError,
 )
-from shared.model.fields import fault_of
+from shared.model.fields import MAX_FAULTS, fault_of
 from shared.model.receipt import BadSignatureError
 
 MEDIA_TYPE = "application/problem+json"
@@ -40,58 +41,49 @@ class Problem(BaseModel):
     errors: list[FieldError] | None = Field(default=None, description="For a 422, each field at fault.")
 
 
-class RefusedError(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(detail)
         self.status = status
         self.headers = headers
 
 
-EXPECTED = (
-    RefusedError,
-    InvalidInputError,
-    MalformedBodyError,
-    ConflictError,
-    NotFoundError,
-    OverRateError,
-    BadSignatureError,
-    StoreUnavailableError,
-)
+#: The first that matches counts. `{}` stands for the error's own message.
+_PROBLEMS: dict[type[Exception], tuple[int, str]] = {
+    MalformedBodyError: (400, "{}"),
+    BadSignatureError: (403, "{}"),
+    NotFoundError: (404, "{}"),
+    StaleVersionError: (412, "{}, so If-Match or If-None-Match does not hold. Nothing was changed."),
+    ConflictError: (409, "{}"),
+    OverRateError: (429, "{}"),
+    NotRenderedError: (503, "{}. Send it again, with the same id."),
+    StoreFaultError: (
+        500,
+        "The database refused this because of a bug or its set-up; the gateway's log has the cause.",
+    ),
+    StoreUnavailableError: (503, "The database is unavailable. Try again shortly, with the same id."),
+}
+_UNEXPECTED = (500, "An unexpected error; the gateway's log has the details.")
+EXPECTED: tuple[type[Exception], ...] = (HttpError, InvalidInputError, *_PROBLEMS)
 
 
 def problem_of(error: Exception) -> Problem:
     detail, errors = str(error), None
     match error:
-        case RefusedError():
+        case HttpError():
             status = error.status
         case HTTPException():
             status, detail = error.status_code, error.detail
         case RequestValidationError():
             faults = [fault_of({**each, "loc": each["loc"][1:]}) for each in error.errors()]  # type: ignore[typeddict-item]
-            return problem_of(InvalidInputError(faults))
+            return problem_of(InvalidInputError(faults[:MAX_FAULTS]))
         case InvalidInputError():
             status, errors = 422, [FieldError(field=field, detail=cause) for field, cause in error.faults]
-        case MalformedBodyError():
-            status = 400
-        case BadSignatureError():
-            status = 403
-        case NotFoundError():
-            status = 404
-        case ConflictError():
-            status = 409
-        case OverRateError():
-            status = 429
-        case NotRenderedError():
-            status, detail = 503, f"{error}. Send it again, with the same id."
-        case StoreFaultError():
-            status = 500
-            detail = (
-                "The database refused this because of a bug or its set-up; the gateway's log has the cause."
-            )
-        case StoreUnavailableError():
-            status, detail = 503, "The database is unavailable. Try again shortly, with the same id."
         case _:
-            status, detail = 500, "An unexpected error; the gateway's log has the details."
+            status, text = next(
+                (_PROBLEMS[kind] for kind in _PROBLEMS if isinstance(error, kind)), _UNEXPECTED
+            )
+            detail = text.format(error)
     return Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, errors=errors)
 
 
@@ -111,23 +103,21 @@ def answer_with_problems(app: FastAPI) -> None:
         app.add_exception_handler(kind, handle)
 
 
-def documented(**meanings: str) -> dict[int | str, dict[str, Any]]:
-    """OpenAPI entries for problems, given as `_404="…"`."""
+def documented(meanings: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses` for these problems. FastAPI would give a `model` the route's own media type."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    meanings = {
-        "_400": "The request or its JSON is malformed, or its URL is over 64 KB.",
-        "_401": "No valid key.",
-        "_403": "The key does not open this.",
-        "_503": "Try again.",
-        **meanings,
-    }
-    entries: dict[int | str, dict[str, Any]] = {
-        int(code[1:]): {"description": meaning, "content": content} for code, meaning in meanings.items()
-    }
-    # The HTTP server itself answers what it cannot parse.
-    entries[400]["content"] = content | {"text/plain": {}}
-    return entries
+    return {status: {"description": meaning, "content": content} for status, meaning in meanings.items()}
 
 
-BODY_PROBLEMS = documented(_413="The body is too large.")
-NO_SUCH_CLIENT = documented(_404="There is no such client.")
+COMMON_PROBLEMS = documented(
+    {
+        400: "The request or its JSON is malformed, or its URL is over 64 KB.",
+        401: "No valid key.",
+        403: "The key does not open this.",
+        503: "Try again.",
+    }
+)
+# The HTTP server itself answers what it cannot parse.
+COMMON_PROBLEMS[400]["content"] = COMMON_PROBLEMS[400]["content"] | {"text/plain": {}}
+TOO_LARGE = documented({413: "The body is too large."})
+NO_SUCH_CLIENT = documented({404: "There is no such client."})

@@ -1,1 +1,1 @@
-"""Retries that need no key, since what reaches them carries its own signature."""
+"""Routes that need no key, since what reaches them carries its own signature."""

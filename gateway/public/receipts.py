@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from gateway.http.bodies import ReadBody
-from gateway.http.parameters import Services
+from gateway.http.services import DatabaseDep, ProvidersDep, SuppressionsDep
 from shared.features.notifications.receipts import record_receipt
 from shared.model.errors import NotFoundError
 from shared.model.keys import is_key
@@ -14,13 +14,20 @@ MAX_RECEIPT_BYTES = 64 * 1024
 
 
 @router.post("/receipts/{channel}/{key}/{contact:int}")
-async def take_receipt(
-    request: Request, runtime: Services, read: ReadBody, channel: str, key: str, contact: int
+async def receive_receipt(
+    request: Request,
+    providers: ProvidersDep,
+    database: DatabaseDep,
+    suppressions: SuppressionsDep,
+    read: ReadBody,
+    channel: str,
+    key: str,
+    contact: int,
 ) -> Response:
-    if channel not in runtime.providers or not is_key(key):
+    if channel not in providers or not is_key(key):
         raise NotFoundError("This is not the address of a receipt")
     path = f"/receipts/{channel}/{key}/{contact}" + (f"?{request.url.query}" if request.url.query else "")
     body = await read(MAX_RECEIPT_BYTES)
-    receipt = runtime.providers[channel].read_receipt(path, request.headers, body)
-    await record_receipt(runtime.database, runtime.suppressions, key, contact, receipt)
+    receipt = providers[channel].read_receipt(path, request.headers, body)
+    await record_receipt(database, suppressions, key, contact, receipt)
     return Response()

@@ -5,7 +5,7 @@ from html import escape
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
-from gateway.http.parameters import Services
+from gateway.http.services import SecretKeysDep, SuppressionsDep
 from shared.channels.email.unsubscribe import OptOut, read_unsubscribe_token
 from shared.model.notification import Contact
 from shared.model.suppression import SuppressionReason
@@ -38,19 +38,17 @@ _HEADERS = {
 
 
 @router.get("/unsubscribe/{token}")
-async def ask(token: str, runtime: Services) -> HTMLResponse:
-    if opt_out := read_unsubscribe_token(runtime.secret_keys, token):
+async def ask(token: str, secret_keys: SecretKeysDep) -> HTMLResponse:
+    if opt_out := read_unsubscribe_token(secret_keys, token):
         return _page("Unsubscribe?", f"<p>Stop sending {_what(opt_out)}.</p>{_FORM}")
     return _broken_link()
 
 
 @router.post("/unsubscribe/{token}")
-async def unsubscribe(token: str, runtime: Services) -> HTMLResponse:
-    if opt_out := read_unsubscribe_token(runtime.secret_keys, token):
+async def unsubscribe(token: str, secret_keys: SecretKeysDep, suppressions: SuppressionsDep) -> HTMLResponse:
+    if opt_out := read_unsubscribe_token(secret_keys, token):
         contact = Contact(type="email", value=opt_out.address)
-        await runtime.suppressions.add(
-            opt_out.client, contact, SuppressionReason.UNSUBSCRIBED, opt_out.category
-        )
+        await suppressions.add(opt_out.client, contact, SuppressionReason.UNSUBSCRIBED, opt_out.category)
         return _page("You are unsubscribed", f"<p>We will send no more {_what(opt_out)}.</p>")
     return _broken_link()
 

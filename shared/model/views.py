@@ -1,4 +1,4 @@
-"""What actions answer with. HTTP, the console and the CLI's `--json` all show these."""
+"""What the features answer with. HTTP, the console and the CLI's `--json` all show these."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
@@ -28,6 +28,6 @@ class Page(View, Generic[_Item]):
 def paged(
     rows: Sequence[_Row], limit: int, cursor: Callable[[_Row], str], view: Callable[[_Row], _Item]
 ) -> Page[_Item]:
-    """`rows` were fetched with one to spare, which tells whether there is a next page."""
+    """`rows` were fetched with one more than `limit`, which tells whether there is a next page."""
     shown = rows[:limit]
     return Page(items=list(map(view, shown)), next_cursor=cursor(shown[-1]) if len(rows) > limit else None)

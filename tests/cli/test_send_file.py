@@ -201,7 +201,7 @@ def test_arrays_are_bounded_and_share_connections(gateway, send):
     ],
 )
 def test_the_exit_code(gateway, send, monkeypatch, script, exit_code, says):
-    monkeypatch.setattr(upload, "PATIENCE", 0.05)
+    monkeypatch.setattr(upload, "STALL_TIMEOUT", 0.05)
     gateway.script = script
     result = send("a")
     assert (result.exit_code, gateway.script) == (exit_code, [])

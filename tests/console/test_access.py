@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from gateway.console.tokens import LIFETIME, Seal, Session, sign_in_link
+from gateway.console.tokens import LIFETIME, Session, TokenCipher, sign_in_link
 from shared.features.clients.access import hash_key
 from tests.console.visitor import Visitor, text_of
 from tests.support.system import API_KEY, SECRET_KEY
@@ -69,10 +69,14 @@ def test_the_cookie_is_guarded_and_tells_nothing(stranger, scheme):
 
 def test_only_a_fresh_cookie_of_our_own_opens(stranger):
     session = Session.new(hash_key(API_KEY))
-    assert lands_on(stranger, Seal([SECRET_KEY], "session").close(session)) == "/console"
+    assert lands_on(stranger, TokenCipher([SECRET_KEY], "session").encrypt(session)) == "/console"
     with mock.patch("time.time", return_value=time.time() - LIFETIME - 5):
-        old = Seal([SECRET_KEY], "session").close(session)
-    others = [Seal(["another"], "session").close(session), Seal([SECRET_KEY], "link").close(session), "junk"]
+        old = TokenCipher([SECRET_KEY], "session").encrypt(session)
+    others = [
+        TokenCipher(["another"], "session").encrypt(session),
+        TokenCipher([SECRET_KEY], "link").encrypt(session),
+        "junk",
+    ]
     assert {lands_on(stranger, cookie) for cookie in (old, *others)} == {"/console/sign-in"}
 
 

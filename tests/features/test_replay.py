@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from unittest.mock import AsyncMock
 
 import asyncpg
 import pytest
@@ -19,7 +20,7 @@ from shared.model.messages import DeadLetter, DeadReason
 from shared.model.notification import Notification
 from shared.model.suppression import Suppression
 from shared.providers.registry import build_channels
-from shared.settings import load
+from shared.settings import BrokerSettings, load
 from tests.support.rows import attempt, new_row, transition
 
 ALL, ANY = "send_to_all_available", "send_to_any_available"
@@ -33,6 +34,7 @@ def message(*addresses, **fields):
 class DeadLetters:
     def __init__(self, rows, channels):
         self.rows, self.database, self.channels = rows, rows.database, channels
+        self.broker = None
 
     async def add(self, *addresses, sent=(), row=None, **fields):
         """`sent` has the (contact, part, parts) of each call that worked."""
@@ -60,7 +62,9 @@ class DeadLetters:
         await SuppressionStore(self.database).add(entry)
 
     async def run(self, **options):
-        return await Replay(self.database, self.channels, ["bulk"], **options).run(DeadLetterFilter())
+        return await Replay(self.database, self.channels, ["bulk"], self.broker, **options).run(
+            DeadLetterFilter()
+        )
 
     async def replay(self, lift=False):
         """Of the only letter: why it stayed, or else how many suppressions were lifted with it."""
@@ -161,8 +165,8 @@ async def test_a_message_without_a_row_is_judged_as_a_worker_would(letters, migr
     assert await letters.replay() == verdict
 
 
-async def test_another_programs_letter_stays_if_its_queue_is_gone(letters, migrated, monkeypatch):
-    monkeypatch.setenv("TIDINGS_AMQP_URL", migrated.settings["amqp_url"])
+async def test_another_programs_letter_stays_if_its_queue_is_gone(letters, migrated):
+    letters.broker = BrokerSettings(amqp_url=migrated.settings["amqp_url"])
     await letters.add_rowless(b"\x08\x01", DeadReason.RETRIES_EXHAUSTED, "billing")
     assert await letters.replay() == "unknown-lane"
 
@@ -194,10 +198,10 @@ async def test_one_that_expires_between_its_replay_and_its_send_is_a_letter_agai
 
 async def test_cancels_that_race_a_replay_leave_neither_a_letter_nor_a_send(letters, rows):
     keys = await asyncio.gather(*(letters.add(A) for _ in range(60)))
-    canceller = Canceller(letters.database, 15.0)
+    canceller = Canceller(letters.database, 15.0, sweep := AsyncMock())
     cancels = [canceller.cancel("default", key) for key in keys]
-    *discarded, replayed = await asyncio.gather(*cancels, letters.run())
-    assert sum(discarded) + replayed.count == await rows.count("states WHERE status = 'cancelled'") == 60
+    *_, replayed = await asyncio.gather(*cancels, letters.run())
+    assert sweep.await_count + replayed.count == await rows.count("states WHERE status = 'cancelled'") == 60
     assert await rows.count("dead_letters") == 0
 
 
@@ -211,11 +215,14 @@ async def test_a_cancel_discards_a_letter_that_is_written_while_it_waits(rows, m
         await worker.execute(
             "INSERT INTO dead_letters (id, key, reason, lane) VALUES ($1, $1, 'permanent', '')", key
         )
-        cancel = asyncio.create_task(Canceller(rows.database, 15.0).cancel("default", key))
+        cancel = asyncio.create_task(
+            Canceller(rows.database, 15.0, sweep := AsyncMock()).cancel("default", key)
+        )
         while not await rows.count("pg_locks WHERE NOT granted"):
             assert not cancel.done()
     await worker.close()
-    assert await cancel
+    await cancel
+    sweep.assert_awaited_once()
     assert ((await rows.state(key))["status"], await rows.count("dead_letters")) == ("cancelled", 0)
 
 

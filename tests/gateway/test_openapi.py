@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -54,15 +55,37 @@ def test_the_document_is_valid_and_its_references_resolve(document):
     }
 
 
+def test_operations_have_short_distinct_names_and_errors_are_problems(document):
+    operations = [each for path in document["paths"].values() for each in path.values()]
+    names = [each["operationId"] for each in operations]
+    assert len(set(names)) == len(names)
+    assert [name for name in names if not re.fullmatch("[a-z]+([A-Z][a-z]+){1,2}", name)] == []
+    assert "HTTPValidationError" not in document["components"]["schemas"]
+
+
+def test_only_calls_that_take_one_item_or_an_array_have_two_schemas_for_a_status(document):
+    assert {
+        (operation["operationId"], status)
+        for path in document["paths"].values()
+        for operation in path.values()
+        for status, reply in operation["responses"].items()
+        if len(list(references(reply))) > 1
+    } == {
+        ("sendNotification", "202"),
+        ("sendNotification", "422"),
+        ("addSuppression", "200"),
+        ("addSuppression", "422"),
+    }
+
+
 def test_every_documented_example_works(lone, document):
     codes = {}
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             if body := operation.get("requestBody", {}).get("content", {}).get("application/json"):
-                examples = body.get("examples") or {"": {"value": body["example"]}}
                 url = path.format(name="order-shipped")
                 query = {"to": f"email:{ADDRESS}"} if path.startswith("/hooks") else {}
-                for name, example in examples.items():
+                for name, example in body["examples"].items():
                     reply = lone.api.request(method, url, params=query, json=example["value"])
                     assert reply.is_success, (method, path, reply.text)
                     assert str(reply.status_code) in operation["responses"]
@@ -70,18 +93,21 @@ def test_every_documented_example_works(lone, document):
     assert [codes["/notifications", name] for name in ("deferred", "immediate", "array")] == [202, 200, 202]
 
 
+def first_model(document, schema):
+    return document["components"]["schemas"][next(references(schema)).rpartition("/")[2]]
+
+
 def awkward_requests(document):
     """Valid requests with one awkward value each. Random ones seldom get past their first bad field."""
-    notification_fields = document["components"]["schemas"]["Notification"]["properties"]
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             parameters = [each for each in operation.get("parameters", ()) if each["in"] == "query"]
             query = {each["name"]: "x" for each in parameters if each.get("required")}
             url, body = path.format(name="order-shipped", id="x"), None
             if content := operation.get("requestBody", {}).get("content", {}).get("application/json"):
-                body = content.get("example") or content["examples"]["array"]["value"][0]
-            schema = content and content["schema"].get("oneOf", [content["schema"]])[0]
-            fields = schema.get("properties", notification_fields) if content else ()
+                example = list(content["examples"].values())[-1]["value"]
+                body = example[0] if isinstance(example, list) else example
+            fields = first_model(document, content["schema"])["properties"] if content else ()
             for value in AWKWARD_TEXTS:
                 if "{" in path:
                     yield (

@@ -47,7 +47,7 @@ def prepare(items: Iterable[Item], defaults: Mapping[str, Any]) -> Iterator[Entr
     content = {name: defaults[name] for name in defaults.keys() - _HOW_AND_WHEN}
     # A nameless database is a temporary file, which keeps these counts out of memory.
     with closing(sqlite3.connect("")) as seen:
-        seen.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY, times INTEGER) WITHOUT ROWID")
+        seen.execute("CREATE TABLE seen (hash BLOB PRIMARY KEY, times INTEGER) WITHOUT ROWID")
         for place, value, fault in items:
             if fault:
                 yield Entry(place, fault=fault)
@@ -56,8 +56,8 @@ def prepare(items: Iterable[Item], defaults: Mapping[str, Any]) -> Iterator[Entr
                 fields = {name: given for name, given in _FIELDS.read(value).items() if given != ""}
                 if derived := not str(fields.get("id", "")).strip():
                     fields.pop("id", None)
-                    digest = _digest(content | fields, defaults.get("correlationId"))
-                    fields["id"] = f"file-{digest.hex()}-{_count(seen, digest)}"
+                    content_hash = _hash(content | fields, defaults.get("correlationId"))
+                    fields["id"] = f"file-{content_hash.hex()}-{_count(seen, content_hash)}"
                 body = exact_json.dumps({**defaults, **fields})
             except UnicodeEncodeError:
                 yield Entry(place, fault="holds half of a surrogate pair")
@@ -69,7 +69,7 @@ def prepare(items: Iterable[Item], defaults: Mapping[str, Any]) -> Iterator[Entr
                 yield Entry(place, body, derived)
 
 
-def _digest(item: dict[str, Any], campaign: str | None) -> bytes:
+def _hash(item: dict[str, Any], campaign: str | None) -> bytes:
     """Of the clean form, so that another spelling of the same item is not a new one."""
     if "html" in item and "template" not in item:
         # Making the text from the HTML is slow, and its result may change with the library.
@@ -81,7 +81,7 @@ def _digest(item: dict[str, Any], campaign: str | None) -> bytes:
     return blake2b(_canonical([campaign, clean]).encode(), digest_size=16).digest()
 
 
-def _count(seen: sqlite3.Connection, digest: bytes) -> int:
-    [times] = seen.execute("SELECT times + 1 FROM seen WHERE digest = ?", [digest]).fetchone() or [1]
-    seen.execute("REPLACE INTO seen VALUES (?, ?)", [digest, times])
+def _count(seen: sqlite3.Connection, content_hash: bytes) -> int:
+    [times] = seen.execute("SELECT times + 1 FROM seen WHERE hash = ?", [content_hash]).fetchone() or [1]
+    seen.execute("REPLACE INTO seen VALUES (?, ?)", [content_hash, times])
     return int(times)

@@ -18,11 +18,6 @@ class NoAnswerError(SetupError):
     """The request may have arrived."""
 
 
-class Reply(NamedTuple):
-    code: int
-    body: dict[str, Any]
-
-
 class Answer(NamedTuple):
     code: int
     #: None unless it is a JSON object; a proxy's error page is not.
@@ -35,7 +30,7 @@ class Gateway:
     url: str
     api_key: str = field(repr=False)
 
-    def call(self, method: str, path: str, body: object = None) -> Reply:
+    def call(self, method: str, path: str, body: object = None) -> tuple[int, dict[str, Any]]:
         try:
             content = None if body is None else exact_json.dumps(body)
         except UnicodeEncodeError:
@@ -44,7 +39,7 @@ class Gateway:
             code, document, _ = connection.request(method, path, content)
         if document is None:
             raise NoAnswerError(f"{self.url} answered {code}, but not as a Tidings gateway does")
-        return Reply(code, document)
+        return code, document
 
 
 class Connection:

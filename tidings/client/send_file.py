@@ -18,7 +18,7 @@ from shared.model.errors import SetupError
 from tidings.client.entries import prepare
 from tidings.client.gateway import Gateway
 from tidings.client.items import Item, UnreadableError, read_items
-from tidings.client.upload import Settled, Upload
+from tidings.client.upload import EntryResult, Upload
 from tidings.terminal import inert
 
 _NOTICE_INTERVAL = 30.0
@@ -31,7 +31,7 @@ _UNSENT = (
     "a new --correlation-id, and a new id to any item that has its own."
 )
 _SAFE = (
-    "It is safe to mend the cause and run the same command again: nothing is sent twice. "
+    "It is safe to fix the cause and run the same command again: nothing is sent twice. "
     "But an option that changes what an item says makes it a new notification."
 )
 
@@ -42,7 +42,7 @@ class Summary:
     known: int = 0
     refused: int = 0
     unsent: int = 0
-    #: SuppressionReason the end of the file was not reached.
+    #: Why the end of the file was not reached.
     unreadable: str | None = None
     unavailable: str | None = None
 
@@ -81,8 +81,8 @@ class FileSend:
         try:
             with self._progress, closing(arrays):
                 for array in arrays:
-                    for settled in array:
-                        self._record(settled)
+                    for outcome in array:
+                        self._record(outcome)
                     done = self._source.tell() * summary.total / self._items_read if size else 0
                     self._progress.update(task, completed=done, description=str(summary))
         except SetupError as error:
@@ -103,8 +103,8 @@ class FileSend:
         except UnreadableError as error:
             self._summary.unreadable = str(error)
 
-    def _record(self, settled: Settled) -> None:
-        (entry, result), summary = settled, self._summary
+    def _record(self, outcome: EntryResult) -> None:
+        (entry, result), summary = outcome, self._summary
         # A derived id covers what is sent, so only a spelling, or how and when to send, can have changed.
         if entry.id_is_derived and "existing" in result:
             result = {"id": result["id"], **result["existing"], "repeated": True}

@@ -18,7 +18,7 @@ IN_FLIGHT = 3
 ARRAY_LENGTH = MAX_ARRAY_LENGTH // 2
 ARRAY_BYTES = 1_000_000  # proxies commonly refuse more than 1 MiB
 #: Seconds without progress before giving up. A rate limit is waited out however long it takes.
-PATIENCE = 120.0
+STALL_TIMEOUT = 120.0
 LONGEST_WAIT = 60.0
 
 _NOT_NOW = (408, 429, 502, 503, 504)
@@ -27,7 +27,7 @@ _NOT_NOW = (408, 429, 502, 503, 504)
 Result = dict[str, Any]
 
 
-class Settled(NamedTuple):
+class EntryResult(NamedTuple):
     entry: Entry
     result: Result
 
@@ -41,13 +41,13 @@ class Upload:
         self._stopped = threading.Event()
         self._has_answered = False
 
-    def run(self, entries: Iterable[Entry]) -> Generator[list[Settled], None, None]:
-        """In the order of `entries`. Raises SetupError if the gateway refuses the key or stays away."""
-        posting: deque[Future[list[Settled]]] = deque()
+    def run(self, entries: Iterable[Entry]) -> Generator[list[EntryResult], None, None]:
+        """In the order of `entries`. Raises SetupError if the gateway refuses the key or stays unreachable."""
+        posting: deque[Future[list[EntryResult]]] = deque()
         with ThreadPoolExecutor(IN_FLIGHT) as pool:
             try:
                 for array in _arrays(entries):
-                    posting.append(pool.submit(self._settle, array))
+                    posting.append(pool.submit(self._post_array, array))
                     while posting and (len(posting) > IN_FLIGHT or posting[0].done()):
                         yield posting.popleft().result()
                 while posting:
@@ -57,7 +57,7 @@ class Upload:
         while not self._connections.empty():
             self._connections.get().close()
 
-    def _settle(self, array: list[Entry]) -> list[Settled]:
+    def _post_array(self, array: list[Entry]) -> list[EntryResult]:
         results = {entry.place: _refusal(422, entry.fault) for entry in array if entry.fault}
         connection = self._connections.get()
         try:
@@ -65,22 +65,22 @@ class Upload:
                 results[entry.place] = result
         finally:
             self._connections.put(connection)
-        return [Settled(entry, results[entry.place]) for entry in array]
+        return [EntryResult(entry, results[entry.place]) for entry in array]
 
-    def _post(self, connection: Connection, entries: list[Entry]) -> Iterator[Settled]:
+    def _post(self, connection: Connection, entries: list[Entry]) -> Iterator[EntryResult]:
         """Every entry has an id, so posting it again is always safe."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + STALL_TIMEOUT
         while entries:
             answer = self._call(connection, entries)
             results = (answer.document or {}).get("results")
             if isinstance(results, list) and len(results) == len(entries):
-                pairs = [Settled(*pair) for pair in zip(entries, results, strict=True)]
+                pairs = [EntryResult(*pair) for pair in zip(entries, results, strict=True)]
                 later = [pair for pair in pairs if pair.result["code"] in _NOT_NOW]
                 yield from (pair for pair in pairs if pair.result["code"] not in _NOT_NOW)
                 if not later:
                     return
                 if len(later) < len(entries):
-                    deadline = time.monotonic() + PATIENCE
+                    deadline = time.monotonic() + STALL_TIMEOUT
                 entries = [pair.entry for pair in later]
                 code, cause = later[0].result["code"], later[0].result["error"]["detail"]
             else:
@@ -88,14 +88,14 @@ class Upload:
             # Halving finds a proxy's limit, or the one item that spoils a whole body.
             if code == 413 or (code == 400 and answer.document):
                 if len(entries) == 1:
-                    yield Settled(entries[0], _refusal(code, cause))
+                    yield EntryResult(entries[0], _refusal(code, cause))
                 else:
                     yield from self._post(connection, entries[: len(entries) // 2])
                     yield from self._post(connection, entries[len(entries) // 2 :])
                 return
             cause = f"{inert(cause)} (HTTP {code})" if code else cause
             if code == 429:
-                deadline = time.monotonic() + PATIENCE
+                deadline = time.monotonic() + STALL_TIMEOUT
             if (code and code not in _NOT_NOW) or time.monotonic() > deadline:
                 raise SetupError(cause)
             self._on_wait(cause)

@@ -1,15 +1,15 @@
 """`tidings clients`: the programs that may call the API."""
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from shared.model.units import Rate, parse_duration, parse_rate
-from tidings.commands.options import AsJson
+from tidings.commands.options import AsJson, reading
+from tidings.operating import operate, print_result, table
 
 if TYPE_CHECKING:
-    from shared.features.clients.store import ClientStore
+    from tidings.wiring import Services
 
 app = typer.Typer(help="Add clients, and manage their keys.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -18,7 +18,6 @@ RateText = Annotated[
     str | None, typer.Option("--rate", help="Notifications per period, as in 100/s; or off.")
 ]
 CallbackUrl = Annotated[str | None, typer.Option(help="Gets each final status and receipt; or off.")]
-_Result = TypeVar("_Result")
 
 
 @app.command()
@@ -28,14 +27,13 @@ def add(name: Name, rate: RateText = None, callback_url: CallbackUrl = None) -> 
     from shared.model.client import Client
 
     client = Client(_name(name), _rate(rate), _url(callback_url))
-    typer.echo(_with_store(lambda store: add_client(store, client)))
+    typer.echo(operate(lambda services: add_client(services.clients, client)))
 
 
 @app.command("list")
 def list_clients(as_json: AsJson = False) -> None:
     """List the clients."""
     from shared.net.urls import parse_url
-    from tidings.operating import print_json, print_table
 
     clients = [
         {
@@ -45,14 +43,10 @@ def list_clients(as_json: AsJson = False) -> None:
             "callbackOrigin": client.callback_url and parse_url(client.callback_url).origin,
             "createdAt": created_at.isoformat(timespec="seconds"),
         }
-        for client, created_at, valid_keys in _with_store(lambda store: store.all())
+        for client, created_at, valid_keys in operate(lambda services: services.clients.all())
     ]
-    if as_json:
-        print_json(clients)
-    else:
-        print_table(
-            ("NAME", "KEYS", "RATE", "CALLBACKS TO", "ADDED"), [list(client.values()) for client in clients]
-        )
+    text = table(("NAME", "KEYS", "RATE", "CALLBACKS TO", "ADDED"), map(dict.values, clients))
+    print_result(clients, as_json, text)
 
 
 @app.command()
@@ -60,12 +54,12 @@ def update(name: Name, rate: RateText = None, callback_url: CallbackUrl = None) 
     """Change a client's rate limit or callback URL."""
     from shared.features.clients.service import find_client
 
-    async def change(store: "ClientStore") -> None:
-        client = await find_client(store, _name(name))
+    async def change(services: "Services") -> None:
+        client = await find_client(store := services.clients, _name(name))
         client = client._replace(rate=_rate(rate)) if rate else client
         await store.update(client._replace(callback_url=_url(callback_url)) if callback_url else client)
 
-    _with_store(change)
+    operate(change)
 
 
 @app.command()
@@ -75,10 +69,11 @@ def rotate(
     """Print a new key for a client."""
     from shared.features.clients.service import rotate_key
 
-    seconds = _read(parse_duration, "0s" if overlap.strip() == "0" else overlap, "--overlap")
+    with reading("--overlap"):
+        seconds = parse_duration("0s" if overlap.strip() == "0" else overlap)
     if seconds > parse_duration("365d"):
         raise typer.BadParameter("it is longer than a year", param_hint="--overlap")
-    typer.echo(_with_store(lambda store: rotate_key(store, _name(name), seconds)))
+    typer.echo(operate(lambda services: rotate_key(services.clients, _name(name), seconds)))
     typer.echo(f"Its earlier keys stop working in {overlap}.", err=True)
 
 
@@ -87,19 +82,7 @@ def revoke(name: Name) -> None:
     """Stop all of a client's keys. Its notifications stay, and are still sent."""
     from shared.features.clients.service import revoke_keys
 
-    _with_store(lambda store: revoke_keys(store, _name(name)))
-
-
-def _with_store(action: Callable[["ClientStore"], Awaitable[_Result]]) -> _Result:
-    from shared.db.database import open_database
-    from shared.features.clients.store import ClientStore
-    from tidings.operating import operate
-
-    async def command() -> _Result:
-        async with open_database() as database:
-            return await action(ClientStore(database))
-
-    return operate(command())
+    operate(lambda services: revoke_keys(services.clients, _name(name)))
 
 
 def _name(text: str) -> str:
@@ -111,17 +94,12 @@ def _name(text: str) -> str:
 
 
 def _rate(text: str | None) -> Rate | None:
-    return _read(parse_rate, text, "--rate") if text and text.lower() != "off" else None
+    with reading("--rate"):
+        return parse_rate(text) if text and text.lower() != "off" else None
 
 
 def _url(text: str | None) -> str | None:
     from shared.net.urls import parse_url
 
-    return _read(parse_url, text.strip(), "--callback-url").text if text and text.lower() != "off" else None
-
-
-def _read(parse: Callable[[str], _Result], text: str, option: str) -> _Result:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=option) from None
+    with reading("--callback-url"):
+        return parse_url(text.strip()).text if text and text.lower() != "off" else None

@@ -1,110 +1,140 @@
-"""`tidings dlq`: see what failed and why, and mend it."""
+"""`tidings dlq`: see what failed and why, and replay or discard it."""
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from shared.model.messages import DeadReason
-from tidings.commands.options import AsJson, Time, Yes
+from tidings.commands.options import AsJson, Time, Yes, given, moment, name, reading
+from tidings.operating import operate
+
+if TYPE_CHECKING:
+    from shared.features.dead_letters.store import DeadLetterFilter
 
 app = typer.Typer(
     help="List, show, replay or discard dead letters.", no_args_is_help=True, rich_markup_mode=None
 )
 
-Ids = Annotated[
-    list[str] | None, typer.Argument(metavar="[ID]...", help="Of notifications, messages or letters.")
-]
-Reason = Annotated[DeadReason | None, typer.Option(case_sensitive=False)]
-Name = Annotated[str | None, typer.Option()]
-Destination = Annotated[str | None, typer.Option(help="A URL's origin, as in https://hooks.example.com.")]
-Cause = Annotated[str | None, typer.Option(help="A group's cause, whole.")]
 Everything = Annotated[bool, typer.Option("--all", help="Needed when there is no filter.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count them.")]
-ErrorText = Annotated[str | None, typer.Option(help="A part of the error, in any letter case.")]
+Lift = Annotated[
+    bool, typer.Option("--lift-suppressions", help="Of the dead contacts to send to. Opt-outs always stay.")
+]
+
+
+def _read_filter(
+    ids: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ID]...", help="Of notifications, messages or dead letters."),
+    ] = None,
+    reason: Annotated[DeadReason | None, typer.Option(case_sensitive=False)] = None,
+    channel: str | None = None,
+    destination: Annotated[
+        str | None, typer.Option(help="A URL's origin, as in https://hooks.example.com.")
+    ] = None,
+    client: str | None = None,
+    lane: str | None = None,
+    error: Annotated[str | None, typer.Option(help="A part of the error, in any letter case.")] = None,
+    cause: Annotated[str | None, typer.Option(help="A group's cause, whole.")] = None,
+    since: Time = None,
+    until: Time = None,
+) -> "DeadLetterFilter":
+    from shared.features.dead_letters.filters import read_destination
+    from shared.features.dead_letters.store import DeadLetterFilter
+
+    with reading("--destination"):
+        origin = (text := given(destination, "--destination")) and read_destination(text)
+    return DeadLetterFilter(
+        ids=[given(each, "ID") or "" for each in ids or ()],
+        client=name(client, "--client"),
+        reason=reason,
+        channel=name(channel, "--channel"),
+        destination=origin,
+        lane=name(lane, "--lane"),
+        error=given(error, "--error"),
+        cause=given(cause, "--cause"),
+        since=moment(since, "--since"),
+        until=moment(until, "--until"),
+    )
+
+
+def _with_filter(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no shared options, so this puts those of `_read_filter` in place of the first parameter."""
+    shared, (_, *own) = signature(_read_filter).parameters, signature(command).parameters.values()
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        command(_read_filter(**{each: options.pop(each) for each in shared}), **options)
+
+    run.__signature__, run.__annotations__ = Signature([*shared.values(), *own]), {}  # type: ignore[attr-defined]
+    return run
 
 
 @app.command("list")
-def list_letters(
-    ids: Ids = None,
-    reason: Reason = None,
-    channel: Name = None,
-    destination: Destination = None,
-    client: Name = None,
-    lane: Name = None,
-    error: ErrorText = None,
-    cause: Cause = None,
-    since: Time = None,
-    until: Time = None,
-    limit: Annotated[int, typer.Option(min=0, help="How many letters to show below the counts.")] = 20,
-    everything: Annotated[bool, typer.Option("--all", help="Show every letter.")] = False,
+@_with_filter
+def list_dead_letters(
+    wanted: "DeadLetterFilter",
+    limit: Annotated[int, typer.Option(min=0, help="How many dead letters to show below the counts.")] = 20,
+    everything: Annotated[bool, typer.Option("--all", help="Show every dead letter.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Count dead letters by destination and cause, and show the newest."""
-    from tidings import dead_letters as letters
+    from tidings.dead_letters import print_list
 
-    wanted = letters.wanted(ids, reason, channel, destination, client, lane, error, cause, since, until)
-    letters.print_list(wanted, None if everything else limit, as_json)
+    operate(lambda services: print_list(services, wanted, None if everything else limit, as_json))
 
 
 @app.command()
 def show(
-    any_id: Annotated[str, typer.Argument(metavar="ID", help="Of a notification, a message or a letter.")],
-    client: Name = None,
+    any_id: Annotated[
+        str, typer.Argument(metavar="ID", help="Of a notification, a message or a dead letter.")
+    ],
+    client: str | None = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a dead letter with its content and attempts."""
-    from tidings import dead_letters as letters
+    from tidings.dead_letters import print_one
 
-    letters.print_one(any_id.strip(), client, as_json)
+    found = operate(lambda services: services.dead_letters.show(any_id.strip(), name(client, "--client")))
+    print_one(found, as_json)
 
 
 @app.command()
+@_with_filter
 def replay(
-    ids: Ids = None,
-    reason: Reason = None,
-    channel: Name = None,
-    destination: Destination = None,
-    client: Name = None,
-    lane: Name = None,
-    error: ErrorText = None,
-    cause: Cause = None,
-    since: Time = None,
-    until: Time = None,
+    wanted: "DeadLetterFilter",
     everything: Everything = False,
-    lift: Annotated[
-        bool,
-        typer.Option("--lift-suppressions", help="Of the dead contacts to send to. Opt-outs always stay."),
-    ] = False,
+    lift: Lift = False,
     yes: Yes = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Send dead letters again from count 0, skipping contacts already sent. Those that cannot be sent stay."""
-    from tidings import dead_letters as letters
+    from tidings.dead_letters import Change
 
-    wanted = letters.wanted(ids, reason, channel, destination, client, lane, error, cause, since, until)
-    letters.replay(letters.narrowed(wanted, everything), lift=lift, yes=yes, dry_run=dry_run, as_json=as_json)
+    _require_filter(wanted, everything)
+    operate(lambda services: Change(services, wanted.pinned(), yes, dry_run, as_json).replay(lift))
 
 
 @app.command()
+@_with_filter
 def discard(
-    ids: Ids = None,
-    reason: Reason = None,
-    channel: Name = None,
-    destination: Destination = None,
-    client: Name = None,
-    lane: Name = None,
-    error: ErrorText = None,
-    cause: Cause = None,
-    since: Time = None,
-    until: Time = None,
+    wanted: "DeadLetterFilter",
     everything: Everything = False,
     yes: Yes = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    """Give dead letters up. Their notifications stay `failed`."""
-    from tidings import dead_letters as letters
+    """Discard dead letters. Their notifications stay `failed`."""
+    from tidings.dead_letters import Change
 
-    wanted = letters.wanted(ids, reason, channel, destination, client, lane, error, cause, since, until)
-    letters.discard(letters.narrowed(wanted, everything), yes=yes, dry_run=dry_run, as_json=as_json)
+    _require_filter(wanted, everything)
+    operate(lambda services: Change(services, wanted.pinned(), yes, dry_run, as_json).discard())
+
+
+def _require_filter(wanted: "DeadLetterFilter", everything: bool) -> None:
+    if not (everything or any(wanted)):
+        raise typer.BadParameter("give ids, a filter, or --all")

@@ -13,7 +13,7 @@ from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.errors import SetupError
 from tidings.client import report
 from tidings.client.contacts import parse_contact
-from tidings.commands.options import GatewayUrl
+from tidings.commands.options import GatewayUrl, reading
 from tidings.terminal import inert, inert_json
 
 ReplyAsJson = Annotated[bool, typer.Option("--json", help="Print the gateway's reply as JSON.")]
@@ -103,10 +103,8 @@ def send(
         raise typer.BadParameter("give --to CONTACT, or --file PATH")
     if message is None and not template:
         raise typer.BadParameter("give MESSAGE, or --template NAME")
-    try:
+    with reading("--to"):
         fields["contacts"] = [parse_contact(text) for text in to]
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--to") from None
     # Chosen here, so that a call whose answer is lost can be repeated safely.
     fields["id"] = notification_id or str(uuid.uuid4())
     return _send_one(message, fields, url, as_json)
@@ -150,16 +148,14 @@ def _send_one(message: str | None, notification: dict[str, Any], url: str | None
 
 
 def _send_file(path: str, defaults: dict[str, Any], url: str | None, as_json: bool) -> None:
-    from shared.model.errors import InvalidInputError
     from tidings.client.entries import check_defaults
     from tidings.client.send_file import FileSend
     from tidings.client.target import find_gateway
 
-    try:
+    with reading(None):
         check_defaults(defaults)
+    try:
         source = open(sys.stdin.fileno() if path == "-" else path, "rb")  # noqa: PTH123, SIM115
-    except InvalidInputError as error:
-        raise typer.BadParameter(str(error)) from None
     except OSError as error:
         raise typer.BadParameter(f"{path}: {error.strerror}", param_hint="--file") from None
     with source:

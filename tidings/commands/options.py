@@ -1,10 +1,13 @@
 """Options that several commands take, and how their values are read."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
+from shared.model.errors import InvalidInputError
 from shared.model.moments import parse_moment
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -13,6 +16,15 @@ GatewayUrl = Annotated[
 ]
 Time = Annotated[str | None, typer.Option(help="An ISO 8601 time or date, or how long ago, as in 2h.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+
+
+@contextmanager
+def reading(option: str | None) -> Iterator[None]:
+    """Reports a value that cannot be parsed as a usage error."""
+    try:
+        yield
+    except (ValueError, InvalidInputError) as error:
+        raise typer.BadParameter(str(error), param_hint=option) from None
 
 
 def given(text: str | None, option: str) -> str | None:

@@ -1,23 +1,15 @@
 """Commands that run or prepare the service itself."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+from tidings.commands.options import reading
+
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Lanes = list[str] | None
-
-
-class Target(StrEnum):
-    DB = "db"
-    BROKER = "broker"
-
-
-class Role(StrEnum):
-    BATCH = "batch"
-    RETRY = "retry"
-    RELAY = "relay"
+Target = Literal["db", "broker"]
+Role = Literal["batch", "retry", "relay"]
 
 
 def migrate(
@@ -34,12 +26,12 @@ def migrate(
 ) -> None:
     """Create or upgrade the tables and the queues. Safe to repeat."""
     from shared.features.installation.migrate import migrate_broker, migrate_database
-    from tidings.operating import fall_back_on_dev
+    from tidings.wiring import fall_back_on_dev
 
     fall_back_on_dev()
-    if only is not Target.BROKER:
+    if only != "broker":
         typer.echo(f"Database: at revision {migrate_database()}")
-    if only is not Target.DB:
+    if only != "db":
         typer.echo(f"Queues: {', '.join(migrate_broker(may_rebuild=rebuild, foreign_lanes=_names(lanes)))}")
 
 
@@ -66,13 +58,11 @@ def worker(
     """Send what is queued, route retries and relay the outbox."""
     from worker.main import Consumers, run
 
-    run(Consumers(only in (None, Role.BATCH), only in (None, Role.RETRY), _names(lanes)), host, port)
+    run(Consumers(only in (None, "batch"), only in (None, "retry"), _names(lanes)), host, port)
 
 
 def _names(lanes: Lanes) -> list[str]:
     from shared.settings import lane_name
 
-    try:
+    with reading("--lane"):
         return [lane_name(name) for given in lanes or () for name in given.split(",")]
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--lane") from None

@@ -4,7 +4,10 @@ from typing import Annotated
 
 import typer
 
-from tidings.commands.options import GatewayUrl, given
+from shared.model.errors import NotFoundError, SetupError
+from tidings.commands.options import GatewayUrl, given, reading
+from tidings.operating import operate
+from tidings.terminal import inert
 
 
 def webhook_secret(
@@ -16,21 +19,16 @@ def webhook_secret(
     url: GatewayUrl = None,
 ) -> None:
     """Print the secret that verifies a receiver's webhooks, from the newest TIDINGS_SECRET_KEY."""
-    from shared.model.errors import InvalidInputError
     from shared.model.fields import read_name
     from shared.model.notification import DEFAULT_CLIENT
     from shared.providers.webhook import signing
     from tidings.client.target import find_secret_key
 
-    try:
+    with reading("--client"):
         client = read_name(given(client, "--client"), "")
-    except InvalidInputError as error:
-        raise typer.BadParameter(str(error), param_hint="--client") from None
     secret_key = find_secret_key(url)
-    try:
+    with reading("URL"):
         secret = signing.webhook_secret(secret_key, client, receiver)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="URL") from None
     if client != DEFAULT_CLIENT:
         _require_client(client, url)
     typer.echo(secret)
@@ -38,39 +36,22 @@ def webhook_secret(
 
 def _require_client(name: str, url: str | None) -> None:
     """A misspelt name would give a secret that verifies nothing."""
-    from pydantic import SecretStr
-
-    from shared.model.errors import NotFoundError, SetupError
-    from shared.settings import Section, load
-
-    class Database(Section):
-        database_url: SecretStr | None = None
+    from shared.settings import load
+    from tidings.wiring import ServerUrls
 
     try:
-        in_database = not url and load(Database).database_url
-        exists = _is_in_database(name) if in_database else _is_known_to_gateway(name, url)
+        if not url and load(ServerUrls).database_url:
+            exists = operate(lambda services: services.clients.exists(name))
+        else:
+            exists = _is_known_to_gateway(name, url)
     except SetupError as error:
         raise SetupError(f"cannot check that the client `{name}` exists: {error}") from None
     if not exists:
         raise NotFoundError(f"there is no client `{name}`; `tidings clients list` shows them")
 
 
-def _is_in_database(name: str) -> bool:
-    from shared.db.database import open_database
-    from shared.features.clients.store import ClientStore
-    from tidings.operating import operate
-
-    async def ask() -> bool:
-        async with open_database() as database:
-            return await ClientStore(database).exists(name)
-
-    return operate(ask())
-
-
 def _is_known_to_gateway(name: str, url: str | None) -> bool:
-    from shared.model.errors import SetupError
     from tidings.client.target import find_gateway
-    from tidings.terminal import inert
 
     gateway = find_gateway(url)
     # A cheap read that answers 404 for an unknown client, and that the client's own key opens too.

@@ -2,13 +2,12 @@
 
 from fastapi import APIRouter, Response
 
-from gateway.api.dead_letters import LetterPageFilters, new_replay
 from gateway.console.formats import counted, link
 from gateway.console.pages.notifications import One
-from gateway.console.render import page, redirect
+from gateway.console.render import Confirmation, confirm_again, page, redirect
 from gateway.console.visit import OPERATOR_ONLY, Form, Visit
-from gateway.http.parameters import Filters
-from gateway.sweeps import sweep_soon
+from gateway.http.services import DeadLettersDep
+from shared.features.dead_letters.filters import DeadLetterPageQuery
 from shared.features.dead_letters.replay import Replayed
 from shared.features.dead_letters.store import DeadLetterFilter
 from shared.model.errors import NotFoundError
@@ -16,60 +15,49 @@ from shared.model.fields import build
 
 router = APIRouter(dependencies=[OPERATOR_ONLY])
 
-_PATIENCE = 0.1
-
-
-class _Agreed(Filters):
-    count: int = 0
-    lift_suppressions: bool = False
+#: The pages read the table, so they need not wait for the queue.
+_SWEEP_TIMEOUT = 0.1
 
 
 @router.get("/letters")
-async def list_letters(visit: Visit) -> Response:
-    filters, wanted = visit.filters(LetterPageFilters), _selection(visit)
-    return page(
-        visit.request,
-        "letters",
-        causes=await visit.runtime.letters.causes(wanted),
-        found=await visit.runtime.letters.page(wanted, filters.cursor, filters.limit),
-        selection={name: value for name, value in visit.request.query_params.items() if name != "cursor"},
-    )
+async def list_dead_letters(visit: Visit, dead_letters: DeadLettersDep) -> Response:
+    query, wanted = visit.filters(DeadLetterPageQuery), _selection(visit)
+    causes = await dead_letters.causes(wanted)
+    found = await dead_letters.page(wanted, query.cursor, query.limit)
+    selection = {name: value for name, value in visit.query.items() if name != "cursor"}
+    return page(visit.request, "dead_letters", causes=causes, found=found, selection=selection)
 
 
 @router.get("/letter")
-async def show(visit: Visit) -> Response:
-    return page(visit.request, "letter", it=await visit.runtime.letters.show(visit.filters(One).id))
+async def show(visit: Visit, dead_letters: DeadLettersDep) -> Response:
+    return page(visit.request, "dead_letter", it=await dead_letters.show(visit.filters(One).id))
 
 
 @router.get("/letters/{action}")
-async def confirm(visit: Visit, action: str) -> Response:
+async def confirm(visit: Visit, dead_letters: DeadLettersDep, action: str) -> Response:
     _check(action)
     wanted = _selection(visit).pinned()
-    causes = await visit.runtime.letters.causes(wanted)
+    causes = await dead_letters.causes(wanted)
     if action == "discard":
         return page(visit.request, "confirm", action=action, causes=causes, until=wanted.until)
-    replay = new_replay(visit.runtime, dry_run=True)
-    plan = await replay.run(wanted)
-    return page(
-        visit.request, "replay", causes=causes, until=wanted.until, plan=plan, liftable=len(replay.liftable)
-    )
+    plan = await dead_letters.replay(wanted, dry_run=True)
+    return page(visit.request, "replay", causes=causes, until=wanted.until, plan=plan, liftable=plan.liftable)
 
 
 @router.post("/letters/{action}")
-async def change(visit: Visit, form: Form, action: str) -> Response:
+async def change(visit: Visit, dead_letters: DeadLettersDep, form: Form, action: str) -> Response:
     _check(action)
-    letters, wanted, agreed = visit.runtime.letters, _selection(visit).pinned(), build(_Agreed, form)
-    if (await letters.causes(wanted)).total > agreed.count:
-        again = link(f"/letters/{action}", dict(visit.request.query_params))
-        return redirect(visit.request, again, "There are more than you confirmed, so nothing was changed.")
+    wanted, confirmed = _selection(visit).pinned(), build(Confirmation, form)
+    if (await dead_letters.causes(wanted)).total > confirmed.count:
+        return confirm_again(visit.request)
     if action == "discard":
-        count = await letters.discard(wanted)
-        notice = f"Discarded {counted(count, 'dead letter')}."
+        discarded = await dead_letters.discard(wanted, sweep_timeout=_SWEEP_TIMEOUT)
+        notice = f"Discarded {counted(discarded.count, 'dead letter')}."
     else:
-        replayed = await new_replay(visit.runtime, lift_suppressions=agreed.lift_suppressions).run(wanted)
-        count, notice = replayed.count, _notice(replayed)
-    if count:
-        await sweep_soon(visit.request.app, visit.runtime, _PATIENCE)
+        lift = confirmed.lift_suppressions
+        notice = _notice(
+            await dead_letters.replay(wanted, lift_suppressions=lift, sweep_timeout=_SWEEP_TIMEOUT)
+        )
     return redirect(visit.request, link("/letters"), notice)
 
 
@@ -87,8 +75,8 @@ def _check(action: str) -> None:
 
 
 def _selection(visit: Visit) -> DeadLetterFilter:
-    """A group is named to the letter: one with no channel, destination or cause must not stand for all of them."""
-    wanted, query = visit.filters(LetterPageFilters).wanted(), visit.request.query_params
+    """A group is named exactly: one with no channel, destination or cause must not stand for all of them."""
+    wanted, query = visit.filters(DeadLetterPageQuery).to_filter(), visit.query
     return wanted._replace(
         channel="" if query.get("channel") == "" else wanted.channel,
         destination="" if query.get("destination") == "" else wanted.destination,

@@ -1,4 +1,4 @@
-"""How things stand: alerts, queues, and what was sent."""
+"""The overview: alerts, queues, and what was sent."""
 
 import asyncio
 from datetime import timedelta
@@ -9,10 +9,10 @@ from fastapi import APIRouter, Response
 from gateway.console.activity import channels_of, chart_of
 from gateway.console.render import page
 from gateway.console.visit import Visit
-from gateway.http.parameters import ClientFilters
+from gateway.http.services import BrokerSettingsDep, IncidentsDep, InspectorDep, StatisticsDep
 from shared.broker.topology import DEAD_QUEUE, lanes_of
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
-from shared.runtime import Runtime
+from shared.model.filters import ClientFilters
 
 router = APIRouter()
 
@@ -24,40 +24,49 @@ _SPANS = {
 }
 
 
-class Shown(ClientFilters):
+class OverviewQuery(ClientFilters):
     span: Literal["1h", "6h", "24h"] = "1h"
 
 
 @router.get("")
 @router.get("/")
-async def overview(visit: Visit) -> Response:
+async def overview(
+    visit: Visit,
+    statistics: StatisticsDep,
+    incidents: IncidentsDep,
+    inspector: InspectorDep,
+    broker: BrokerSettingsDep,
+) -> Response:
     """It shows what it can while either server is down, which is when it is needed most."""
-    span = visit.filters(Shown).span
+    span = visit.filters(OverviewQuery).span
     records, lanes = await asyncio.gather(
-        _records(visit, *_SPANS[span]), _lanes(visit.runtime) if visit.is_operator else asyncio.sleep(0)
+        _records(visit, statistics, incidents, *_SPANS[span]),
+        _lanes(inspector, broker) if visit.is_operator else asyncio.sleep(0),
     )
     return page(visit.request, "overview", span=span, spans=list(_SPANS), lanes=lanes, **records)
 
 
-async def _records(visit: Visit, span: timedelta, period: timedelta) -> dict[str, Any]:
+async def _records(
+    visit: Visit, statistics: StatisticsDep, incidents: IncidentsDep, span: timedelta, period: timedelta
+) -> dict[str, Any]:
     try:
-        tallies = await visit.runtime.statistics.tallies(span, period, visit.scope)
-        incidents = await visit.runtime.incidents.recent() if visit.is_operator else []
+        rows = await statistics.tallies(span, period, visit.scope)
+        recent = await incidents.recent() if visit.is_operator else []
         clients = list(await visit.clients())
     except StoreUnavailableError:
         return {}
     return {
-        "chart": chart_of(tallies, span, period),
+        "chart": chart_of(rows, span, period),
         "period": period.total_seconds(),
-        "channels": channels_of(tallies),
-        "alerts": [incident._asdict() for incident in incidents if not incident.ended_at],
+        "channels": channels_of(rows),
+        "alerts": [incident._asdict() for incident in recent if not incident.ended_at],
         "clients": clients,
     }
 
 
-async def _lanes(runtime: Runtime) -> list[dict[str, Any]] | None:
+async def _lanes(inspector: InspectorDep, broker: BrokerSettingsDep) -> list[dict[str, Any]] | None:
     try:
-        depths = await runtime.inspector.survey()
+        depths = await inspector.survey()
     except BrokerUnavailableError:
         return None
 
@@ -65,7 +74,7 @@ async def _lanes(runtime: Runtime) -> list[dict[str, Any]] | None:
         depth = depths[name]
         return {"name": name, "delay": delay, **(depth._asdict() if depth else {"missing": True})}
 
-    delays = list(enumerate(runtime.broker_settings.retry_delays, 1))
+    delays = list(enumerate(broker.retry_delays, 1))
     return [
         {
             "name": lane.name,
@@ -74,5 +83,5 @@ async def _lanes(runtime: Runtime) -> list[dict[str, Any]] | None:
             "retries": [queue(lane.retry_queue(number), delay) for number, delay in delays],
             "dead": queue(DEAD_QUEUE),
         }
-        for lane in lanes_of(runtime.broker_settings)
+        for lane in lanes_of(broker)
     ]

@@ -1,11 +1,14 @@
-"""Sends a test, by the same road as any other notification."""
+"""Sends a test, on the same path as any other notification."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Response
 
 from gateway.console.formats import link
 from gateway.console.render import page, redirect
 from gateway.console.visit import Form, Visit, json_field
 from gateway.http.problems import problem_of
+from gateway.http.services import AcceptorDep, BrokerSettingsDep, TemplatesDep, ValidateDep
 from shared.broker.topology import lanes_of
 from shared.features.notifications.rows import Origin
 from shared.model.errors import ConflictError, InvalidInputError, NotFoundError, OverRateError
@@ -16,30 +19,43 @@ router = APIRouter()
 _PASSED_ON = ("id", "subject", "message", "template", "lane")
 
 
+async def _choices(visit: Visit, templates: TemplatesDep, broker: BrokerSettingsDep) -> dict[str, list[str]]:
+    names: list[str] = []
+    cursor: str | None = ""
+    while cursor is not None:
+        found = await templates.list(visit.owner, cursor, 1000)
+        names += (each.name for each in found.items)
+        cursor = found.next_cursor
+    lanes = [lane.name for lane in lanes_of(broker)]
+    return {"templates": names, "lanes": lanes, "clients": list(await visit.clients())}
+
+
+_Choices = Annotated[dict[str, list[str]], Depends(_choices)]
+
+
 @router.get("/send")
-async def ask(visit: Visit) -> Response:
-    return await _page(visit, {"template": visit.request.query_params.get("template", "")})
+async def ask(visit: Visit, choices: _Choices) -> Response:
+    return _page(visit, choices, {"template": visit.query.get("template", "")})
 
 
 @router.post("/send")
-async def send(visit: Visit, form: Form) -> Response:
+async def send(
+    visit: Visit, choices: _Choices, form: Form, validate: ValidateDep, acceptor: AcceptorDep
+) -> Response:
     client = (await visit.clients()).get(visit.owner)
     if client is None:
         raise NotFoundError(f"There is no client {visit.owner}.")
     try:
         contact = {"type": form.get("type"), "value": form.get("value")}
         fields = {name: form.get(name) for name in _PASSED_ON}
-        notification = visit.runtime.validate(
-            {**fields, "contacts": contact, "data": json_field(form, "data")}
-        )
-        await visit.runtime.acceptor.accept_one(notification, Origin(client))
+        notification = validate({**fields, "contacts": contact, "data": json_field(form, "data")})
+        await acceptor.accept_one(notification, Origin(client))
     except (InvalidInputError, ConflictError, OverRateError) as error:
-        return await _page(visit, form, error)
+        return _page(visit, choices, form, error)
     return redirect(visit.request, link("/notification", client=client.name, id=notification.id))
 
 
-async def _page(visit: Visit, form: dict[str, str], error: Exception | None = None) -> Response:
-    runtime = visit.runtime
+def _page(visit: Visit, choices: _Choices, form: dict[str, str], error: Exception | None = None) -> Response:
     return page(
         visit.request,
         "send",
@@ -48,18 +64,5 @@ async def _page(visit: Visit, form: dict[str, str], error: Exception | None = No
         form=form | {"id": f"test-{new_key()[-12:]}"},
         error=error and str(error).replace("contacts[0].value", "address"),
         owner=visit.owner,
-        clients=list(await visit.clients()),
-        channels=list(runtime.channels),
-        lanes=[lane.name for lane in lanes_of(runtime.broker_settings)],
-        templates=await _template_names(visit),
+        **choices,
     )
-
-
-async def _template_names(visit: Visit) -> list[str]:
-    names: list[str] = []
-    cursor: str | None = ""
-    while cursor is not None:
-        found = await visit.runtime.templates.list(visit.owner, cursor, 1000)
-        names += (each.name for each in found.items)
-        cursor = found.next_cursor
-    return names

@@ -5,9 +5,9 @@ from fastapi import APIRouter, Request, Response
 from gateway.console.formats import link
 from gateway.console.render import page, redirect
 from gateway.console.tokens import ROOT, Session
-from gateway.console.visit import SESSION_COOKIE, read_form, seal, session_of, set_cookie
+from gateway.console.visit import SESSION_COOKIE, cipher, read_form, session_of, set_cookie
 from gateway.http.bodies import ReadBody
-from gateway.http.parameters import Services
+from gateway.http.services import KeysDep
 from shared.features.clients.access import hash_key
 
 router = APIRouter()
@@ -21,20 +21,20 @@ async def ask(request: Request) -> Response:
 
 
 @router.post("/sign-in")
-async def sign_in(request: Request, read: ReadBody, runtime: Services) -> Response:
+async def sign_in(request: Request, read: ReadBody, keys: KeysDep) -> Response:
     key_hash = hash_key((await read_form(request, read, _MAX_FORM_BYTES)).get("key", "").strip())
-    identity = await runtime.keys.by_hash(key_hash)
+    identity = await keys.by_hash(key_hash)
     if identity is None:
         return _form(request, 401, "That key is not valid.")
     if identity.client is None:
         return _form(request, 403, "That key opens only /metrics.")
-    return _admit(request, key_hash)
+    return _start_session(request, key_hash)
 
 
 @router.get("/enter")
 async def enter(request: Request, token: str = "") -> Response:
-    if invitation := seal(request, "link").open(token):
-        return _admit(request, invitation.key_hash)
+    if session := cipher(request, "link").decrypt(token):
+        return _start_session(request, session.key_hash)
     return _form(request, 401, "That link has expired or was cut short. Sign in with the key instead.")
 
 
@@ -49,15 +49,15 @@ async def sign_out(request: Request, read: ReadBody) -> Response:
 def _form(request: Request, status: int = 200, error: str | None = None) -> Response:
     session = (existing := session_of(request)) or Session.new()
     response = page(request, "sign_in", status, token=session.csrf, error=error)
-    return response if existing else _remember(request, response, session)
+    return response if existing else _with_session(request, response, session)
 
 
-def _admit(request: Request, key_hash: bytes) -> Response:
+def _start_session(request: Request, key_hash: bytes) -> Response:
     wanted = request.query_params.get("next", "")
     response = redirect(request, wanted if wanted.startswith((f"{ROOT}/", f"{ROOT}?")) else ROOT)
-    return _remember(request, response, Session.new(key_hash))
+    return _with_session(request, response, Session.new(key_hash))
 
 
-def _remember(request: Request, response: Response, session: Session) -> Response:
-    set_cookie(request, response, SESSION_COOKIE, seal(request, "session").close(session))
+def _with_session(request: Request, response: Response, session: Session) -> Response:
+    set_cookie(request, response, SESSION_COOKIE, cipher(request, "session").encrypt(session))
     return response

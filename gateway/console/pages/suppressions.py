@@ -1,4 +1,4 @@
-"""Opt-outs."""
+"""Listing, adding and lifting suppressions."""
 
 import asyncio
 from datetime import UTC, datetime
@@ -6,13 +6,13 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from gateway.api.suppression_input import Entries, EntryPage, NewEntry
 from gateway.console.formats import counted, link
-from gateway.console.render import page, redirect
-from gateway.console.visit import FieldMoment, Form, Visit
-from gateway.http.parameters import NO_REPEATS, Filters
-from shared.features.suppressions.service import SuppressionView
-from shared.features.suppressions.store import SuppressionFilter
+from gateway.console.render import Confirmation, confirm_again, page, redirect
+from gateway.console.visit import Form, Visit
+from gateway.http.parameters import NO_REPEATS
+from gateway.http.services import KeysDep, SuppressionsDep
+from shared.features.suppressions.filters import LiftSelection, NewSuppression, SuppressionPageQuery
+from shared.features.suppressions.service import Suppressions, SuppressionView
 from shared.model.errors import InvalidInputError
 from shared.model.fields import build, printable
 from shared.model.suppression import SuppressionReason
@@ -20,60 +20,42 @@ from shared.model.suppression import SuppressionReason
 router = APIRouter(dependencies=[NO_REPEATS])
 
 
-class _Listed(EntryPage):
-    since: FieldMoment | None = None
-    until: FieldMoment | None = None
-
-
-class _Selection(Entries):
-    changes_data = True
-
-    since: FieldMoment | None = None
-    until: FieldMoment | None = None
-
-
-class _Agreed(Filters):
-    count: int = 0
-
-
 @router.get("/suppressions")
-async def list_suppressions(visit: Visit) -> Response:
-    return await _page(visit, {})
+async def list_suppressions(visit: Visit, suppressions: SuppressionsDep) -> Response:
+    return await _page(visit, suppressions, {})
 
 
 @router.post("/suppressions")
-async def add(visit: Visit, form: Form) -> Response:
+async def add(visit: Visit, keys: KeysDep, suppressions: SuppressionsDep, form: Form) -> Response:
     """With no client chosen, the operator adds an entry for each."""
-    await visit.runtime.keys.require_client(visit.owner)
+    await keys.require_client(visit.owner)
     clients = [visit.scope] if visit.scope else list(await visit.clients())
     try:
-        entry = build(NewEntry, form)
-        added = await asyncio.gather(*(entry.add(client, visit.runtime) for client in clients))
+        entry = build(NewSuppression, form)
+        added = await asyncio.gather(*(suppressions.add_manual(client, entry) for client in clients))
     except InvalidInputError as error:
-        return await _page(visit, form, str(error))
+        return await _page(visit, suppressions, form, str(error))
     return _back(visit, f"Suppressed {_describe(added[0], len(added))}.")
 
 
 @router.post("/suppressions/lift")
-async def lift(visit: Visit) -> Response:
-    if not (id_ := visit.filters(_Listed).id):
+async def lift(visit: Visit, suppressions: SuppressionsDep) -> Response:
+    if not (id_ := visit.filters(SuppressionPageQuery).id):
         raise InvalidInputError.of("id", "is required")
-    suppressions, wanted = visit.runtime.suppressions, SuppressionFilter(visit.scope, id_)
-    found = (await suppressions.page(wanted, None, 1)).items
-    if found and await suppressions.lift(wanted):
-        notice = f"Lifted {_describe(found[0])}."
+    if lifted := await suppressions.lift_one(visit.scope, id_):
+        notice = f"Lifted {_describe(lifted)}."
     else:
         notice = "That entry had already been lifted, or replaced by a newer one. Nothing was changed."
-    return redirect(visit.request, link("/suppressions", dict(visit.request.query_params), id=None), notice)
+    return redirect(visit.request, link("/suppressions", visit.query, id=None), notice)
 
 
 @router.get("/suppressions/lift-all")
-async def confirm(visit: Visit) -> Response:
-    selection = visit.filters(_Selection)
+async def confirm(visit: Visit, suppressions: SuppressionsDep) -> Response:
+    selection = visit.filters(LiftSelection)
     wanted, now = selection.to_lift(visit.scope), datetime.now(UTC)
     # Entries that are added after this page are not covered by it.
     until = min(wanted.until or now, now)
-    counts = await visit.runtime.suppressions.count(selection.wanted(visit.scope)._replace(until=until))
+    counts = await suppressions.count(selection.to_filter(visit.scope)._replace(until=until))
     kept = counts.pop(SuppressionReason.UNSUBSCRIBED, 0) if wanted.without_unsubscribes else 0
     return page(
         visit.request,
@@ -88,24 +70,25 @@ async def confirm(visit: Visit) -> Response:
 
 
 @router.post("/suppressions/lift-all")
-async def lift_all(visit: Visit, form: Form) -> Response:
-    suppressions, wanted = visit.runtime.suppressions, visit.filters(_Selection).to_lift(visit.scope)
-    if (await suppressions.count(wanted)).total() > build(_Agreed, form).count:
-        again = link("/suppressions/lift-all", dict(visit.request.query_params))
-        return redirect(visit.request, again, "There are more than you confirmed, so nothing was changed.")
-    return _back(visit, f"Lifted {counted(await suppressions.lift(wanted), 'suppression')}.")
+async def lift_all(visit: Visit, suppressions: SuppressionsDep, form: Form) -> Response:
+    query = visit.filters(LiftSelection)
+    if (await suppressions.count(query.to_lift(visit.scope))).total() > build(Confirmation, form).count:
+        return confirm_again(visit.request)
+    lifted = await suppressions.store.lift(query.to_lift(visit.scope))
+    return _back(visit, f"Lifted {counted(lifted, 'suppression')}.")
 
 
-async def _page(visit: Visit, form: dict[str, str], error: str | None = None) -> Response:
+async def _page(
+    visit: Visit, suppressions: Suppressions, form: dict[str, str], error: str | None = None
+) -> Response:
     shown: dict[str, Any] = {}
     try:
-        filters = visit.filters(_Listed)
-        search = await filters.search(visit.runtime)
-        found = await filters.find(visit.scope, search, visit.runtime)
-        shown = {"found": found, "read_as": search.channels, "is_bulk": filters.is_bulk}
+        query = visit.filters(SuppressionPageQuery)
+        found, read_as = await suppressions.page(visit.scope, query)
+        shown = {"found": found, "read_as": read_as, "is_bulk": query.is_bulk}
     except InvalidInputError as unreadable:
         shown = {"filter_error": str(unreadable)}
-    given = {name: value for name, value in visit.request.query_params.items() if value.strip()}
+    given = {name: value for name, value in visit.query.items() if value.strip()}
     return page(
         visit.request,
         "suppressions",
@@ -113,7 +96,6 @@ async def _page(visit: Visit, form: dict[str, str], error: str | None = None) ->
         filters={name: value for name, value in given.items() if name not in ("client", "cursor", "limit")},
         clients=list(await visit.clients()),
         scope=visit.scope,
-        channels=list(visit.runtime.channels),
         reasons=list(SuppressionReason),
         form=form,
         error=error,

@@ -9,9 +9,10 @@ from gateway.console.formats import link, pretty
 from gateway.console.render import page, preview, redirect
 from gateway.console.visit import Form, Visit, json_field
 from gateway.http.bodies import refuse_repeated_keys
-from gateway.http.parameters import ClientFilters, Text
+from gateway.http.services import KeysDep, TemplatesDep
 from shared.features.templates.model import Parts, StaleVersionError, StoredTemplate
 from shared.model.errors import InvalidInputError, NotFoundError
+from shared.model.filters import ClientFilters, Text
 
 router = APIRouter()
 
@@ -19,33 +20,33 @@ _OVERRIDES = ("channels", "locales")
 _FIELDS = (*Parts.model_fields, *_OVERRIDES, "pushData")
 
 
-class Which(ClientFilters):
+class TemplateQuery(ClientFilters):
     name: Text | None = None
     cursor: Text | None = None
 
 
 @router.get("/templates")
-async def list_templates(visit: Visit) -> Response:
-    found = await visit.runtime.templates.list(visit.owner, visit.filters(Which).cursor)
+async def list_templates(visit: Visit, templates: TemplatesDep) -> Response:
+    found = await templates.list(visit.owner, visit.filters(TemplateQuery).cursor)
     return page(
         visit.request, "templates", found=found, owner=visit.owner, clients=list(await visit.clients())
     )
 
 
 @router.get("/template")
-async def edit(visit: Visit) -> Response:
-    if not (name := visit.filters(Which).name):
+async def edit(visit: Visit, templates: TemplatesDep) -> Response:
+    if not (name := visit.filters(TemplateQuery).name):
         return _editor(visit, {})
-    stored = await visit.runtime.templates.get(visit.owner, name)
+    stored = await templates.get(visit.owner, name)
     if stored is None:
         raise NotFoundError(f"The client {visit.owner} has no template with this name.")
     return _editor(visit, _form_of(stored) | {"version": stored.version})
 
 
 @router.post("/template")
-async def save(visit: Visit, form: Form) -> Response:
-    await visit.runtime.keys.require_client(visit.owner)
-    templates, opened = visit.runtime.templates, visit.filters(Which).name
+async def save(visit: Visit, keys: KeysDep, templates: TemplatesDep, form: Form) -> Response:
+    await keys.require_client(visit.owner)
+    opened = visit.filters(TemplateQuery).name
     name = opened or form.get("name", "")
     # `replace` is the button that is offered after a refusal. 0 stands for "does not exist".
     expected = form.get("replace", form.get("version") if opened else "0")
@@ -72,12 +73,10 @@ async def empty_preview() -> Response:
 
 
 @router.post("/template/preview")
-async def preview_draft(visit: Visit, form: Form) -> Response:
+async def preview_draft(visit: Visit, templates: TemplatesDep, form: Form) -> Response:
     try:
         sample = {"data": _json(form, "data"), "locale": form.get("locale"), "channel": form.get("channel")}
-        wording = await visit.runtime.templates.preview_draft(
-            visit.owner, {"template": _template(form, None), **sample}
-        )
+        wording = await templates.preview_draft(visit.owner, {"template": _template(form, None), **sample})
     except InvalidInputError as error:
         return preview(422, error=str(error))
     return preview(wording=wording)
@@ -135,5 +134,4 @@ def _conflict(error: StaleVersionError, *, is_new: bool) -> str:
 
 
 def _editor(visit: Visit, form: dict[str, Any], status: int = 200, **context: Any) -> Response:
-    channels = list(visit.runtime.channels)
-    return page(visit.request, "template", status, form=form, owner=visit.owner, channels=channels, **context)
+    return page(visit.request, "template", status, form=form, owner=visit.owner, **context)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import StrEnum
 
 from pydantic import Field
@@ -24,7 +25,7 @@ from shared.model.messages import DeadReason
 from shared.model.notification import DEFAULT_CLIENT, DEFAULT_LANE, ERASED, NewerFormatError, Notification
 from shared.model.suppression import SuppressionReason
 from shared.model.views import View
-from shared.settings import PREFIX, BrokerSettings, load
+from shared.settings import PREFIX, BrokerSettings
 
 MAX_EXAMPLES = 5
 _BROKER_TIMEOUT = 3.0
@@ -54,7 +55,7 @@ _EXPLANATIONS = {
     Skip.ERASED: "The notification was erased.",
 }
 
-#: SuppressionReason a letter stays, or else the suppressions to lift with it.
+#: Why a dead letter stays, or else the suppressions to lift with it.
 _Verdict = Skip | Collection[str]
 
 
@@ -65,70 +66,72 @@ class Skipped(View):
     examples: list[str] = Field(default=[], description=f"The ids of up to {MAX_EXAMPLES} of them.")
 
 
-class Replayed(View):
-    count: int = Field(description="How many were replayed, or would be.")
+class Changed(View):
+    count: int = Field(description="How many were replayed or discarded, or would be.")
     dry_run: bool
+    queue_agrees: bool = Field(default=True, description="False while the `dlq` queue is still being swept.")
+
+
+class Replayed(Changed):
     skipped: int = Field(description="How many stay dead letters, as a replay would send nothing.")
     skip_reasons: list[Skipped]
     lifted: int = Field(description="How many suppressions were lifted, or would be.")
+    liftable: int = Field(exclude=True, description="How many it may lift, whether or not it was asked to.")
 
 
+@dataclass
 class Replay:
-    """One replay, in short commits. `DeadLetterQueue.sweep` then makes `dlq` agree."""
+    """One replay, in short commits."""
 
-    def __init__(
-        self,
-        database: Database,
-        channels: Mapping[str, Channel],
-        lanes: Collection[str],
-        *,
-        lift_suppressions: bool = False,
-        dry_run: bool = False,
-    ) -> None:
-        self._store, self._replays = ReplayStore(database), Replays(database)
-        self._channels = channels
-        self._lanes = {DEFAULT_LANE, *lanes}
-        self._lifts = lift_suppressions
-        self._dry_run = dry_run
+    database: Database
+    channels: Mapping[str, Channel]
+    lanes: Collection[str]
+    broker: BrokerSettings | None = None
+    lift_suppressions: bool = False
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        self._store, self._replays = ReplayStore(self.database), Replays(self.database)
+        self._lanes = {DEFAULT_LANE, *self.lanes}
         self._count = 0
         self._lifted: set[str] = set()
+        self._liftable: set[str] = set()
         self._skipped: dict[Skip, Skipped] = {}
         self._has_queue: dict[str, bool] = {}
-        #: The suppressions that it has met and may lift, whether or not it was asked to.
-        self.liftable: set[str] = set()
 
     async def run(self, wanted: DeadLetterFilter, advance: Callable[[int], object] = int) -> Replayed:
         before = None
-        while letters := await self._store.candidates(wanted, before, STEP):
-            if changed := await self._replay(letters):
+        while candidates := await self._store.candidates(wanted, before, STEP):
+            if changed := await self._replay(candidates):
                 # Cancelled or expired since they were read, or gone.
                 await self._replay(await self._store.candidates(DeadLetterFilter(changed), None, STEP))
-            before = letters[-1].id
-            advance(len(letters))
+            before = candidates[-1].id
+            advance(len(candidates))
         reasons = sorted(self._skipped.values(), key=lambda each: (-each.count, each.reason))
         return Replayed(
             count=self._count,
-            dry_run=self._dry_run,
+            dry_run=self.dry_run,
             skipped=sum(each.count for each in reasons),
             skip_reasons=reasons,
             lifted=len(self._lifted),
+            liftable=len(self._liftable),
         )
 
-    async def _replay(self, letters: Sequence[Candidate]) -> list[str]:
-        """Returns the letters that the commit refused."""
-        for lane in {each.lane for each in letters if not each.key} - self._lanes - self._has_queue.keys():
-            self._has_queue[lane] = await _has_queue(lane)
-        verdicts = {letter.id: self._judge(letter) for letter in letters}
-        unread = [letter for letter in letters if verdicts[letter.id] is None]
-        judged = await asyncio.gather(*map(self._judge_by_body, unread))
-        verdicts.update(zip((letter.id for letter in unread), judged, strict=True))
+    async def _replay(self, candidates: Sequence[Candidate]) -> list[str]:
+        """Returns the dead letters that the commit refused."""
+        for lane in {each.lane for each in candidates if not each.key} - self._lanes - self._has_queue.keys():
+            self._has_queue[lane] = not self.broker or await _has_queue(self.broker, lane)
+        verdicts = {candidate.id: self._check(candidate) for candidate in candidates}
+        unread = [candidate for candidate in candidates if verdicts[candidate.id] is None]
+        checked = await asyncio.gather(*map(self._check_by_body, unread))
+        verdicts.update(zip((candidate.id for candidate in unread), checked, strict=True))
         lifts = {}
-        for letter in letters:
-            if isinstance(verdict := verdicts[letter.id], Skip):
-                self._skip(letter, verdict)
+        for candidate in candidates:
+            if isinstance(verdict := verdicts[candidate.id], Skip):
+                self._skip(candidate, verdict)
             elif verdict is not None:
-                lifts[letter.id] = verdict
-        if self._dry_run or not lifts:
+                lifts[candidate.id] = verdict
+        if self.dry_run or not lifts:
             replayed, lifted = list(lifts), [entry for entries in lifts.values() for entry in entries]
         else:
             replayed, lifted = await self._replays.replay(lifts)
@@ -136,91 +139,91 @@ class Replay:
         self._lifted.update(lifted)
         return list(lifts.keys() - replayed)
 
-    def _skip(self, letter: Candidate, reason: Skip) -> None:
+    def _skip(self, candidate: Candidate, reason: Skip) -> None:
         if reason not in self._skipped:
             self._skipped[reason] = Skipped(reason=reason, explanation=_EXPLANATIONS[reason])
         skipped = self._skipped[reason]
         skipped.count += 1
         if skipped.count <= MAX_EXAMPLES:
-            skipped.examples.append(letter.message_id or letter.id)
+            skipped.examples.append(candidate.message_id or candidate.id)
 
-    def _judge(self, letter: Candidate) -> _Verdict | None:
+    def _check(self, candidate: Candidate) -> _Verdict | None:
         """None if it takes the body to tell."""
-        if letter.key and not letter.addresses:
+        if candidate.key and not candidate.addresses:
             return Skip.ERASED
-        if letter.cancelled:
+        if candidate.cancelled:
             return Skip.CANCELLED
-        if letter.expired:
+        if candidate.expired:
             return Skip.EXPIRED
-        if letter.lane not in self._lanes:
+        if candidate.lane not in self._lanes:
             # Only Tidings' own consumer stores a message, or finds it invalid.
-            is_foreign = not letter.key and letter.reason != DeadReason.INVALID
-            return () if is_foreign and self._has_queue[letter.lane] else Skip.UNKNOWN_LANE
-        if not letter.key or letter.reason == DeadReason.INVALID:
+            is_foreign = not candidate.key and candidate.reason != DeadReason.INVALID
+            return () if is_foreign and self._has_queue[candidate.lane] else Skip.UNKNOWN_LANE
+        if not candidate.key or candidate.reason == DeadReason.INVALID:
             return None
-        if not letter.entries or (letter.addresses == 1 and letter.reached):
+        if not candidate.entries or (candidate.addresses == 1 and candidate.reached):
             return ()
         return (
-            self._judge_contacts([letter.entries[0].address_hash], letter.entries)
-            if letter.addresses == 1
+            self._check_contacts([candidate.entries[0].address_hash], candidate.entries)
+            if candidate.addresses == 1
             else None
         )
 
-    async def _judge_by_body(self, letter: Candidate) -> _Verdict | None:
-        """None if the letter is gone."""
-        if (body := await self._store.body(letter)) is None:
+    async def _check_by_body(self, candidate: Candidate) -> _Verdict | None:
+        """None if the dead letter is gone."""
+        if (body := await self._store.body(candidate)) is None:
             return None
-        if not letter.key:
-            return await self._judge_message(letter, body)
+        if not candidate.key:
+            return await self._check_message(candidate, body)
         try:
             notification = Notification.from_json(body)
         except NewerFormatError:
             notification = Notification.known_part_of(body.decode())
         except ValueError:
             return Skip.INVALID
-        return self._judge_notification(notification, letter.reached or (), letter.entries)
+        return self._check_notification(notification, candidate.reached or (), candidate.entries)
 
-    async def _judge_message(self, letter: Candidate, body: bytes) -> _Verdict:
+    async def _check_message(self, candidate: Candidate, body: bytes) -> _Verdict:
         """As the worker that adopts it will."""
         if len(body) > MAX_BODY_BYTES:
             return Skip.INVALID
         try:
-            notification = validate(decode_json(body), self._channels, self._lanes)
+            notification = validate(decode_json(body), self.channels, self._lanes)
         except (MalformedBodyError, InvalidInputError) as error:
-            # The worker may have a setting that this process lacks. If not, it writes the letter again.
+            # The worker may have a setting that this process lacks. If not, it writes the dead letter again.
             return () if PREFIX in str(error) else Skip.INVALID
-        if notification.expires_at and notification.expires_at <= letter.now:
+        if notification.expires_at and notification.expires_at <= candidate.now:
             return Skip.EXPIRED
-        address_hashes = list(address_hashes_of(notification, self._channels))
+        address_hashes = list(address_hashes_of(notification, self.channels))
         entries = await self._store.entries(address_hashes, DEFAULT_CLIENT, notification.category)
-        return self._judge_notification(notification, (), entries)
+        return self._check_notification(notification, (), entries)
 
-    def _judge_notification(
+    def _check_notification(
         self, notification: Notification, reached: Collection[int], entries: Sequence[Entry]
     ) -> _Verdict:
         contacts = notification.contacts
-        if not all(contact.type in self._channels for contact in contacts):
+        if not all(contact.type in self.channels for contact in contacts):
             return ()  # a newer version's, which waits for a newer worker
         progress = [Status.SENT if index in reached else Status.QUEUED for index in range(len(contacts))]
         if decide(notification.strategy, progress) is Status.SENT:
-            return ()  # it died after its last call, and the replay only corrects its status
+            return ()  # it failed after its last call, and the replay only corrects its status
         remaining = [
-            self._channels[contact.type].address_hash(contact.value)
+            self.channels[contact.type].address_hash(contact.value)
             for index, contact in enumerate(contacts)
             if index not in reached
         ]
-        return self._judge_contacts(remaining, entries)
+        return self._check_contacts(remaining, entries)
 
-    def _judge_contacts(self, remaining: Collection[str], entries: Sequence[Entry]) -> _Verdict:
+    def _check_contacts(self, remaining: Collection[str], entries: Sequence[Entry]) -> _Verdict:
         opted_out = {entry.address_hash for entry in entries if not _may_lift(entry)}
-        wanting = set(remaining) - opted_out
-        if not wanting:
+        reachable = set(remaining) - opted_out
+        if not reachable:
             return Skip.OPTED_OUT
-        refused = {entry.id: entry.address_hash for entry in entries if entry.address_hash in wanting}
-        self.liftable.update(refused)
-        if self._lifts:
+        refused = {entry.id: entry.address_hash for entry in entries if entry.address_hash in reachable}
+        self._liftable.update(refused)
+        if self.lift_suppressions:
             return refused
-        return () if wanting.difference(refused.values()) else Skip.SUPPRESSED
+        return () if reachable.difference(refused.values()) else Skip.SUPPRESSED
 
 
 def _may_lift(entry: Entry) -> bool:
@@ -232,9 +235,9 @@ def _may_lift(entry: Entry) -> bool:
     )
 
 
-async def _has_queue(lane: str) -> bool:
-    """True if the broker cannot be asked: a letter that its queue refuses is listed again."""
+async def _has_queue(broker: BrokerSettings, lane: str) -> bool:
+    """True if the broker cannot be asked: a dead letter that its queue refuses is listed again."""
     with suppress(BrokerUnavailableError, SetupError):
-        async with administer(load(BrokerSettings), timeout=_BROKER_TIMEOUT) as admin:
+        async with administer(broker, timeout=_BROKER_TIMEOUT) as admin:
             return await admin.depth(Lane(lane).work_queue) is not None
     return True

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from shared.db.database import Database
+from shared.features.dead_letters.queue import Sweep
 from shared.features.notifications.store import Lookup, Search
 from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.states import UNFINISHED, Status
@@ -19,12 +20,13 @@ class Stopped(View):
 
 
 class Canceller:
-    def __init__(self, database: Database, send_timeout: float) -> None:
+    def __init__(self, database: Database, send_timeout: float, sweep: Sweep) -> None:
         self._cancellation = Cancellation(database, send_timeout)
         self._lookup = Lookup(database)
+        self._sweep = sweep
 
-    async def cancel(self, client: str, notification_id: str) -> bool:
-        """If this returns, nothing more will be sent. True if a dead letter went too, so `dlq` needs a sweep."""
+    async def cancel(self, client: str, notification_id: str, sweep_timeout: float = 2.0) -> None:
+        """If this returns, nothing more will be sent. Its dead letter, if it has one, is discarded."""
         stored = await self._lookup.search(Search(client=client, id=notification_id, limit=1))
         found = await self._cancellation.cancel(stored[0].key) if stored else None
         if found is None:
@@ -33,7 +35,8 @@ class Canceller:
             raise ConflictError("It is already on its way")
         if found.status not in (*UNFINISHED, Status.FAILED, Status.CANCELLED):
             raise ConflictError(f"It has already ended as `{found.status}`")
-        return found.letter_discarded
+        if found.letter_discarded:
+            await self._sweep(sweep_timeout)
 
     async def cancel_campaign(
         self, client: str | None, correlation_id: str, advance: Callable[[int], object] = int

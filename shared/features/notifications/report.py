@@ -1,18 +1,19 @@
 """A notification as its sender and the operator see it."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
 from shared.channels.base import Channel
-from shared.channels.contacts import display
+from shared.channels.contacts import display, stored_forms
 from shared.features.notifications.store import Event, Lookup, Search, Stored
-from shared.lifecycle.progress import progress_of
+from shared.lifecycle.progress import Progress, progress_of
 from shared.lifecycle.records import INLINE_TRY, Attempt
 from shared.lifecycle.states import UNFINISHED, Status
+from shared.model.filters import AnyCase, AnyContact, ClientFilters, Cursor, Limit, Moment, Text
 from shared.model.keys import created_at
 from shared.model.messages import DeadReason
 from shared.model.notification import DEFAULT_LANE, Notification, Strategy, Wording
@@ -90,51 +91,65 @@ class Detail(Summary):
     attachments: list[AttachmentView]
     attempts: list[AttemptView]
     events: list[EventView] = Field(
-        description="Routing steps, waits, receipts, deaths and operators' actions."
+        description="Routing steps, waits, receipts, dead-lettering and operators' actions."
     )
 
 
+class NotificationQuery(ClientFilters):
+    correlation_id: Text | None = None
+    id: Text | None = None
+    status: Annotated[Status, AnyCase] | None = None
+    contact: AnyContact = None
+    since: Moment | None = Field(default=None, description="Accepted at or after this time.")
+    until: Moment | None = Field(default=None, description="Accepted before this time.")
+    cursor: Cursor | None = None
+    limit: Limit = 50
+
+
+class _Trail(NamedTuple):
+    stored: Stored
+    attempts: list[Attempt]
+    events: list[Event]
+    progress: list[Progress]
+
+
+@dataclass
 class Reporter:
-    def __init__(self, lookup: Lookup, channels: Mapping[str, Channel]) -> None:
-        self._lookup = lookup
-        self._channels = channels
+    lookup: Lookup
+    channels: Mapping[str, Channel]
 
     async def find(self, search: Search) -> Detail | None:
         return next(iter((await self.details(search._replace(limit=1))).values()), None)
 
     async def details(self, search: Search) -> dict[str, Detail]:
         """By key, newest first."""
-        found = await self._lookup.search(search)
-        attempts, events = await self._trails(found)
-        return {
-            stored.key: self._detail(stored, attempts[stored.key], events[stored.key]) for stored in found
-        }
+        return {trail.stored.key: self._detail(trail) for trail in await self._trails(search)}
 
-    async def page(self, search: Search) -> Page[Summary]:
-        found = await self._lookup.search(search._replace(limit=search.limit + 1))
-        attempts, events = await self._trails(found)
-        return paged(
-            found,
-            search.limit,
-            lambda stored: stored.key,
-            lambda stored: self._summary(stored, attempts[stored.key], events[stored.key]),
+    async def page(self, client: str | None, query: NotificationQuery) -> Page[Summary]:
+        search = Search(
+            client,
+            address_hashes=list(stored_forms(query.contact, self.channels)) if query.contact else (),
+            before_key=query.cursor,
+            limit=query.limit + 1,
+            **query.model_dump(include={"id", "status", "correlation_id", "since", "until"}),
         )
+        return paged(await self._trails(search), query.limit, lambda trail: trail.stored.key, self._summary)
 
-    async def _trails(
-        self, found: Sequence[Stored]
-    ) -> tuple[dict[str, list[Attempt]], dict[str, list[Event]]]:
-        keys = [stored.key for stored in found]
-        attempts, events = defaultdict(list), defaultdict(list)
-        for attempt in await self._lookup.attempts(keys):
-            attempts[attempt.key].append(attempt)
-        for event in await self._lookup.events(keys):
-            events[event.key or ""].append(event)
-        return attempts, events
+    async def _trails(self, search: Search) -> list[_Trail]:
+        found = {stored.key: _Trail(stored, [], [], []) for stored in await self.lookup.search(search)}
+        for attempt in await self.lookup.attempts(list(found)):
+            found[attempt.key].attempts.append(attempt)
+        for event in await self.lookup.events(list(found)):
+            found[event.key or ""].events.append(event)
+        for stored, attempts, _, progress in found.values():
+            progress += progress_of(len(stored.notification.contacts), attempts, stored.epoch, None)
+        return list(found.values())
 
-    def _detail(self, stored: Stored, attempts: Sequence[Attempt], events: Sequence[Event]) -> Detail:
-        summary, notification = self._summary(stored, attempts, events), stored.notification
+    def _detail(self, trail: _Trail) -> Detail:
+        stored, attempts, events, progress = trail
+        summary, notification = self._summary(trail), stored.notification
         copied = Detail.model_fields.keys() & Notification.model_fields.keys() - Summary.model_fields.keys()
-        copies = self._copies(stored, attempts)
+        copies = self._copies(stored, progress)
         return Detail(
             **dict(summary),
             copies=copies,
@@ -144,17 +159,16 @@ class Reporter:
             events=[EventView(at=event.at, type=event.kind, detail=event.detail) for event in events],
         )
 
-    def _copies(self, stored: Stored, attempts: Sequence[Attempt]) -> list[ContactView]:
+    def _copies(self, stored: Stored, progress: Sequence[Progress]) -> list[ContactView]:
         """A copy with no attempt of its own went with a contact's email, if one has gone."""
         notification = stored.notification
-        progress = progress_of(len(notification.contacts), attempts, stored.epoch, None)
         mailed = [
             each
             for contact, each in zip(notification.contacts, progress, strict=True)
             if contact.type == "email" and each.status is Status.SENT
         ]
         views = []
-        for number, address in enumerate(self._channels["email"].copies(notification)):
+        for number, address in enumerate(self.channels["email"].copies(notification)):
             statuses = [
                 each.copies[number].status if number in each.copies else Status.SENT for each in mailed
             ]
@@ -164,9 +178,9 @@ class Reporter:
             )
         return views
 
-    def _summary(self, stored: Stored, attempts: Sequence[Attempt], events: Sequence[Event]) -> Summary:
+    def _summary(self, trail: _Trail) -> Summary:
+        stored, _, events, progress = trail
         notification = stored.notification
-        progress = progress_of(len(notification.contacts), attempts, stored.epoch, None)
         return Summary(
             id=notification.id,
             client=stored.client,
@@ -180,7 +194,7 @@ class Reporter:
             contacts=[
                 ContactView(
                     type=contact.type,
-                    value=display(contact, self._channels) if contact.type in self._channels else "",
+                    value=display(contact, self.channels) if contact.type in self.channels else "",
                     status=_receipt_status(events, index)
                     or _contact_status(progress[index].status, stored.status),
                 )

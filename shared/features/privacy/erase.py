@@ -14,6 +14,7 @@ from shared.channels.pasted import clean_pasted, split_channel
 from shared.db.database import Database
 from shared.features.clients.service import find_client
 from shared.features.clients.store import ClientStore
+from shared.features.dead_letters.queue import SWEEP_TIMEOUT, Sweep
 from shared.features.dead_letters.store import DeadLetterStore
 from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.erasure import Addressed, Erasure, Scrubbed
@@ -25,7 +26,7 @@ from shared.model.views import View
 
 _PAGE = 100
 #: On top of the time that a call may take, for its lease to end if its process has died.
-_PATIENCE = 10.0
+_LEASE_MARGIN = 10.0
 #: An email address, a URL or an international number. Other addresses are bare ids, which could be anything.
 _SELF_EVIDENT = re.compile(r".@.|://|^\s*\+")
 
@@ -37,15 +38,18 @@ class Erased(View):
 
 
 class Eraser:
-    def __init__(self, database: Database, channels: Mapping[str, Channel], send_timeout: float) -> None:
+    def __init__(
+        self, database: Database, channels: Mapping[str, Channel], send_timeout: float, sweep: Sweep
+    ) -> None:
         self._erasure = Erasure(database)
         self._cancellation = Cancellation(database, send_timeout)
-        self._letters = DeadLetterStore(database)
+        self._dead_letters = DeadLetterStore(database)
         self._clients = ClientStore(database)
         self._channels = channels
+        self._sweep = sweep
 
     async def erase(self, text: str, client: str | None) -> Erased:
-        """Safe to repeat. If it met dead letters, `dlq` needs a sweep afterwards."""
+        """Safe to repeat."""
         text = clean_pasted(text)
         if split_channel(text)[0] not in self._channels and not _SELF_EVIDENT.search(text):
             raise InvalidInputError.of(
@@ -62,6 +66,8 @@ class Eraser:
             await self._erasure.unquote()
         if client is None:
             erased.dead_letters += await self._discard_mentions(forms.values())
+        if erased.dead_letters:
+            await self._sweep(SWEEP_TIMEOUT)
         return erased
 
     async def _erase_contact(
@@ -117,7 +123,7 @@ class Eraser:
 
     async def _cancel(self, keys: list[str]) -> int:
         """Waits for calls under way, whose outcomes may quote the address."""
-        cancelled, deadline = 0, time.monotonic() + self._cancellation.call_seconds + _PATIENCE
+        cancelled, deadline = 0, time.monotonic() + self._cancellation.call_seconds + _LEASE_MARGIN
         while True:
             found = await self._cancellation.stop(keys)
             cancelled += sum(each.status in UNFINISHED and not each.claimed for each in found)
@@ -135,8 +141,8 @@ class Eraser:
         discarded, after = 0, BEFORE_ALL_KEYS
         while page := await self._erasure.rowless_bodies(after, _PAGE):
             after = page[-1][0]
-            if ids := [letter_id for letter_id, body in page if any(each.match(body) for each in mentions)]:
-                discarded += await self._letters.discard(ids)
+            if ids := [row_id for row_id, body in page if any(each.match(body) for each in mentions)]:
+                discarded += await self._dead_letters.discard(ids)
         return discarded
 
 

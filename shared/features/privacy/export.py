@@ -10,23 +10,12 @@ from typing import Any
 from pydantic_core import to_json
 
 from shared.features.notifications.report import Detail, Reporter
-from shared.features.notifications.store import Lookup, Search
+from shared.features.notifications.store import Search
 
-COLUMNS = (
-    "at",
-    "client",
-    "id",
-    "correlationId",
-    "status",
-    "type",
-    "channel",
-    "contact",
-    "retryCount",
-    "outcome",
-    "detail",
-    "providerId",
-    "durationMs",
+_CSV_HEADER = (
+    "at,client,id,correlationId,status,type,channel,contact,retryCount,outcome,detail,providerId,durationMs"
 )
+COLUMNS = _CSV_HEADER.split(",")
 _PAGE = 200
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
@@ -36,18 +25,18 @@ class Format(StrEnum):
     CSV = "csv"
 
 
-async def export(reporter: Reporter, lookup: Lookup, search: Search, kind: Format) -> AsyncIterator[bytes]:
+async def export(reporter: Reporter, search: Search, kind: Format) -> AsyncIterator[bytes]:
     """The newest notification first, each with its entries in order; then other programs' messages."""
     encode = _as_csv if kind is Format.CSV else _as_lines
     if kind is Format.CSV:
-        # Without the mark, Excel reads UTF-8 as the local code page.
-        yield (",".join(COLUMNS) + "\r\n").encode("utf-8-sig")
+        # Without the byte order mark, Excel reads UTF-8 as the local code page.
+        yield f"{_CSV_HEADER}\r\n".encode("utf-8-sig")
     page = search._replace(limit=_PAGE)
     while details := await reporter.details(page):
         yield encode(entry for detail in details.values() for entry in _entries(detail))
         page = page._replace(before_key=min(details))
     if not (search.client or search.correlation_id):
-        async for events in lookup.events_without_row(search):
+        async for events in reporter.lookup.events_without_row(search):
             yield encode(
                 {"at": each.at, "id": each.detail.get("messageId"), "type": each.kind, "detail": each.detail}
                 for each in events
@@ -55,34 +44,15 @@ async def export(reporter: Reporter, lookup: Lookup, search: Search, kind: Forma
 
 
 def _entries(found: Detail) -> Iterator[dict[str, Any]]:
-    entries: list[dict[str, Any]] = [
-        {
-            "at": attempt.at,
-            "type": "attempt",
-            "channel": attempt.contact.type,
-            "contact": attempt.contact.value,
-            "retryCount": attempt.retry_count,
-            "outcome": attempt.outcome,
-            "detail": attempt.detail,
-            "providerId": attempt.provider_id,
-            "durationMs": attempt.duration_ms,
-        }
-        for attempt in found.attempts
+    """Only the keys in COLUMNS are written."""
+    entries = [
+        each.model_dump() | {"type": "attempt", "channel": each.contact.type, "contact": each.contact.value}
+        for each in found.attempts
     ]
-    entries += [
-        {"at": event.at, "type": event.type, "detail": event.detail or None} for event in found.events
-    ]
-    common = {
-        "client": found.client,
-        "id": found.id,
-        "correlationId": found.correlation_id,
-        "status": found.status,
-    }
-    for entry in [
-        {"at": found.created_at, "type": "accepted"},
-        *sorted(entries, key=lambda entry: entry["at"]),
-    ]:
-        yield common | entry
+    entries += [{"at": each.at, "type": each.type, "detail": each.detail or None} for each in found.events]
+    common = found.model_dump(include={"client", "id", "correlation_id", "status"})
+    yield common | {"at": found.created_at, "type": "accepted"}
+    yield from (common | entry for entry in sorted(entries, key=lambda entry: entry["at"]))
 
 
 def _as_lines(entries: Iterable[dict[str, Any]]) -> bytes:
