@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class SetupError(Exception):
-    """The installation is wrong; the message says how to mend it."""
+    """The installation is wrong; the message says how to fix it."""
 
 
 class StoreUnavailableError(Exception):
@@ -13,7 +13,7 @@ class StoreUnavailableError(Exception):
 
 
 class StoreFaultError(StoreUnavailableError):
-    """PostgreSQL refused a statement because of a bug or its set-up, which waiting will not mend.
+    """PostgreSQL refused a statement because of a bug or its set-up, which waiting will not fix.
 
     It is a subclass so that whoever survives an outage, and keeps what it holds, does the same here.
     """

@@ -69,6 +69,15 @@ def test_blocks_stand_apart(tag):
         (f'<ol start="{"9" * 5000}"><li>a</ol><ol reversed><li>b<li>c</ol>', "1. a\n2. b\n1. c"),
         ('<ol type="a" start="26"><li>a<li>b</ol><ol type="I" start="1994"><li>c', "z. a\naa. b\nMCMXCIV. c"),
         ('<ul style="list-style:none"><li>a<li>b</ul>', "a\nb"),
+        ("$19<sup>99</sup> 10<sup>2</sup> 10<sup>-3</sup> Free<sup>1</sup>", "$19 99 10 2 10 -3 Free 1"),
+        ("1<sup>st</sup> m<sup>2</sup> H<sub>2</sub>O <sup>$</sup>9<sup>.99</sup>", "1st m2 H2O $9.99"),
+        ("<del>$20</del><ins>$15</ins> <s>$9</s>$8 colo<ins>u</ins>r", "$20 $15 $9 $8 colour"),
+        ('<b style="text-decoration:line-through">$20</b>$15', "$20 $15"),
+        ('<b style="margin-right:8px">a</b><b>b</b><b style="padding:0 .5em">c</b>d', "a b c d"),
+        ('<style>i{padding:0 0 0 4px}</style>a<b><i>b</i></b>c<i style="padding-left:0">d</i>', "a bcd"),
+        ('a<b style="padding:8px 0;margin:0 auto">b</b><b style="padding:4px">c</b>.', "ab c."),
+        ('<title/><p>a</p><script src="x"/><p>b</p>', "a\n\nb"),
+        ("<STYLE /><iframe src=x />a<textarea/> b<template/> c<script/>hidden</script>", "a b c"),
     ],
 )
 def test_layout(html, expected):
@@ -116,6 +125,13 @@ def test_links(html, expected):
         "font-size:1px;color:#fff",
         "font:0/0 a",
         "color:transparent",
+        "color:#ffffff00",
+        "color:#FFF0",
+        "color:rgb(0 0 0 / 0)",
+        "color:hsla(0, 0%, 0%, 0.0)",
+        "position:absolute;clip:rect(0,0,0,0)",
+        "position:absolute;clip:rect(1px 1px 1px 1px)",
+        "clip-path:inset(50%)",
         "background:url(data:a;b);/* c; */display:none",
     ],
 )
@@ -138,6 +154,15 @@ def test_a_hidden_preheader_is_left_out(css):
         '<p style="color:transparent;-webkit-background-clip:text">Hello',
         '<p style="max-height:0;position:relative">Hello',
         '<p style="opacity:0;animation:appear 1s forwards">Hello',
+        "<style>body{opacity:0;animation-name:f}</style><p>Hello",
+        '<p style="visibility:hidden;-webkit-animation:appear 1s forwards">Hello',
+        '<span style="max-height:0">Hello</span>',
+        '<div style="display:inline;width:0;overflow:hidden">Hello</div>',
+        '<p style="color:rgb(0,0,0);clip:rect(0,0,0,0)">Hel<b style="color:#ffff00">lo',
+        '<style>.tab{display:none} input:checked + .tab{display:block}</style><input checked><p class="tab">Hello',
+        '<style>@media(min-width:600px){p{display:block!important}}</style><p style="display:none">Hello',
+        "<style>b{display:none} .c b{display:inline} a.x{display:none}</style><a class=x>No</a><p class=c><b>Hello",
+        "<style>p{display:block}</style><p hidden>Hello",
         '<table><td style="max-width:0;overflow:hidden">Hello</table>',
         '<p style="display:none;display:block" aria-hidden="true">Hello',
     ],
@@ -161,6 +186,21 @@ def test_what_only_seems_hidden_is_kept(html):
         ("@media (max-width:600px) {.a {display:none} .c {top:0}} .b {display:none}", "one"),
         ("@media print {.a {display:none}} @media screen {.b {display:none}}", "one"),
         (".a {display:none} @media screen and (max-width:600px) {.a {display:block !important}}", "two"),
+        ("p {display:none} .a:first-child {display:block}", "one"),
+        ("p {display:none} .a ~ :not(.a, .c) {display:block}", "two"),
+        ("p, .a {display:none} .a:lang(en), .b::after {display:block}", "one"),
+        ("[id*=x] {display:none}", "two"),
+        (".a {display:none} @media(min-width:600px) {.a {display:block}}", "one two"),
+        ("@media screen and (min-width:0) {.a {display:none}}", "two"),
+        ("@media print, (width >= 40em) and (max-width:2000px) {.a {display:none}}", "two"),
+        ("@media not all and (min-width:640px) {.a {display:none}}", "one two"),
+        (".a {display:none} @media (prefers-color-scheme:dark) {p {display:block !important}}", "two"),
+        (
+            ".a {display:none} @supports (a:b) {@media screen {.a {display:block} .b {display:none}}}",
+            "one two",
+        ),
+        (".a {display:none} @media (hover:hover) {.a {display:block} .b {opacity:0}}", "one two"),
+        ('@import url("https://a.test/?wght@400;700"); .a {display:none}', "two"),
         ('</style><style media="(max-width:600px)">.a {display:none}', "one two"),
     ],
 )
@@ -191,8 +231,22 @@ def test_the_limit_cuts_no_link():
         f"<p><i a='{'x' * 20_000}'>" + "<p> " * 500,
         "<p " + " ".join(f"a{n}" for n in range(20_000)) + ">",
         "".join(f"<body a{n}>" for n in range(5000)),
+        "<div><!--</div>--><b title='</div>'></b><style></div></style>" * 1000,
+        "<span><p></span><div></div>" * 1000,
+        "<svg><style>" + "<div>" * 1000 + "</style></svg>",
     ],
-    ids=["depth", "ignored ends", "forms", "copies", "large copies", "attributes", "bodies"],
+    ids=[
+        "depth",
+        "ignored ends",
+        "forms",
+        "copies",
+        "large copies",
+        "attributes",
+        "bodies",
+        "false ends",
+        "spans",
+        "svg",
+    ],
 )
 def test_the_parser_gets_nothing_that_is_quadratic(middle):
     html = f"<div hidden><span>Preview</div><p>First</p>{middle}<p>Last"
@@ -209,6 +263,17 @@ def test_the_parser_gets_nothing_that_is_quadratic(middle):
 def test_many_rules_and_selectors_that_backtrack():
     rules = "".join(f".c{n}{{display:none}}" for n in range(5000)) + "nav " + "div " * 40 + "{display:none}"
     assert text_of_html(f'<style>{rules}</style><p class="c4999">Preview</p>{"<div>" * 100}Hello') == "Hello"
+
+
+def test_a_selector_that_is_too_costly_to_match_hides_nothing_and_may_show():
+    costly = "div " * 40 + "p"
+    html = f"<style>p{{display:none}} {costly}{{display:block}} {costly}{{opacity:0}}</style>{'<div>' * 50}<p>Hello"
+    assert text_of_html(html) == "Hello"
+
+
+def test_long_well_nested_html_is_parsed_as_it_is():
+    html = "<table>" + '<tr><td><a href="x"><img src="y"></a><br></td><td>1</td></tr>' * 3000 + "</table>"
+    assert cheap_to_parse(html) is html
 
 
 PIECES = [

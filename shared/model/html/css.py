@@ -1,189 +1,100 @@
-"""Which CSS declarations hold for an HTML element, of those that hide text or set it apart."""
+"""Reads style sheets and declarations, as a desktop screen would apply them."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from functools import cache
 
-#: Matching stops after this many comparisons, and only `style` attributes count from there on.
-_MAX_COMPARISONS = 200_000
-_MAX_SELECTOR_LENGTH = 200
+from shared.model.html.visibility import HIDING_DECLARATION
 
-_PROPERTIES = (
-    "color|display|float|font|font-size|height|left|list-style|list-style-type|max-height|max-width|opacity|"
-    "overflow|overflow-x|overflow-y|padding-bottom|padding-top|position|text-indent|top|visibility|white-space|"
-    "width|animation|background-clip|-webkit-background-clip"
+SCREEN_WIDTH = 1024
+
+_COMMENT = re.compile(r"/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
+_STRING = r""""[^"\n]*+"|'[^'\n]*+'"""
+_COMMENT_OR_STRING = re.compile(f"{_COMMENT.pattern}|{_STRING}")
+#: Its text may hold a brace.
+_CONTENT = re.compile(rf"content\s*+:\s*+(?:{_STRING})")
+#: Its name, its condition and its block, in which blocks may nest three deep.
+_AT_RULE = re.compile(
+    r"@([\w-]*+)([^{};]*+)(?:\{(" + r"(?:[^{}]++|\{" * 3 + r"[^}]*+" + r"\}?)*+" * 3 + r")\}?|;)?"
 )
-_DECLARATION = re.compile(rf";\s*+({_PROPERTIES})\s*+:([^;!]*+)(!\s*+important)?")
-_COMMENT_OR_STRING = re.compile(
-    r"""/\*.*?(?:\*/|\Z)|<!--|-->|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|url\([^"')]*+\)?""", re.DOTALL
-)
-_PUNCTUATION = re.compile(r"[{};]")
-_BRACE = re.compile(r"([{}])")
-_EVERY_SCREEN = re.compile(r"(?:^|,)\s*+(?:only\s++)?(?:all|screen)\s*+(?:,|$)", re.IGNORECASE)
+_WIDTH = re.compile(r"\((?:(min|max)-(?:device-)?width:|width([<>])=?)([0-9]{1,9}(?:\.[0-9]*)?)(px|r?em|)\)")
+_MEDIA = {
+    **dict.fromkeys(("", "all", "screen", "(orientation:landscape)", "(prefers-color-scheme:light)"), True),
+    **dict.fromkeys(("print", "speech", "(orientation:portrait)", "(prefers-color-scheme:dark)"), False),
+}
+#: Patterns for the other properties that set a property.
+_SET_BY = {
+    "animation-name": "(?:-webkit-)?animation|-webkit-animation-name",
+    "background-clip": "-webkit-background-clip",
+    "font-size": "font",
+    "list-style-type": "list-style",
+    "overflow": "overflow-[xy]",
+    "text-decoration-line": "text-decoration",
+    "margin-left": "margin|margin-inline(?:-start)?",
+    "margin-right": "margin|margin-inline(?:-end)?",
+    "padding-left": "padding|padding-inline(?:-start)?",
+    "padding-right": "padding|padding-inline(?:-end)?",
+    "padding-top": "padding",
+    "padding-bottom": "padding",
+}
+#: Which of a shorthand's one to four values a side takes.
+_SIDES = {"top": (0, 0, 0, 0), "right": (0, 1, 1, 1), "bottom": (0, 0, 2, 2), "left": (0, 1, 1, 3)}
 _FONT_SIZE = re.compile(r"(?<!\S)(?:0(?![^\s/])|[\d.]++[a-z%]++)")
-_NAME = r"(?:[\w-]|\\.)++"
-_SELECTOR_PART = re.compile(
-    rf"""(?P<combinator>\s*+>\s*+|\s++)|(?P<name>[.#]?{_NAME})|\*"""
-    rf"""|\[\s*+(?P<attribute>{_NAME})\s*+(?:(?P<operator>~?=)\s*+["']?(?P<value>[^"'\]]*+)["']?\s*+)?\]"""
-    r"|(?P<other>.)"
-)
-
-Style = Mapping[str, str]
-Attributes = Mapping[str, str | None]
+_MAX_VALUE_LENGTH = 60
 
 
-class Element(NamedTuple):
-    #: The simple selectors that it matches, such as `p`, `.note` and `[align=left]`.
-    features: set[str]
-    parent: "Element | None"
+def rules_in(sheet: str, media: str) -> str:
+    """The sheet's rules, with no at-rule or comment left."""
+    return _rules_under(_media_matches(media), _CONTENT.sub("", _COMMENT.sub("", sheet)))
 
 
-class _Selector(NamedTuple):
-    features: set[str]
-    ancestor: "_Selector | None"
-    is_child: bool
+def declared(block: str, name: str) -> tuple[bool, str] | None:
+    """Whether the property is `!important`, and its value. `block` is in lower case."""
+    if name.partition("-")[0] not in block:
+        return None
+    if not (declarations := _declaration_of(name).findall(";" + _COMMENT_OR_STRING.sub("", block))):
+        return None
+    written, value, important = max(reversed(declarations), key=lambda each: bool(each[2]))
+    if written == "font":
+        value = size[0] if (size := _FONT_SIZE.search(value)) else value
+    elif written in ("margin", "padding") and (sides := value.split()[:4]):
+        value = sides[_SIDES[name.partition("-")[2]][len(sides) - 1]]
+    return bool(important), value.strip()[:_MAX_VALUE_LENGTH]
 
 
-class _Declarations(NamedTuple):
-    normal: dict[str, str]
-    important: dict[str, str]
+@cache
+def _declaration_of(name: str) -> re.Pattern[str]:
+    return re.compile(rf";\s*+({name}|{_SET_BY.get(name, name)})\s*+:([^;!]*+)(!\s*+important)?")
 
 
-class _Rule(NamedTuple):
-    precedence: tuple[int, ...]
-    selector: _Selector
-    declarations: _Declarations
+def _rules_under(condition: bool | None, css: str, depth: int = 0) -> str:
+    """Under a condition that is unknown, a rule may show text but not hide it."""
+    if condition is False or depth > 3:
+        return ""
+
+    def nested(rule: re.Match[str]) -> str:
+        name = rule[1].lower()
+        if rule[3] and name in ("container", "layer", "media", "supports"):
+            return _rules_under(_media_matches(rule[2]) if name == "media" else None, rule[3], depth + 1)
+        return ""
+
+    css = _AT_RULE.sub(nested, css)
+    return css if condition else re.sub(rf"(?i)(?<=[{{;])\s*+(?:{HIDING_DECLARATION})", "x:", css)
 
 
-class Cascade:
-    """Leaves out what holds only at times: media queries, pseudo-classes, and the sibling selectors of mail hacks."""
-
-    def __init__(self, sheets: Iterable[tuple[str, str]]) -> None:
-        """Each sheet comes with its `media` attribute."""
-        self._rules: defaultdict[str, list[_Rule]] = defaultdict(list)
-        #: Those that some selector asks about, besides `class`.
-        self.attribute_names: set[str] = set()
-        self.selector_parts = 0
-        self._comparisons = 0
-        rules = (rule for css, media in sheets if _holds_always(media) for rule in _rules_in(css))
-        for order, (selectors, block) in enumerate(rules):
-            if any(declarations := _declarations(block)):
-                for selector in dict.fromkeys(selectors.split(",")):
-                    self._add(selector.strip(), order, declarations)
-
-    @property
-    def is_half_spent(self) -> bool:
-        return self._comparisons > _MAX_COMPARISONS // 2
-
-    def style(self, tag: str, attributes: Attributes, parent: Element | None) -> tuple[Style, Element | None]:
-        """The element's own style, and the `parent` for its children."""
-        layers, element = [], None
-        if self._rules and self._comparisons < _MAX_COMPARISONS:
-            element = Element(self._features(tag, attributes), parent)
-            rules = [
-                rule
-                for feature in element.features & self._rules.keys()
-                for rule in self._rules[feature]
-                if self._matches(rule.selector, element)
-            ]
-            layers = [rule.declarations for rule in sorted(rules, key=lambda rule: rule.precedence)]
-        if text := attributes.get("style"):
-            layers.append(_declarations(_without_comments(text)))
-        style: dict[str, str] = {}
-        for layer in layers:
-            style |= layer.normal
-        for layer in layers:
-            style |= layer.important
-        return style, element
-
-    def _add(self, text: str, order: int, declarations: _Declarations) -> None:
-        if not 0 < len(text) <= _MAX_SELECTOR_LENGTH:
-            return
-        selector, key = _Selector({"*"}, None, False), "*"
-        ids = classes = tags = 0
-        for part in _SELECTOR_PART.finditer(text):
-            self.selector_parts += 1
-            if part["other"]:
-                return
-            if part["combinator"]:
-                selector, key = _Selector({"*"}, selector, ">" in part[0]), "*"
-            elif part[0] != "*":
-                key = self._feature(part)
-                selector.features.add(key)
-                ids += key[0] == "#"
-                classes += key[0] in ".["
-                tags += key[0] not in "#.["
-        self._rules[key].append(_Rule((ids, classes, tags, order), selector, declarations))
-
-    def _feature(self, part: re.Match[str]) -> str:
-        if name := part["name"]:
-            if name[0] == "#":
-                self.attribute_names.add("id")
-            return name.replace("\\", "") if name[0] in ".#" else name.lower()
-        name = part["attribute"].lower()
-        if (name, part["operator"]) == ("class", "~="):
-            return f".{part['value']}"
-        self.attribute_names.add(name)
-        return f"[{name}={part['value']}]" if part["operator"] else f"[{name}]"
-
-    def _features(self, tag: str, attributes: Attributes) -> set[str]:
-        features = {"*", tag}
-        for name, value in attributes.items():
-            if name == "class" and value:
-                features.update(f".{word}" for word in value.split())
-            elif name == "id":
-                features.add(f"#{value}")
-            if name in self.attribute_names:
-                features.update((f"[{name}]", f"[{name}={value or ''}]"))
-        return features
-
-    def _matches(self, selector: _Selector, element: Element) -> bool:
-        self._comparisons += 1
-        if not selector.features <= element.features:
-            return False
-        if not selector.ancestor:
-            return True
-        ancestor = element.parent
-        while ancestor and self._comparisons < _MAX_COMPARISONS:
-            if self._matches(selector.ancestor, ancestor):
-                return True
-            ancestor = None if selector.is_child else ancestor.parent
-        return False
+def _media_matches(queries: str) -> bool | None:
+    """None if it is unknown."""
+    results = set()
+    for query in queries.lower().split(","):
+        words = query.split()
+        terms = "".join(" " if word == "and" else word for word in words if word not in ("not", "only"))
+        values = {_term_matches(term) for term in terms.split(" ")}
+        result = False if False in values else None if None in values else True
+        results.add(not result if "not" in words and result is not None else result)
+    return True if True in results else None if None in results else False
 
 
-def _holds_always(media: str) -> bool:
-    return not media.strip() or bool(_EVERY_SCREEN.search(media))
-
-
-def _without_comments(css: str) -> str:
-    """Strings and URLs lose the punctuation that would seem to end a declaration or a block."""
-    return _COMMENT_OR_STRING.sub(lambda m: _PUNCTUATION.sub("", m[0]) if m[0][0] in "\"'u" else "", css)
-
-
-def _rules_in(css: str) -> Iterator[tuple[str, str]]:
-    """The selectors and the block of each rule that holds on every screen."""
-    pieces = _BRACE.split(_without_comments(css) + "}")
-    selectors, skipped_depth = "", 0
-    for text, brace in zip(pieces[::2], pieces[1::2], strict=False):
-        if skipped_depth:
-            skipped_depth += 1 if brace == "{" else -1
-        elif selectors:
-            yield selectors, text
-            selectors, skipped_depth = "", 2 if brace == "{" else 0
-        elif brace == "{":
-            prelude = text.rpartition(";")[2].strip()
-            if prelude and prelude[0] != "@":
-                selectors = prelude
-            elif not (prelude[:6].lower() == "@media" and _holds_always(prelude[6:])):
-                skipped_depth = 1
-
-
-def _declarations(block: str) -> _Declarations:
-    declarations = _Declarations({}, {})
-    for name, value, important in _DECLARATION.findall(f";{block.lower()}"):
-        if name == "font":
-            name, value = "font-size", size[0] if (size := _FONT_SIZE.search(value)) else value
-        # No keyword or length is longer, and a rule's values are read anew for each element.
-        (declarations.important if important else declarations.normal)[name] = value.strip()[:40]
-    return declarations
+def _term_matches(term: str) -> bool | None:
+    if not (width := _WIDTH.fullmatch(term)):
+        return _MEDIA.get(term)
+    pixels = float(width[3]) * (16 if width[4].endswith("em") else 1)
+    return pixels <= SCREEN_WIDTH if (width[1] or width[2]) in ("min", ">") else pixels >= SCREEN_WIDTH

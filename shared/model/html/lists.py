@@ -1,9 +1,12 @@
 """The bullets and numbers of HTML lists."""
 
 import re
+from collections.abc import Mapping
 from string import ascii_lowercase
 
-from shared.model.html.css import Attributes, Style
+from shared.model.html.visibility import Style
+
+Attributes = Mapping[str, str | None]
 
 _MAX_INDENT = 8
 _INTEGER = re.compile(r"\s*+([+-]?[0-9]{1,9})(?![0-9])")
@@ -38,8 +41,7 @@ class Markers:
 
 
 def _type_in(style: Style) -> str | None:
-    words = (style.get("list-style-type") or style.get("list-style") or "").split()
-    return next((_TYPES[word] for word in words if word in _TYPES), None) if words else None
+    return next((_TYPES[word] for word in style("list-style-type").split() if word in _TYPES), None)
 
 
 def _integer(text: str | None, default: int) -> int:

@@ -10,10 +10,9 @@ from collections import defaultdict
 #: Put before a tag's name, it turns off the parser's special rules for that element.
 PLAIN_PREFIX = "tidings-"
 
-_MAX_DEPTH = 128
+MAX_DEPTH = 128
 _MAX_ATTRIBUTES = 32
 _NODE_BYTES = 200
-_SEARCH_STEPS_PER_CHARACTER = 100
 _COPIED_BYTES_PER_CHARACTER = 200
 
 _FORMATTING = "a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u"
@@ -24,28 +23,37 @@ _ENDS_PARAGRAPH = "blockquote|center|dd|div|dl|dt|h1|h2|h3|h4|h5|h6|hr|li|ol|p|p
 _SPACE = r"\t\n\f\r "
 _NAME_ENDS = rf"(?=[{_SPACE}/>])"
 _FLAGS = re.IGNORECASE | re.ASCII | re.DOTALL
-
-
-def _attribute(without: str = "") -> str:
-    value = rf""""[^"{without}]*+"?|'[^'{without}]*+'?|[^{_SPACE}>{without}]*+"""
-    name = rf"[^{_SPACE}/>{without}][^{_SPACE}/>={without}]*+"
-    return rf"(?:[{_SPACE}/]*+{name}(?:[{_SPACE}]*+=[{_SPACE}]*+(?:{value}))?+)"
-
-
-# These two never read past a `<`, so they miss no tag, whatever comment or script it seems to be in.
-_SIMPLE_END = rf"{_attribute('<')}{{0,{_MAX_ATTRIBUTES}}}+[{_SPACE}/]*+>"
-_UNUSUAL_TAG = re.compile(rf"<[A-Za-z][^{_SPACE}/<>]*+(?!{_SIMPLE_END})")
-_MAY_BE_COPIED = re.compile(rf"<({_FORMATTING}|body|html){_NAME_ENDS}{_SIMPLE_END}(?![^<]*+</\1>)", _FLAGS)
-
+_ATTRIBUTE = (
+    r"""(?: [a-z-]++="[^"]*+"|"""  # The usual form comes first, for speed.
+    rf"""[{_SPACE}/]*+[^{_SPACE}/>][^{_SPACE}/>=]*+"""
+    rf"""(?:[{_SPACE}]*+=[{_SPACE}]*+(?:"[^"]*+"?|'[^']*+'?|[^{_SPACE}>]*+))?+)"""
+)
+_ATTRIBUTES = rf"{_ATTRIBUTE}{{0,{_MAX_ATTRIBUTES}}}+"
+_COMMENT = r"!--(?:-?>|(?:[^-]++|-(?!-!?>))*+(?:--!?>)?)|[!?/][^>]*+>?"
+#: In lower case: a tag's name, its attributes, its `>`, and its end tag if only text comes before that.
+#: A comment, a `<style>`, and a `<title>` or `<script>` with no `<` in it give none of these.
+_TAG = re.compile(
+    rf"<(?:style{_NAME_ENDS}{_ATTRIBUTES}>(?:[^<]++|<(?!/style{_NAME_ENDS}))*+|title>[^<]*+</title>"
+    rf"|script{_NAME_ENDS}{_ATTRIBUTES}>[^<]*+</script>"
+    rf"|(/?[a-z][^{_SPACE}/>]*+)(?:(?=>)|({_ATTRIBUTES})[{_SPACE}/]*+)(>?+)(?:[^<]*+</\1(>))?+|{_COMMENT})"
+)
 _TOKEN = re.compile(
     rf"<(?P<end>/)?(?P<name>(?(end)|(?P<raw>(?:{_RAW_TEXT}){_NAME_ENDS})?+)(?(raw)|[a-z][^{_SPACE}/>]*+))"
-    rf"(?P<attributes>{_attribute()}{{0,{_MAX_ATTRIBUTES}}}+){_attribute()}*+[{_SPACE}/]*+>?"
-    rf"(?(raw)(?P<text>.*?)(?=</(?P=raw){_NAME_ENDS}|\Z))"
-    r"|<!--(?:-?>|.*?(?:--!?>|\Z))|<[!?/][^>]*+>?|(?P<stray><)",
+    rf"(?P<attributes>{_ATTRIBUTES}){_ATTRIBUTE}*+[{_SPACE}/]*+(?P<self_closed>(?<=/)>(?![^<]*+</(?P=name)))?"
+    rf"(?(self_closed)|>?(?(raw)(?P<text>.*?)(?=</(?P=raw){_NAME_ENDS}|\Z)))"
+    rf"|<(?:{_COMMENT})|(?P<stray><)",
     _FLAGS,
 )
 _MADE_PLAIN = {*_FORMATTING.split("|"), "form"}
+_PLAIN_IN_SELECTOR = re.compile(
+    rf"(?<![^\s,>+~(}}{{])(?:{'|'.join(_MADE_PLAIN)})(?![\w-])(?=[^{{}};]{{0,200}}+{{)", _FLAGS
+)
 _EMPTY = set(_VOID.split("|"))
+#: The parser reads what is inside these by other rules.
+_UNUSUAL = {*_RAW_TEXT.split("|"), "frameset", "math", "select", "svg", "template"}
+_MAY_BE_COPIED = {*_FORMATTING.split("|"), "body", "html"}
+#: Their end tags may leave them open.
+_NEVER_CLOSED = {"body", "form", "html"}
 #: For a start tag: the open elements that it ends, and those that shield them from it.
 _IMPLIED_ENDS: dict[str, list[tuple[str, tuple[str, ...]]]] = {
     **{name: [("p", ())] for name in _ENDS_PARAGRAPH.split("|")},
@@ -60,12 +68,28 @@ _IMPLIED_ENDS: dict[str, list[tuple[str, tuple[str, ...]]]] = {
 
 def cheap_to_parse(html: str) -> str:
     """The HTML itself if even its worst case is cheap, as with most emails. Otherwise a well-nested rewrite."""
-    tags = html.count("<")
-    if tags * tags <= _SEARCH_STEPS_PER_CHARACTER * len(html) and not _UNUSUAL_TAG.search(html):
-        copied = sum(len(tag[0]) + _NODE_BYTES for tag in _MAY_BE_COPIED.finditer(html))
-        if tags * copied <= _COPIED_BYTES_PER_CHARACTER * len(html):
-            return html
-    return well_nested(html)
+    return html if _is_cheap(html) else well_nested(html)
+
+
+def _is_cheap(html: str) -> bool:
+    """An element counts as open until its own end tag comes in order, so the parser never has more open."""
+    tags = _TAG.findall(html.encode(errors="replace").lower().decode("latin-1"))
+    bytes_left = _COPIED_BYTES_PER_CHARACTER * len(html) // (2 * len(tags) + 1)
+    outer: list[tuple[str, int]] = []
+    end_tag = "/"
+    for name, attributes, bracket, is_closed in tags:
+        if name == end_tag and bracket:
+            end_tag, bytes_left = outer.pop()
+        elif name in _UNUSUAL or (name and not bracket):
+            return False
+        elif name and name[0] != "/" and name not in _EMPTY and (not is_closed or name in _NEVER_CLOSED):
+            outer.append((end_tag, bytes_left))
+            end_tag = "/" if name in _NEVER_CLOSED else f"/{name}"
+            if name in _MAY_BE_COPIED:
+                bytes_left -= _NODE_BYTES + len(attributes)
+            if bytes_left < 0 or len(outer) > MAX_DEPTH:
+                return False
+    return True
 
 
 def well_nested(html: str) -> str:
@@ -80,7 +104,7 @@ class _Rewriter:
         self._missing = {"html", "head", "body"}
 
     def rewrite(self, token: re.Match[str]) -> str:
-        end, name, _, attributes, text, stray = token.groups()
+        end, name, raw, attributes, self_closed, text, stray = token.groups()
         if not name:
             return "&lt;" if stray else "<!>"
         name = name.lower()
@@ -94,15 +118,20 @@ class _Rewriter:
         ends = ""
         for implied, shields in _IMPLIED_ENDS.get(name, ()):
             ends += self._close(implied, shields)
+        if self_closed and (raw or name == "template"):
+            # A browser would hide all that follows, which the writer of `<title/>` cannot have meant.
+            return "<!>"
         if name in _EMPTY:
             return f"{ends}<{name}{attributes}>"
-        if len(self._open) == _MAX_DEPTH:
+        if len(self._open) == MAX_DEPTH:
             ends += self._close(self._open[-1][0])
         written = PLAIN_PREFIX + name if name in _MADE_PLAIN else name
         self._depths[name].append(len(self._open))
         self._open.append((name, f"</{written}>"))
         # Inside <svg>, the parser would find tags in raw text.
         text = text.replace("<!--", "").replace("<", "&lt;") if text else ""
+        if name == "style":
+            text = _PLAIN_IN_SELECTOR.sub(rf"{PLAIN_PREFIX}\g<0>", text)
         return f"{ends}<{written}{attributes}>{text}"
 
     def _close(self, name: str, shields: tuple[str, ...] = ()) -> str:

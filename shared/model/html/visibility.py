@@ -1,67 +1,80 @@
 """The ways in which emails hide text with CSS."""
 
 import re
+from collections.abc import Callable, Collection
 
-from shared.model.html.css import Style
+#: Gives the value of one of an element's properties, or "".
+Style = Callable[[str], str]
 
-_LENGTH = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))([a-z%]*)")
-_RELATIVE_SIZE = re.compile(r"[\d.]+(?:em|ex|ch|%)|inherit|unset|smaller|larger")
-_OFF_SCREEN = re.compile(r"-\d{3,}")
-_TRANSPARENT = re.compile(r"transparent|rgba\(.*,\s*0(?:\.0*)?\s*\)")
-_CLIPPING = ("auto", "clip", "hidden", "scroll")
+_ZERO = r"[+-]?(?:0++\.?0*+|\.0++)(?:%|[a-z]*+)"
+_TINY = rf"(?:{_ZERO}|(?:1(?:\.0++)?|0?\.[0-9]++)p[xt])"
+_BEFORE_ALPHA = r"(?:(?:[^,;)]*+,){3}|[^/;)]*+/)"
+_HIDING_VALUES = {
+    "display": "none",
+    "opacity": _ZERO,
+    "visibility": "hidden|collapse",
+    "color": rf"transparent|#(?:[0-9a-f]{{3}}0|[0-9a-f]{{6}}00)|[a-z]++\({_BEFORE_ALPHA}\s*+{_ZERO}\s*+\)",
+    "clip": rf"rect\((?:[\s,]*+{_TINY}){{4}}\s*+\)",
+    "clip-path": r"inset\(\s*+(?:[5-9][0-9]|100)%\s*+\)",
+    **dict.fromkeys(("font-size", "height", "max-height", "max-width", "width"), _TINY),
+    **dict.fromkeys(("left", "text-indent", "top"), r"-[0-9]{3,}+[.0-9]*+[a-z%]*+"),
+}
+_HIDES = {name: re.compile(values).fullmatch for name, values in _HIDING_VALUES.items()}
+#: A pattern for a declaration that may hide text, up to the end of its value.
+HIDING_DECLARATION = "|".join(
+    rf"{name}\s*+:\s*+(?:{values})(?![\w.%])"
+    for name, values in {**_HIDING_VALUES, "font": rf"(?:[a-z0-9-]++\s++){{0,4}}?{_TINY}"}.items()
+)
+
+_INHERITED = frozenset(("color", "font-size", "text-indent", "visibility"))
+_NOT_INHERITED = frozenset(_HIDES) - _INHERITED - {"display"}
+_SIZES = ("max-height", "max-width", "width", "height")
+_KEEPS_INHERITED = re.compile(r"[\d.]+(?:em|ex|ch|%)|currentcolor|inherit|unset|smaller|larger|")
 # These grow to fit their content, whatever size they are given.
 _TABLE_PARTS = {"table", "tbody", "thead", "tfoot", "tr", "td", "th"}
 
 
-def hides_all(tag: str, style: Style) -> bool:
-    """Whether nothing in the element can be seen, whatever its children declare."""
-    if style.get("display") == "none":
-        return True
-    if _is_tiny(style.get("opacity")) and style.get("animation", "none") == "none":
-        return True
-    if style.get("position") in ("absolute", "fixed") and any(
-        _OFF_SCREEN.match(style.get(side, "")) for side in ("left", "top")
-    ):
-        return True
-    if tag in _TABLE_PARTS and style.get("display") != "block":
+def hides(name: str, value: str) -> bool:
+    return name in _HIDES and bool(_HIDES[name](value))
+
+
+def hides_all(tag: str, style: Style, suspects: Collection[str], *, is_inline: bool) -> bool:
+    """Whether one of the `suspects` hides all that is in the element, whatever its children declare."""
+    hiding = {name for name in _NOT_INHERITED.intersection(suspects) if hides(name, style(name))}
+    if not hiding or _is_animated(style):
         return False
-    overflow = style.get("overflow") or style.get("overflow-y") or style.get("overflow-x")
-    if overflow not in _CLIPPING:
+    if hiding & {"opacity", "clip-path"}:
+        return True
+    if style("position") in ("absolute", "fixed"):
+        if hiding & {"clip", "left", "top"}:
+            return True
+    elif is_inline or (tag in _TABLE_PARTS and style("display") != "block"):
+        return False
+    if (overflow := style("overflow")) not in ("auto", "clip", "hidden", "scroll"):
         # A preheader often has `max-height: 0` alone. With `position`, it lays visible content over what follows.
-        return not overflow and "position" not in style and _is_tiny(style.get("max-height"))
-    is_padded = not all(_is_tiny(style.get(side, "0")) for side in ("padding-top", "padding-bottom"))
-    sizes = (
-        ("max-height", "max-width", "width") if is_padded else ("max-height", "max-width", "width", "height")
-    )
-    return any(_is_tiny(style.get(size)) for size in sizes)
+        return "max-height" in hiding and not overflow and not style("position")
+    if is_wide(style("padding-top")) or is_wide(style("padding-bottom")):
+        hiding.discard("height")
+    return not hiding.isdisjoint(_SIZES)
 
 
-def concealment(style: Style, inherited: frozenset[str]) -> frozenset[str]:
-    """The inherited properties that hide an element's text. A child that sets them anew is seen."""
-    hiding = set(inherited)
-    for name in style.keys() & {"color", "font-size", "text-indent", "visibility"}:
-        if _conceals(name, style):
+def hiding_properties(style: Style, suspects: Collection[str], inherited: frozenset[str]) -> frozenset[str]:
+    """The inherited properties that hide an element's own text. A child that sets them anew is seen."""
+    hiding = set()
+    for name in _INHERITED.intersection(suspects) | inherited:
+        value = style(name)
+        if hides(name, value):
+            if not (_is_animated(style) or (name == "color" and style("background-clip") == "text")):
+                hiding.add(name)
+        elif name in inherited and _KEEPS_INHERITED.fullmatch(value):
             hiding.add(name)
-        elif not _RELATIVE_SIZE.fullmatch(style[name]):
-            hiding.discard(name)
     return frozenset(hiding)
 
 
-def _conceals(name: str, style: Style) -> bool:
-    value = style[name]
-    match name:
-        case "font-size":
-            return _is_tiny(value)
-        case "visibility":
-            return value in ("hidden", "collapse")
-        case "text-indent":
-            return bool(_OFF_SCREEN.match(value))
-    shows_background = "text" in (style.get("background-clip"), style.get("-webkit-background-clip"))
-    return bool(_TRANSPARENT.fullmatch(value)) and not shows_background
+def is_wide(length: str) -> bool:
+    """More than one pixel or point."""
+    return length.startswith((*"0123456789.", "calc")) and not hides("width", length)
 
 
-def _is_tiny(value: str | None) -> bool:
-    """Zero, or at most one pixel or point."""
-    if not (length := value and _LENGTH.fullmatch(value)):
-        return False
-    return 0 <= float(length[1]) <= (1 if length[2] in ("px", "pt") else 0)
+def _is_animated(style: Style) -> bool:
+    return style("animation-name") not in ("", "none")
