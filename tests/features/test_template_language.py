@@ -165,6 +165,60 @@ def test_statements_mean_the_same(source, expected):
     assert render(source) == expected
 
 
+@pytest.mark.parametrize(
+    "number", ["100.0", "2.0", "10.00", "19.90", "-0.50", "1.123456789012345678", "9" * 23]
+)
+@pytest.mark.parametrize(
+    "source",
+    [
+        *(f"{{{{ {each} }}}}" for each in ("n", "n or 0", "0 or n", "n if n else 0", "twin if not n else n")),
+        *(
+            f"{{{{ n|{each} }}}}"
+            for each in ("e", "safe", "trim", "upper", "string", "urlencode", "default(0)")
+        ),
+        *(f"{{{{ ns|{each} }}}}" for each in ("first", "max", "join", "sort|join", "map('e')|join")),
+        "{{ absent|default(n) }}",
+        "{{ '' ~ (row.cost or 0) }}",
+        "{{ row.get('cost') }}",
+        "{{ n | default(0) or 0 }}",
+        "{{ ({'a': n}|urlencode)[2:] }}",
+        "{{ (row|urlencode)[5:] }}",
+        "{{ '{}'.format(n) }}",
+        "{{ '{1:.0f}{a}'.format(0, 1, a=n)[1:] }}",
+        "{{ '%s'|format(n) }}",
+        "{{ '%s' % n }}",
+        "{{ ('%d%%%s' % (1, n))[2:] }}",
+        "{{ ''.join([n]) }}",
+        "{{ [row]|map(attribute='cost')|join }}",
+        "{{ [row]|join(attribute='cost') }}",
+        "{{ (ns|string)[1:-1] }}",
+        "{% for each in ns %}{{ each or 0 }}{% endfor %}",
+        "{% for each in [row] %}{{ each.cost if each.cost }}{% endfor %}",
+    ],
+)
+def test_a_number_is_printed_as_it_was_sent(source, number):
+    twin = f'"twin": {number}{"0" if "." in number else ""}, ' if "for each in ns" not in source else ""
+    data = exact_json.loads(f'{{{twin}"n": {number}, "ns": [{number}], "row": {{"cost": {number}}}}}')
+    assert compiled(source, "text").render("", [""], data)[""]["message"] == number
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("(rate * 2) ~ ' ' ~ (rate + 0) ~ ' ' ~ rate|round ~ ' ' ~ [1, 2]|length", "4.0 2.0 2.0 2"),
+        (
+            "[2, rate]|join(' ') ~ ' ' ~ '%.1f %s'|format(rate, rate) ~ ' {:,}'.format(rate)",
+            "2 2.00 2.0 2.00 2.0",
+        ),
+        ("prices.append(1) ~ prices|length", "3"),
+        ("prices.pop() ~ ' ' ~ prices|length", "2.5 1"),
+    ],
+)
+def test_a_computed_number_borrows_no_digits(expression, expected):
+    data = exact_json.loads('{"rate": 2.00, "prices": [1.5, 2.5]}')
+    assert compiled(f"{{{{ {expression} }}}}", "text").render("", [""], data)[""]["message"] == expected
+
+
 def test_escaping_survives_the_rewriting():
     source = "{{ '<a>\\nb'|e|replace('\\n', '<br>'|safe) }} {{ '<' ~ null }} {{ '<b>%s</b>'|safe|format('<' ~ name) }}"
     assert render(source, "html") == "&lt;a&gt;<br>b &lt; <b>&lt;Ana</b>"

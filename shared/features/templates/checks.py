@@ -41,35 +41,12 @@ _INSTEAD = {
     "enumerate": "`loop.index`",
 }
 _COMMON_FILTERS = (
-    *(
-        "capitalize",
-        "default",
-        "escape",
-        "first",
-        "float",
-        "format",
-        "int",
-        "join",
-        "last",
-        "length",
-        "lower",
-    ),
-    *(
-        "replace",
-        "round",
-        "safe",
-        "sort",
-        "string",
-        "striptags",
-        "title",
-        "trim",
-        "truncate",
-        "upper",
-        "urlencode",
-    ),
+    *("capitalize", "default", "escape", "first", "float", "format", "int", "join", "last", "length"),
+    *("lower", "replace", "round", "safe", "sort", "string", "striptags", "title", "trim", "truncate"),
+    *("upper", "urlencode"),
 )
 _BLOCKS = "`{% if x %}…{% endif %}` or `{% for item in items %}…{% endfor %}`"
-#: A pattern for a tag without its marks and strings, the language, and what Jinja has in its place.
+#: A pattern for a tag without its signs and strings, the language, and what Jinja has in its place.
 _OTHER_LANGUAGES = (
     (r"\{\{(\{\s*[\w.]+\s*\}|&.*)$", "Handlebars or Mustache", "`{{ x|safe }}`, or in CSS `{ {{ x }} }`"),
     (r"\{\{!", "Handlebars or Mustache", "`{# comment #}`"),

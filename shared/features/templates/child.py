@@ -1,7 +1,7 @@
 """The process that renders. It ends when its input does, so it cannot outlive its parent.
 
-A turn is two lines of JSON: a template, then an array of jobs. Each job is answered with a line as soon as it
-is done, so the first job without an answer is the one that ended the process. An empty line ends the turn.
+A batch is two lines of JSON: a template, then an array of jobs. Each job is answered with a line as soon as it
+is done, so the first job without an answer is the one that ended the process. An empty line ends the batch.
 """
 
 import json
@@ -16,8 +16,8 @@ from shared.features.templates.engine import Compiled
 from shared.model import exact_json
 from shared.model.errors import InvalidInputError
 
-#: After this long the rest of a turn is handed back, so that others get theirs.
-TURN_SECONDS = 0.05
+#: After this long the rest of a batch is handed back, so that others get theirs.
+BATCH_SECONDS = 0.05
 MAX_CACHED_BYTES = 2_000_000
 
 
@@ -34,7 +34,7 @@ def serve(memory_bytes: int, cpu_seconds: float, limits: Sequence[int]) -> None:
                 cache.clear()
             cache[body] = Compiled(body, limits)
         template = cache[body]
-        end = time.monotonic() + TURN_SECONDS
+        end = time.monotonic() + BATCH_SECONDS
         for job in jobs:
             # Unhandled, the signal ends the process even inside Rust. A busy machine uses up no CPU time.
             signal.setitimer(signal.ITIMER_PROF, cpu_seconds)

@@ -7,7 +7,7 @@ from typing import Any
 
 from minijinja import Environment, TemplateError
 
-from shared.features.templates import comparisons, printing
+from shared.features.templates import comparisons, digits, printing
 from shared.features.templates.checks import NO_INCLUDES, explain_syntax_error, find_fault
 from shared.features.templates.expressions import Code, parse
 from shared.features.templates.missing import TOP, DataError, guarded, preamble
@@ -34,7 +34,7 @@ class Compiled:
         self._parse = cache(parse)
         self._environment = Environment(
             fuel=FUEL,
-            filters=printing.FILTERS | comparisons.FILTERS,
+            filters=printing.FILTERS | comparisons.FILTERS | digits.FILTERS,
             tests=comparisons.TESTS,
             auto_escape_callback=lambda path: path.endswith("html"),
             # No part has this name, and there is no loader, so nothing can be included.

@@ -6,7 +6,8 @@ code that MiniJinja has accepted.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from shared.features.templates import rewrites
 from shared.features.templates.rewrites import Argument, Expression
@@ -18,6 +19,7 @@ _ARITHMETIC = (("+", "-"), ("~",), ("*", "/", "//", "%"), ("**",))
 _NO_TEST_ARGUMENT = ("and", "or", "else", "is")
 _CONSTANTS = ("true", "false", "none", "True", "False", "None")
 
+_CODE = attrgetter("code")
 _Item = TypeVar("_Item")
 
 
@@ -36,6 +38,10 @@ def parse(opener: str, body: str) -> Code:
     code = rewrites.printed(parser.expression()) if opener == "{{" else parser.statement()
     parser.found.rewritten = f" {code} " + "\n" * (body.count("\n") - code.count("\n"))
     return parser.found
+
+
+def _conditional(branches: list[str], condition: str) -> str:
+    return "(" + " else ".join([branches[0] + condition, *branches[1:]]) + ")"
 
 
 class _Parser:
@@ -77,10 +83,14 @@ class _Parser:
         start = self._position
         value = self._logic()
         while self._skip("if"):
-            code = f"{value.code} if {self._logic().code}"
-            other = self.expression() if self._skip("else") else None
-            optional = not other or other.optional or value.optional
-            value = self._since(start, f"{code} else {other.code}" if other else code, optional=optional)
+            condition = f" if {self._logic().code}"
+            branches = [value, self.expression()] if self._skip("else") else [value]
+            value = self._since(
+                start,
+                _conditional([each.code for each in branches], condition),
+                printed=_conditional([rewrites.printed(each) for each in branches], condition),
+                optional=len(branches) == 1 or any(each.optional for each in branches),
+            )
         return value
 
     def _logic(self) -> Expression:
@@ -103,7 +113,8 @@ class _Parser:
             operands.append(self._arithmetic(0))
         if not operators:
             return operands[0]
-        return self._since(start, rewrites.comparison(operands, operators, self._since(start, "").source))
+        code = rewrites.comparison(operands, operators, self._since(start, "").source)
+        return self._since(start, code, floats="none")
 
     def _arithmetic(self, level: int) -> Expression:
         if level == len(_ARITHMETIC):
@@ -113,12 +124,15 @@ class _Parser:
         while self._next in _ARITHMETIC[level]:
             operators.append(self._take())
             operands.append(self._arithmetic(level + 1))
-        return self._since(start, rewrites.arithmetic(operands, operators)) if operators else operands[0]
+        if not operators:
+            return operands[0]
+        code = rewrites.arithmetic(operands, operators)
+        return self._since(start, code, floats="none" if "~" in operators else "computed")
 
     def _unary(self) -> Expression:
         start = self._position
         if self._skip("-"):
-            return self._since(start, f"(-{self._unary().code})")
+            return self._since(start, f"(-{self._unary().code})", floats="computed")
         value = self._primary()
         while self._next in (".", "[", "("):
             value = self._postfix(value, start)
@@ -131,19 +145,21 @@ class _Parser:
             items = self._list(")", self.expression)
             if len(items) == 1 and self._words[self._position - 2] != ",":
                 return items[0]._replace(code=f"({items[0].code})")
-            return self._since(start, f"({''.join(f'{item.code}, ' for item in items)})")
+            return self._since(start, f"({''.join(f'{item.code}, ' for item in items)})", items=items)
         if word == "[":
             return self._since(
                 start, f"[{', '.join(item.code for item in self._list(']', self.expression))}]"
             )
         if word == "{":
-            return self._since(start, f"{{{', '.join(self._list('}', self._pair))}}}")
+            pairs = self._list("}", self._pair)
+            code, printed = (f"{{{rewrites.listed(pairs, how)}}}" for how in (_CODE, rewrites.printed))
+            return self._since(start, code, printed=printed)
         if word.startswith(("'", '"')):
             while self._next.startswith(("'", '"')):
                 word += f" {self._take()}"
-            return Expression(word, word, constant=True)
+            return Expression(word, word, constant=True, floats="none")
         if word[0].isdigit() or word in _CONSTANTS:
-            return Expression(word, word, constant=word.lower() != "none")
+            return Expression(word, word, constant=word.lower() != "none", floats="none")
         return Expression(word, word, path=(word,))
 
     def _postfix(self, value: Expression, start: int) -> Expression:
@@ -176,7 +192,12 @@ class _Parser:
         arguments = self._arguments()
         self.found.used += rewrites.named_in(name, arguments)
         path = value.path if name in ("default", "d") else ()
-        return Expression(rewrites.filtered(value, name, arguments), f"{value.source}|{name}", path)
+        source = f"{value.source}|{name}"
+        if arguments:
+            source += f"({rewrites.listed(arguments, lambda each: each.source)})"
+        return Expression(
+            rewrites.filtered(value, name, arguments), source, path, floats=rewrites.floats_from(name)
+        )
 
     def _test(self, value: Expression) -> Expression:
         self._take()
@@ -186,7 +207,9 @@ class _Parser:
         word, has_brackets = self._next, self._words[self._position - 1] == ")"
         if word and not has_brackets and word not in _NO_TEST_ARGUMENT and word[0] not in ",:|~)]}<>=!*/%":
             arguments = [Argument("", self._unary())]
-        return Expression(rewrites.tested(value, name, arguments, negated=negated), value.source)
+        return Expression(
+            rewrites.tested(value, name, arguments, negated=negated), value.source, floats="none"
+        )
 
     def _name(self, kind: str) -> str:
         name = self._take()
@@ -203,8 +226,8 @@ class _Parser:
             return Argument(self._take() + self._take(), self.expression())
         return Argument(self._take() if self._next in ("*", "**") else "", self.expression())
 
-    def _pair(self) -> str:
-        return f"{self.expression().code}{self._take()} {self.expression().code}"
+    def _pair(self) -> Argument:
+        return Argument(self.expression().code + self._take(), self.expression())
 
     def _list(self, closer: str, item: Callable[[], _Item]) -> list[_Item]:
         items = []
@@ -220,11 +243,9 @@ class _Parser:
         self.found.bound.update(words)
         return " ".join(words)
 
-    def _since(
-        self, start: int, code: str, path: tuple[str, ...] = (), *, optional: bool = False
-    ) -> Expression:
+    def _since(self, start: int, code: str, **fields: Any) -> Expression:
         source = self._source[self._tokens[start].start() : self._tokens[self._position - 1].end()]
-        return Expression(code, source, path, optional=optional)
+        return Expression(code, source, **fields)
 
     @property
     def _next(self) -> str:

@@ -1,14 +1,15 @@
 """Turns values into text: null as nothing, and a number with the digits that were sent."""
 
 import re
-from collections.abc import Callable, ItemsView, Iterator, Sequence, ValuesView
+from collections.abc import Callable, ItemsView, ValuesView
 from functools import partial
 from typing import Any
 
 from minijinja import Environment, escape, pass_state, safe
 
 from shared.features.templates.comparisons import as_number
-from shared.features.templates.missing import FUNCTIONS, TOP, built_in, defined, given
+from shared.features.templates.digits import as_sent, lookup, spelling
+from shared.features.templates.missing import FUNCTIONS, built_in, defined, given
 
 #: Python's, which Jinja2 users know and MiniJinja lacks.
 EXTRA_METHODS = (
@@ -17,13 +18,13 @@ EXTRA_METHODS = (
 )
 #: What MiniJinja prints for its own functions.
 _PRINTED_FUNCTIONS = {str(Environment().eval_expr(name)): name for name in FUNCTIONS}
-_SPELLINGS = "_spellings"
-_MAX_EXACT_INTEGER = 2**63
+_PERCENT_FIELD = re.compile(r"%(?:\((\w*)\))?([^a-zA-Z%]*.)")
+_FIELD = re.compile(r"\{(\w*):?([^{}]*)\}")
+_WHOLE = re.compile(r"(?:.?[<>^]\d*)?|-?\d*s")
 
 
-class _Null:
-    def __repr__(self) -> str:
-        return "null"
+class _Unquoted(str):
+    __repr__ = str.__str__
 
 
 def finalize(value: Any) -> Any:
@@ -38,59 +39,27 @@ def finalize(value: Any) -> Any:
 
 
 def _text(value: Any) -> Any:
-    return "" if value is None else _spell_nulls(defined(value))
+    return "" if value is None else _printable(defined(value))
 
 
-def _spell_nulls(value: Any) -> Any:
-    """A whole array or object is printed by Python, which would write `None`."""
-    if value is None:
-        return _Null()
+def _printable(value: Any) -> Any:
+    """A whole array or object is printed by Python, which would write `None` and drop a number's digits."""
     if isinstance(value, dict):
-        return {key: _spell_nulls(value[key]) for key in value}
+        return {key: _printable(value[key]) for key in value}
     if isinstance(value, list | tuple | ValuesView | ItemsView):
-        return (tuple if isinstance(value, tuple) else list)(map(_spell_nulls, value))
-    return value
-
-
-def _spelling(value: Any) -> str | None:
-    """Of a number in the data that MiniJinja, with its 64 bits, would print otherwise."""
-    if isinstance(value, int) and abs(value) >= _MAX_EXACT_INTEGER:
-        return str(value)
-    text: str | None = getattr(value, "text", None) if isinstance(value, float) else None
-    return text if text and "e" not in text.lower() else None
-
-
-@pass_state  # type: ignore[arg-type]
-def _digits(state: Any, number: float, path: Sequence[str]) -> Any:
-    """MiniJinja has made a plain float of it, so the original is found again: by its path, or else by value."""
-    data = state.lookup(TOP)
-    found = state.lookup(path[0]) if path[1:] else dict.get(data, path[0])
-    for key in path[1:]:
-        if isinstance(found, list) and key.isdecimal() and int(key) < len(found):
-            found = found[int(key)]
-        else:
-            found = dict.get(found, key) if isinstance(found, dict) else None
-    if isinstance(found, int | float) and float(found) == number:
-        return _spelling(found) or number
-    if not hasattr(data, _SPELLINGS):
-        spellings: dict[float, str | None] = {}
-        for value, text in _numbers_in(data):
-            spellings[value] = text if spellings.get(value, text) == text else None
-        setattr(data, _SPELLINGS, spellings)
-    return getattr(data, _SPELLINGS).get(number) or number
-
-
-def _numbers_in(value: Any) -> Iterator[tuple[float, str | None]]:
-    if isinstance(value, dict | list):
-        for item in dict.values(value) if isinstance(value, dict) else value:
-            yield from _numbers_in(item)
-    elif isinstance(value, float) or _spelling(value):
-        yield float(value), _spelling(value)
+        return (tuple if isinstance(value, tuple) else list)(map(_printable, value))
+    text = "null" if value is None else spelling(value)
+    return _Unquoted(text) if text else value
 
 
 def _items(name: str, items: Any, attribute: Any) -> list[Any]:
     if attribute is not None:
-        items = built_in("map", given(name, items), attribute=attribute)
+        originals = (lookup(item, str(attribute).split(".")) for item in given(name, items))
+        values = built_in("map", items, attribute=attribute)
+        items = [
+            each if isinstance(each, int | float) else value
+            for each, value in zip(originals, values, strict=True)
+        ]
     return [given(name, item) for item in given(name, items)]
 
 
@@ -102,7 +71,7 @@ def _sum(items: Any, attribute: Any = None, start: Any = 0) -> Any:
 def _join(state: Any, items: Any, d: Any = None, attribute: Any = None) -> Any:
     """`d`, the separator, has the name that Jinja gives it."""
     separator, *texts = (
-        each if isinstance(each, str) else _spelling(each) or built_in("string", _spell_nulls(each))
+        each if isinstance(each, str) else built_in("string", _printable(each))
         for each in ("" if d is None else d, *_items("join", items, attribute))
     )
     if state.name.endswith("html") and any(hasattr(text, "__html__") for text in (separator, *texts)):
@@ -111,7 +80,13 @@ def _join(state: Any, items: Any, d: Any = None, attribute: Any = None) -> Any:
 
 
 def _on_text(name: str, value: Any, *arguments: Any, **options: Any) -> Any:
-    return built_in(name, _spell_nulls(given(name, value)), *arguments, **options)
+    return built_in(name, _printable(given(name, value)), *arguments, **options)
+
+
+def _urlencode(value: Any) -> Any:
+    return built_in(
+        "urlencode", {key: as_sent(value[key]) for key in value} if isinstance(value, dict) else value
+    )
 
 
 def _method(value: Any, name: str, *arguments: Any, **options: Any) -> Any:
@@ -120,23 +95,29 @@ def _method(value: Any, name: str, *arguments: Any, **options: Any) -> Any:
     return getattr(value if isinstance(value, str) else str(value), name)(*arguments, **options)
 
 
-def _format_arguments(value: Any) -> list[Any]:
-    """What stands to the right of `%`."""
-    return [_text(each) for each in (value if isinstance(value, tuple) else [value])]
+def _prints_whole(form: Any, key: str) -> bool:
+    """Whether a format prints this argument as it is, as `%s` and `{}` do and `%.2f` and `{:,}` do not."""
+    fields = (_PERCENT_FIELD if key.startswith("%") else _FIELD).findall(re.sub("%%|{{", "", str(form)))
+    return all(
+        _WHOLE.fullmatch(spec)
+        for position, (name, spec) in enumerate(fields)
+        if (name or str(position)) == key.removeprefix("%")
+    )
 
 
 #: The built-in ones take a missing value as empty, or a null as the word "None".
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{name: partial(built_in, name) for name in ("length", "count", "urlencode")},
+    **{name: partial(built_in, name) for name in ("length", "count")},
     **{name: partial(_on_text, name) for name in ("escape", "e", "safe", "indent")},
     **{name: partial(_on_text, name) for name in ("title", "capitalize", "upper", "lower", "trim")},
+    "urlencode": _urlencode,
     "sum": _sum,
     "join": _join,
     "center": lambda value, width=80: _method(value, "center", width),
     "wordcount": lambda value: len(re.findall(r"\w+", str(value))),
     "_apply": lambda value, name, options: built_in(name, _text(value), **options),
     "_text": _text,
-    "_digits": _digits,
     "_method": _method,
-    "_format_arguments": _format_arguments,
+    "_prints_whole": _prints_whole,
+    "_format_arguments": lambda value: list(map(_text, value if isinstance(value, tuple) else [value])),
 }

@@ -14,7 +14,7 @@ from shared.model.notification import MAX_HTML_LENGTH, MAX_MESSAGE_LENGTH, MAX_S
 MEMORY_BYTES = 256 * 1024 * 1024
 CPU_SECONDS = 1.0
 #: For a process that is frozen, and so uses no CPU time.
-TURN_TIMEOUT = 15.0
+BATCH_TIMEOUT = 15.0
 
 _SETTINGS = [MEMORY_BYTES, CPU_SECONDS, [MAX_SUBJECT_LENGTH, MAX_MESSAGE_LENGTH, MAX_HTML_LENGTH]]
 _TOO_BIG = f"needs more than {MEMORY_BYTES >> 20} MB of memory, or nests too deeply"
@@ -26,7 +26,7 @@ _CAUSES: dict[int, str] = {
 }
 
 
-class RendererLostError(Exception):
+class RenderProcessError(Exception):
     """The process ended or froze, and no template was to blame."""
 
 
@@ -36,11 +36,11 @@ class RenderProcess:
     def __init__(self) -> None:
         self._process: Process | None = None
 
-    async def take_turn(self, body: bytes, jobs: Sequence[bytes]) -> list[bytes]:
-        """The answers to as many of the first jobs as one turn had time for: at least one."""
-        with suppress(RendererLostError):
-            return await self._take_turn(body, jobs)
-        return await self._take_turn(body, jobs)
+    async def run_batch(self, body: bytes, jobs: Sequence[bytes]) -> list[bytes]:
+        """The answers to as many of the first jobs as one batch had time for: at least one."""
+        with suppress(RenderProcessError):
+            return await self._run_batch(body, jobs)
+        return await self._run_batch(body, jobs)
 
     async def stop(self) -> None:
         process, self._process = self._process, None
@@ -49,17 +49,19 @@ class RenderProcess:
                 process.kill()
             await process.communicate()
 
-    async def _take_turn(self, body: bytes, jobs: Sequence[bytes]) -> list[bytes]:
+    async def _run_batch(self, body: bytes, jobs: Sequence[bytes]) -> list[bytes]:
         if self._process is None or self._process.returncode is not None:
             try:
                 self._process = await _start()
             except OSError as error:
-                raise RendererLostError(f"The rendering process could not start: {error.strerror}") from error
+                raise RenderProcessError(
+                    f"The rendering process could not start: {error.strerror}"
+                ) from error
         process = self._process
         assert process.stdin and process.stdout
         answers: list[bytes] = []
         try:
-            async with asyncio.timeout(TURN_TIMEOUT):
+            async with asyncio.timeout(BATCH_TIMEOUT):
                 process.stdin.write(b"%b\n[%b]\n" % (body, b",".join(jobs)))
                 while (line := await process.stdout.readline()).endswith(b"\n"):
                     if line == b"\n":
@@ -67,15 +69,15 @@ class RenderProcess:
                     answers.append(line)
                 code = await process.wait()
         except BaseException as error:
-            # What is left of this turn must not be read as answers in the next.
+            # What is left of this batch must not be read as answers in the next.
             await self.stop()
             # uvloop raises RuntimeError for a pipe that has closed.
             if isinstance(error, OSError | RuntimeError):
-                raise RendererLostError("The rendering process did not answer") from error
+                raise RenderProcessError("The rendering process did not answer") from error
             raise
         await self.stop()
         if -code not in _CAUSES:
-            raise RendererLostError(f"The rendering process ended with code {code}")
+            raise RenderProcessError(f"The rendering process ended with code {code}")
         return [*answers, json.dumps(["template", _CAUSES[-code]]).encode()][: len(jobs)]
 
 

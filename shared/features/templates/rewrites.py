@@ -1,11 +1,12 @@
 """What is run in place of an expression that MiniJinja would get wrong without an error.
 
-The filters and tests whose names start with `_` are in `comparisons` and `printing`.
+The filters and tests whose names start with `_` are in `comparisons`, `digits` and `printing`.
 """
 
 import json
+import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from shared.features.templates.missing import LENGTH_NAMES, MISSING
 from shared.features.templates.printing import EXTRA_METHODS
@@ -41,6 +42,22 @@ _BY_POSITION = {
     "filesizeformat": {"binary": "false"},
 }
 _TEXT_FILTERS = ("string", "replace", "format", "striptags", "pprint", "center", "wordcount")
+#: These work on text too, but refuse null.
+_STRICT_TEXT_FILTERS = (
+    "e",
+    "escape",
+    "safe",
+    "indent",
+    "title",
+    "capitalize",
+    "upper",
+    "lower",
+    "trim",
+    "urlencode",
+)
+_COMPUTING_FILTERS = ("abs", "float", "round", "sum")
+#: A call that may change something, so that it cannot be evaluated twice.
+_SIDE_EFFECT = re.compile(r"(?<![|\w])(?<!\| )(?!(?:and|or|not|if|else|in|get|values|cycle)\b)\w+\s*\(")
 _NUMBER_FILTERS = ("pluralize", "round", "abs", "filesizeformat")
 #: The filters that take the name of a filter or a test, and at which position.
 _NAMING = {
@@ -61,6 +78,12 @@ class Expression(NamedTuple):
     constant: bool = False
     #: `a if b` without `else` may give nothing, and that is no error.
     optional: bool = False
+    #: Whether a float that it gives is from the data, is computed, or cannot be.
+    floats: Literal["sent", "computed", "none"] = "sent"
+    #: The code that prints it, if its parts can say that better than the whole.
+    printed: str = ""
+    #: The items of a tuple.
+    items: Sequence["Expression"] = ()
 
     @property
     def text(self) -> str:
@@ -69,16 +92,28 @@ class Expression(NamedTuple):
 
 
 class Argument(NamedTuple):
-    #: `name=`, `*`, `**` or nothing.
+    #: `name=`, `key:`, `*`, `**` or nothing.
     prefix: str
     value: Expression
 
 
 def printed(value: Expression) -> str:
-    if not value.path or value.path[0] == "loop":
-        return value.code
-    code = value.code
-    return f"({code} if {code} is not float else {code}|_digits({_literal(value.path)}))"
+    """The same value, but a float as text."""
+    source = value.source if value.floats == "sent" else ""
+    return value.printed or _if_float(value, f"({value.code})|_digits({_literal(source)})", value.code)
+
+
+def _if_float(value: Expression, then: str, otherwise: str) -> str:
+    if value.floats == "none" or _SIDE_EFFECT.search(value.source):
+        return otherwise
+    return f"({then} if ({value.code}) is float else ({otherwise}))"
+
+
+def floats_from(name: str) -> Literal["sent", "computed", "none"]:
+    """`Expression.floats` for the result of a filter."""
+    if name in (*_TEXT_FILTERS, *_STRICT_TEXT_FILTERS, "join", "truncate", "length", "int"):
+        return "none"
+    return "computed" if name in _COMPUTING_FILTERS else "sent"
 
 
 def comparison(operands: Sequence[Expression], operators: Sequence[str], source: str) -> str:
@@ -87,7 +122,9 @@ def comparison(operands: Sequence[Expression], operators: Sequence[str], source:
 
 def arithmetic(operands: Sequence[Expression], operators: Sequence[str]) -> str:
     if list(operators) == ["%"] and operands[0].text:
-        return f"{operands[0].code}|format(*({_defined(operands[1])}|_format_arguments))"
+        form, given = operands
+        values = _formatted(form, "%", [Argument("", each) for each in given.items or [given]])
+        return f"{form.code}|format(*(({values}{',' * bool(given.items)})|_format_arguments))"
     # MiniJinja refuses text in other arithmetic, but repeats it with `*`.
     convert = _text if "~" in operators else _number if "*" in operators else lambda value: value.code
     return " ".join(f"{convert(each)} {sign}" for each, sign in zip(operands, [*operators, ""], strict=True))
@@ -111,7 +148,7 @@ def method(value: Expression, name: str, arguments: list[Argument]) -> str:
     if name == "join":
         return f"{value.code}.join({listed(arguments, _each_text)})"
     if name == "format":
-        return f"{value.code}.format({listed(arguments, _without_null)})"
+        return f"{value.code}.format({_formatted(value, '', arguments)})"
     return f"{value.code}.{name}({listed(_reordered(name, arguments) if name == 'split' else arguments)})"
 
 
@@ -124,10 +161,16 @@ def filtered(value: Expression, name: str, arguments: list[Argument]) -> str:
             options = ", ".join(f"{_literal(prefix[:-1])}: {each.code}" for prefix, each in rest)
             return f'{code}|map("_apply", {_literal(mapped)}, {{{options}}})'
         arguments = [arguments[0], *rest]
-        code = _each_text(value) if mapped in _TEXT_FILTERS else code
+        if mapped in _TEXT_FILTERS:
+            code = _each_text(value)
+        elif mapped in _STRICT_TEXT_FILTERS:
+            code = _each_printed(value)
     else:
         arguments = _reordered(name, arguments)
-    given = listed(arguments, _without_null) if name in _TEXT_FILTERS else listed(arguments)
+    if name == "format":
+        given = _formatted(value, "%", arguments)
+    else:
+        given = listed(arguments, _text) if name in _TEXT_FILTERS else listed(arguments)
     if not code or code.startswith("|"):
         return f"{code}|{name}({given})"
     if name in ("sort", "min", "max"):
@@ -135,6 +178,10 @@ def filtered(value: Expression, name: str, arguments: list[Argument]) -> str:
         return f"({by_number} else {code}|{name}({given}))"
     if name in _TEXT_FILTERS:
         code = _text(value)
+    elif name in _STRICT_TEXT_FILTERS:
+        code = printed(value)
+    elif name == "join":
+        code = _each_printed(value)
     elif name in _NUMBER_FILTERS:
         code = _number(value)
     return f"{code}|{name}({given})"
@@ -182,20 +229,38 @@ def _defined(value: Expression) -> str:
     return f"({value.code})|default({_place(value.source, MISSING)})"
 
 
-def _without_null(value: Expression) -> str:
-    return value.code if value.constant else f"{_defined(value)}|_text"
-
-
 def _text(value: Expression) -> str:
-    return _without_null(value._replace(code=printed(value)))
+    return value.code if value.constant else f"{_defined(value._replace(code=printed(value)))}|_text"
+
+
+def _formatted(form: Expression, style: str, arguments: Sequence[Argument]) -> str:
+    """The arguments of a format, whose `style` is `%` or "". A float stays one where it is formatted as a number."""
+    codes = []
+    for position, (prefix, value) in enumerate(arguments):
+        as_float = f"({value.code})"
+        if form.constant or form.path:
+            key = _literal(style + (prefix[:-1] or str(position)))
+            as_float = f"({printed(value)} if {form.code}|_prints_whole({key}) else {as_float})"
+        codes.append(prefix + _if_float(value, as_float, _text(value._replace(floats="none", printed=""))))
+    return ", ".join(codes)
+
+
+def _each_printed(items: Expression) -> str:
+    if _SIDE_EFFECT.search(items.source):
+        return f"({items.code})"
+    texts = f'({items.code})|map("string")'
+    return f"(({items.code}) and ({items.code})|_each_with_digits({texts}, {_literal(items.source)}))"
 
 
 def _each_text(items: Expression) -> str:
-    return f'({items.code})|map("_text")'
+    return f'{_each_printed(items)}|map("_text")'
 
 
 def _number(value: Expression) -> str:
-    return value.code if value.constant else f"{_defined(value)}|_number"
+    # Of computed values, only the result of `+` can be text.
+    if value.constant or (value.floats == "computed" and "+" not in value.source):
+        return value.code
+    return _if_float(value, f"({value.code})", f"{_defined(value)}|_number")
 
 
 def _place(source: str, marker: str = "") -> str:

@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from shared.db.batcher import Batcher
 from shared.features.templates.errors import NotRenderedError
-from shared.features.templates.process import RendererLostError, RenderProcess
+from shared.features.templates.process import RenderProcess, RenderProcessError
 from shared.model import exact_json
 from shared.model.errors import InvalidInputError
 from shared.telemetry.logs import get_logger
@@ -23,8 +23,8 @@ from shared.telemetry.logs import get_logger
 PROCESSES = 3
 MAX_REQUEST_SECONDS = 20.0
 MAX_REQUEST_BYTES = 64 * 1024 * 1024
-#: A longer array is offered piece by piece, since a turn may hand most of it back.
-JOBS_PER_OFFER = 250
+#: A longer array is submitted in chunks, since a batch may hand most of it back.
+JOBS_PER_CHUNK = 250
 
 #: Wordings by channel, as `engine.Compiled.render` gives them.
 Rendered = dict[str, dict[str, Any]] | InvalidInputError | NotRenderedError
@@ -50,7 +50,7 @@ class Budget:
 
 
 @dataclass(slots=True)
-class _Offer:
+class _Chunk:
     jobs: Sequence[bytes]
     budget: Budget
 
@@ -67,26 +67,26 @@ class Sandbox:
         self._processes = [RenderProcess() for _ in range(PROCESSES)]
         # Last in, first out: another process starts only when the running ones are busy.
         self._idle = list(self._processes)
-        self._vacancies = asyncio.Semaphore(PROCESSES)
-        self._shares: defaultdict[str, asyncio.Semaphore] = defaultdict(
+        self._slots = asyncio.Semaphore(PROCESSES)
+        self._client_slots: defaultdict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(PROCESSES - 1)
         )
-        self._lines: WeakValueDictionary[tuple[str, bytes], Batcher[_Offer, list[bytes]]]
-        self._lines = WeakValueDictionary()
+        self._batchers: WeakValueDictionary[tuple[str, bytes], Batcher[_Chunk, list[bytes]]]
+        self._batchers = WeakValueDictionary()
 
     async def run(self, client: str, body: bytes, jobs: Sequence[bytes], budget: Budget) -> list[Rendered]:
-        line = self._lines.get((client, body))
-        if line is None:
-            line = self._lines[client, body] = Batcher(
-                partial(self._take_turn, client, body), JOBS_PER_OFFER, weight=_weight
+        batcher = self._batchers.get((client, body))
+        if batcher is None:
+            batcher = self._batchers[client, body] = Batcher(
+                partial(self._run_batch, client, body), JOBS_PER_CHUNK, weight=_weight
             )
         results: list[Rendered] = []
         while (done := len(results)) < len(jobs):
             if refusal := budget.refusal():
                 return results + [refusal] * (len(jobs) - done)
             try:
-                answers = await line.submit(_Offer(jobs[done : done + JOBS_PER_OFFER], budget))
-            except RendererLostError as error:
+                answers = await batcher.submit(_Chunk(jobs[done : done + JOBS_PER_CHUNK], budget))
+            except RenderProcessError as error:
                 log.error("Templates could not be rendered", cause=str(error))
                 return results + [NotRenderedError(str(error))] * (len(jobs) - done)
             for answer in answers:
@@ -99,25 +99,25 @@ class Sandbox:
         for process in self._processes:
             await process.stop()
 
-    async def _take_turn(self, client: str, body: bytes, offers: list[_Offer]) -> list[list[bytes]]:
+    async def _run_batch(self, client: str, body: bytes, chunks: list[_Chunk]) -> list[list[bytes]]:
         # Whoever has had least goes first, so that a single notification overtakes a slow array.
-        order = sorted(range(len(offers)), key=lambda position: offers[position].budget.seconds)
-        jobs = list(chain.from_iterable(offers[position].jobs for position in order))
-        async with self._shares[client], self._vacancies:
+        order = sorted(range(len(chunks)), key=lambda position: chunks[position].budget.seconds)
+        jobs = list(chain.from_iterable(chunks[position].jobs for position in order))
+        async with self._client_slots[client], self._slots:
             process = self._idle.pop()
             started = time.monotonic()
             try:
-                answers = await process.take_turn(body, jobs)
+                answers = await process.run_batch(body, jobs)
             finally:
                 self._idle.append(process)
         seconds_each = (time.monotonic() - started) / len(answers)
         unclaimed = iter(answers)
-        results: list[list[bytes]] = [[]] * len(offers)
+        results: list[list[bytes]] = [[]] * len(chunks)
         for position in order:
-            results[position] = list(islice(unclaimed, len(offers[position].jobs)))
-            offers[position].budget.seconds += seconds_each * len(results[position])
+            results[position] = list(islice(unclaimed, len(chunks[position].jobs)))
+            chunks[position].budget.seconds += seconds_each * len(results[position])
         return results
 
 
-def _weight(offer: _Offer) -> int:
-    return sum(map(len, offer.jobs))
+def _weight(chunk: _Chunk) -> int:
+    return sum(map(len, chunk.jobs))

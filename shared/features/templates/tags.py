@@ -1,9 +1,8 @@
 """Splits a template's source into text and tags, and decides which line breaks belong to the text."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain
 
 #: A string, a number, a name or an operator.
 TOKEN = re.compile(
@@ -23,37 +22,31 @@ _NO_BREAK_SPACE = "\xa0"
 @dataclass(slots=True)
 class Tag:
     opener: str
-    #: Between the delimiters and their marks. For a tag that is never closed, the rest of the source.
+    #: Between the delimiters and their signs. For a tag that is never closed, the rest of the source.
     body: str
     line: int
     in_style_or_script: bool
     #: Jinja's `-` strips the white space on that side, and `+` keeps it.
-    left_mark: str = ""
-    right_mark: str = ""
+    left_sign: str = ""
+    right_sign: str = ""
     closer: str = ""
     #: A comment whose brace is closed by a plain `}`, as a CSS block's is.
     looks_like_css: bool = False
 
     def source(self, body: str | None = None) -> str:
         inside = self.body if body is None else body
-        return f"{self.opener}{self.left_mark}{inside}{self.right_mark}{self.closer}"
+        return f"{self.opener}{self.left_sign}{inside}{self.right_sign}{self.closer}"
 
 
 def split(source: str) -> list[str | Tag]:
     """Text and tags in turn, with text first and last. For an engine with `trim_blocks` and `lstrip_blocks`."""
-    texts, tags = [], []
-    for text, tag in _scan(source):
-        texts.append(text)
-        tags += [tag] if tag else []
+    texts, tags = _scan(source)
     _keep_line_breaks(texts, tags)
-    pieces: list[str | Tag] = [texts[0]]
-    for tag, text in zip(tags, texts[1:], strict=True):
-        pieces += [tag, text]
-    return pieces
+    return [texts[0], *chain[str | Tag](*zip(tags, texts[1:], strict=True))]
 
 
-def _scan(source: str) -> Iterator[tuple[str, Tag | None]]:
-    """Each tag with the text before it, and then the rest."""
+def _scan(source: str) -> tuple[list[str], list[Tag]]:
+    texts, tags = [], []
     position, line, in_code, in_raw = 0, 1, False, False
     while opening := (_END_OF_RAW if in_raw else _OPENER).search(source, position):
         start = opening.start()
@@ -70,8 +63,9 @@ def _scan(source: str) -> Iterator[tuple[str, Tag | None]]:
             position = _read_tag(tag, source, start + 2)
         line += tag.body.count("\n")
         in_raw = tag.opener == "{%" and tag.body.strip() == "raw"
-        yield text, tag
-    yield source[position:], None
+        texts.append(text)
+        tags.append(tag)
+    return [*texts, source[position:]], tags
 
 
 def _opens_css_block(source: str, start: int) -> bool:
@@ -96,9 +90,9 @@ def _read_tag(tag: Tag, source: str, start: int) -> int:
     if closer != "#}" and _NO_BREAK_SPACE in tag.body:
         tag.body = TOKEN.sub(_with_plain_spaces, tag.body)
     if tag.body.startswith(("-", "+")):
-        tag.left_mark, tag.body = tag.body[0], tag.body[1:]
+        tag.left_sign, tag.body = tag.body[0], tag.body[1:]
     if tag.body.endswith(("-", "+")):
-        tag.body, tag.right_mark = tag.body[:-1], tag.body[-1]
+        tag.body, tag.right_sign = tag.body[:-1], tag.body[-1]
     return end + 2
 
 
@@ -117,19 +111,19 @@ def _end_of_code(source: str, start: int, closer: str) -> int:
 
 
 def _keep_line_breaks(texts: list[str], tags: list[Tag]) -> None:
-    """Marks with `+` each statement and comment that shares its line with text or with a printed value."""
+    """Puts `+` on each statement and comment that shares its line with text or with a printed value."""
     first = 0
-    for after, text in zip(count(1), texts[1:]):
+    for after, text in enumerate(texts[1:], 1):
         if "\n" not in text and after < len(tags):
             continue
         on_line, between = tags[first:after], texts[first + 1 : after]
         around = texts[first].rpartition("\n")[2] + text.partition("\n")[0].removesuffix("\r")
         prints = "".join((around, *between)).strip(_BLANK) or any(tag.opener == "{{" for tag in on_line)
         # `{%-` takes the break before its line, and taking both would join two lines of text.
-        if prints or on_line[0].left_mark == "-":
+        if prints or on_line[0].left_sign == "-":
             for tag in on_line:
                 if tag.opener != "{{" and tag.closer:
-                    tag.left_mark, tag.right_mark = tag.left_mark or "+", tag.right_mark or "+"
-        elif not on_line[-1].right_mark:
+                    tag.left_sign, tag.right_sign = tag.left_sign or "+", tag.right_sign or "+"
+        elif not on_line[-1].right_sign:
             texts[first + 1 : after + 1] = [*[""] * len(between), text.lstrip(_BLANK)]
         first = after
