@@ -27,7 +27,7 @@ def spelling(value: Any) -> str | None:
 
 def as_sent(value: Any) -> Any:
     """For a value that was taken from the data in Python: a float becomes text."""
-    return spelling(value) or (built_in("string", value) if isinstance(value, float) else value)
+    return spelling(value) or (_plain(value) if isinstance(value, float) else value)
 
 
 def lookup(value: Any, keys: Sequence[str]) -> Any:
@@ -44,8 +44,13 @@ def lookup(value: Any, keys: Sequence[str]) -> Any:
 
 
 def _digits(state: Any, number: float, source: str) -> Any:
-    """`source` is the expression that gave the float, or "" if it was computed."""
-    return (source and _spelling_in_data(state, float(number), source)) or built_in("string", float(number))
+    """`source` is the expression that gave the float."""
+    return _spelling_in_data(state, float(number), source) or _plain(float(number))
+
+
+def _plain(number: float) -> Any:
+    """As MiniJinja prints it, which differs from Python only where that uses an exponent."""
+    return built_in("string", number) if "e" in (text := repr(number)) else text
 
 
 def _each_with_digits(state: Any, items: Any, texts: Sequence[str], source: str) -> Any:

@@ -99,8 +99,8 @@ class Argument(NamedTuple):
 
 def printed(value: Expression) -> str:
     """The same value, but a float as text."""
-    source = value.source if value.floats == "sent" else ""
-    return value.printed or _if_float(value, f"({value.code})|_digits({_literal(source)})", value.code)
+    as_text = f"_digits({_literal(value.source)})" if value.floats == "sent" else "string"
+    return value.printed or _if_float(value, f"({value.code})|{as_text}", value.code)
 
 
 def _if_float(value: Expression, then: str, otherwise: str) -> str:
