@@ -14,7 +14,7 @@ from statistics import median
 import uvloop
 
 from tests.benchmarks import report
-from tests.benchmarks.contestants import CONTESTANTS, TIDINGS
+from tests.benchmarks.contestants import CONTESTANTS, TIDINGS, tidings_at
 from tests.benchmarks.load import RunError
 from tests.benchmarks.run import Result, run_once
 from tests.benchmarks.scenarios import SCENARIOS
@@ -33,11 +33,12 @@ def read_options():
     add = parser.add_argument
     add("--scenario", nargs="+", choices=[*SCENARIOS, "all"], default=["webhook"], help="default: webhook")
     add("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS), help="default: everyone")
+    add("--against", type=tidings_at, metavar="COMMIT", help="also run Tidings as it was at this commit")
     add("--rounds", type=int, default=3, help="default: %(default)s")
     add("--count", type=int, default=10_000, help="notifications in a run; default: %(default)s")
     add("--size", type=int, default=100, help="bytes in a message; default: %(default)s")
     add("--set", type=setting, action="append", default=[], metavar="NAME=VALUE", help="a setting of Tidings")
-    add("--patience", type=int, default=60, help="seconds without a receipt until the rest count as lost")
+    add("--timeout", type=int, default=60, help="seconds without a receipt until the rest count as lost")
     add("--logs", type=Path, help="a directory for each process's latest log; default: a new temporary one")
     add(
         "--profile",
@@ -62,13 +63,16 @@ def read_options():
 async def race(title, options, servers, rates):
     """Runs one scenario and prints its table. False if Tidings lost or doubled anything."""
     scenario = SCENARIOS[title]
-    results = {name: [] for name in options.only if scenario.with_peers or name == TIDINGS.name}
+    contestants = [CONTESTANTS[name] for name in options.only if scenario.with_peers or name == TIDINGS.name]
+    contestants += [options.against] if options.against else []
+    results = {contestant.name: [] for contestant in contestants}
     for round_number in range(1, options.rounds + 1):
-        for name in results:
-            print(f"{title}, round {round_number}, {name}: ", end="", file=sys.stderr, flush=True)
-            result = await run_once(scenario, CONTESTANTS[name], options, servers)
+        # In alternating order, so that the machine's drift favours nobody.
+        for contestant in contestants if round_number % 2 else contestants[::-1]:
+            print(f"{title}, round {round_number}, {contestant.name}: ", end="", file=sys.stderr, flush=True)
+            result = await run_once(scenario, contestant, options, servers)
             print(report.progress(result), file=sys.stderr)
-            results[name].append(result)
+            results[contestant.name].append(result)
     if results:
         rates[title] = median(result.rate or 0 for result in results.get(TIDINGS.name) or [Result(0, None)])
         baseline = (scenario.baseline, rates[scenario.baseline]) if rates.get(scenario.baseline) else None

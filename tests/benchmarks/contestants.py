@@ -1,9 +1,13 @@
 """How each contestant is prepared and started: arguments to `python -m`."""
 
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tests.support import released
 
 PEERS = "tests.benchmarks.peers"
-# With its event outbox_publisher on, Celery 5.7's gevent worker waits 100 ms on that connection after each message.
+# With its event dispatcher on, Celery 5.7's gevent worker waits 100 ms on that connection after each message.
 NO_EVENTS = "--without-gossip --without-heartbeat --without-mingle"
 
 
@@ -14,6 +18,8 @@ class Contestant:
     gateway: str
     worker: str
     ready_path: str
+    python: str = sys.executable
+    checkout: Path = Path(__file__).parents[2]
 
 
 def peer(name, worker):
@@ -37,3 +43,8 @@ CONTESTANTS = {
         peer("dramatiq", f"dramatiq {PEERS}.on_dramatiq -p 2 -t 128"),
     )
 }
+
+
+def tidings_at(commit):
+    python, checkout = released.install(commit)
+    return replace(TIDINGS, name=f"tidings@{commit}", python=python, checkout=checkout)

@@ -16,7 +16,7 @@ from tests.support.waiting import eventually, run
 
 LARGE = 100_000
 FAIL_ALL = """
-WITH failed AS (UPDATE states SET status = 'failed', previous_state = NULL RETURNING key)
+WITH failed AS (UPDATE states SET status = 'failed', phase = 'done', due_at = NULL, previous_state = NULL RETURNING key)
 INSERT INTO dead_letters (id, key, reason, lane, client, message_id, channel, error, retry_count)
 SELECT key, key, 'retries-exhausted', lane, client, id, 'webhook', 'HTTP 503', 2
 FROM failed JOIN notifications USING (key)

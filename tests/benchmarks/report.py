@@ -77,7 +77,7 @@ def row(name, results, yardstick):
 
 
 def section(title, description, results_by_name, baseline):
-    peers = [results for name, results in results_by_name.items() if name != TIDINGS.name]
+    peers = [results for name, results in results_by_name.items() if not name.startswith(TIDINGS.name)]
     fastest_peer = max((median(result.rate or 0 for result in results) for results in peers), default=0)
     yardstick = ("fastest peer", fastest_peer) if fastest_peer else baseline
     rows = [row(name, results, yardstick) for name, results in results_by_name.items()]

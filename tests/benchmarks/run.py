@@ -47,12 +47,12 @@ class Run:
         return range(self._next_number - count, self._next_number)
 
     async def _wait(self, done, tally):
-        """Waits for `done()`. False if nothing is posted or received for `--patience` seconds first."""
+        """Waits for `done()`. False if nothing is posted or received for `--timeout` seconds first."""
         progress = None
         while not done():
             self.stack.check()
             if progress != (latest := (len(tally.posted_at), len(tally.received_at))):
-                progress, deadline = latest, perf_counter() + self.options.patience
+                progress, deadline = latest, perf_counter() + self.options.timeout
             if perf_counter() > deadline:
                 return False
             await asyncio.sleep(0.02)
@@ -65,7 +65,7 @@ class Run:
         posting = asyncio.create_task(post_all(port, requests, numbers, tally, **pace))
         try:
             if not await self._wait(posting.done, tally):
-                raise RunError(f"nothing moved for {self.options.patience} s")
+                raise RunError(f"nothing moved for {self.options.timeout} s")
             await posting
         finally:
             posting.cancel()

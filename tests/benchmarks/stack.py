@@ -6,14 +6,12 @@ import shlex
 import signal
 import sys
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from time import perf_counter
 
 from tests.benchmarks.load import RunError, status_of
 from tidings.local.ports import Port
 from tidings.local.process import Process, python_module
 
-ROOT = Path(__file__).parents[2]
 START_TIMEOUT = 60
 STOP_TIMEOUT = 5
 
@@ -27,7 +25,7 @@ class Stack:
             name: value for name, value in os.environ.items() if not name.startswith("TIDINGS_")
         }
         self.environment |= {f"TIDINGS_{name}": value for name, value in settings.items()}
-        self.environment["PYTHONPATH"] = str(ROOT)
+        self.environment["PYTHONPATH"] = str(contestant.checkout)
         self.processes = {}
         self.ports = {}
 
@@ -88,7 +86,8 @@ class Stack:
     def _spawn(self, role):
         self.ports[role] = Port()
         arguments = getattr(self.contestant, role).format(port=self.ports[role].number).split()
+        command = [self.contestant.python, *python_module(*arguments)[1:]]
         with self._log(role).open("wb") as log:
             self.processes[role] = Process(
-                python_module(*arguments), env=self.environment, cwd=self.logs, stdout=log, stderr=log
+                command, env=self.environment, cwd=self.logs, stdout=log, stderr=log
             )

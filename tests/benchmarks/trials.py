@@ -65,7 +65,11 @@ async def warm_up(run, scenario, **pace):
 
 async def throughput(run, scenario):
     requests = requests_for(run, scenario)
-    pace = in_arrays(run) if scenario.arrays and run.stack.contestant is TIDINGS else {"clients": CLIENTS}
+    pace = (
+        in_arrays(run)
+        if scenario.arrays and run.stack.contestant.gateway == TIDINGS.gateway
+        else {"clients": CLIENTS}
+    )
     await warm_up(run, scenario, **pace)
     return await timed(run, requests, run.take(run.options.count), **pace)
 
@@ -127,7 +131,7 @@ async def hanging(run, scenario):
 
 
 async def until_queued(run, count):
-    deadline = perf_counter() + run.options.patience
+    deadline = perf_counter() + run.options.timeout
     async with await aio_pika.connect(run.stack.environment["TIDINGS_AMQP_URL"]) as connection:
         queue = await (await connection.channel()).declare_queue("notifications", passive=True)
         while (depth := (await queue.declare()).message_count) < count:

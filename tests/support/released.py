@@ -1,4 +1,4 @@
-"""A released commit of Tidings, installed with its own pinned libraries, and kept for the next run."""
+"""An earlier commit of Tidings, installed with its own pinned libraries, and kept for the next run."""
 
 import fcntl
 import io
