@@ -11,7 +11,7 @@ import uvicorn
 
 from gateway.app import create_app
 from shared.broker.admin import administer
-from shared.broker.link import CONNECT_TIMEOUT
+from shared.broker.reconnect import CONNECT_TIMEOUT
 from shared.model.errors import SetupError
 from shared.runtime import open_runtime, run_service
 from shared.settings import BrokerSettings, GatewaySettings, load

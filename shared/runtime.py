@@ -4,10 +4,12 @@ import asyncio
 import gc
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import uvloop
 
+from shared import settings
 from shared.broker.inspector import Inspector
 from shared.broker.publisher import Publisher
 from shared.broker.topology import lanes_of
@@ -44,24 +46,13 @@ from shared.lifecycle.acceptance import Acceptance
 from shared.lifecycle.claims import Claims
 from shared.lifecycle.outbox import Outbox
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
-from shared.model.notification import Notification
 from shared.monitoring.evaluator import AlertEvaluator
 from shared.monitoring.gauges import scrape
 from shared.monitoring.incidents import Incidents
 from shared.monitoring.notifier import AlertNotifier
 from shared.providers.base import Provider
 from shared.providers.registry import open_providers
-from shared.settings import (
-    AccessSettings,
-    AlertSettings,
-    BrokerSettings,
-    CallbackSettings,
-    DatabaseSettings,
-    DeliverySettings,
-    LogSettings,
-    SigningSettings,
-    load,
-)
+from shared.settings import load
 from shared.telemetry.logs import configure_logs
 from shared.telemetry.metrics import Metrics
 from shared.telemetry.traces import Tracer, open_tracer
@@ -71,12 +62,13 @@ Loop = Coroutine[Any, Any, None]
 
 class Runtime:
     def __init__(self, database: Database, providers: Mapping[str, Provider], tracer: Tracer) -> None:
-        self.broker_settings = broker = load(BrokerSettings)
-        self.delivery_settings = delivery = load(DeliverySettings)
-        self.secret_keys = load(SigningSettings).keys
+        self.broker_settings = broker = load(settings.BrokerSettings)
+        self.delivery_settings = delivery = load(settings.DeliverySettings)
+        self.secret_keys = load(settings.SigningSettings).keys
         self.database, self.providers, self.tracer = database, providers, tracer
         self.channels = channels = {name: provider.channel for name, provider in providers.items()}
         self.metrics = metrics = Metrics(channels)
+        self.validate = partial(validate, channels=channels, lanes=broker.lanes)
 
         self.claims = claims = Claims(database, delivery.claim_lease)
         self.incidents = Incidents(database)
@@ -94,19 +86,21 @@ class Runtime:
         # One destination that starts to hang must leave half of the prefetch to the others.
         self.throttle = Throttle(throttling, ceiling=max(1, broker.prefetch // 2))
         self.statistics_buffer = StatisticsBuffer(self.statistics)
-        self._evidence = Evidence(RefusalStore(database))
+        evidence = Evidence(RefusalStore(database))
         self.delivery = Delivery(
             channels,
             providers,
             claims,
             Sender(self.throttle, rates, Attachments(database), tracer, delivery),
             AttemptRecorder(claims, self.statistics_buffer, metrics),
-            self._evidence,
+            evidence,
             tracer,
             tries=len(broker.retry_delays) + 1,
         )
 
-        self.keys = Keys(ClientStore(database), load(AccessSettings), load(CallbackSettings))
+        self.keys = Keys(
+            ClientStore(database), load(settings.AccessSettings), load(settings.CallbackSettings)
+        )
         self.templates = Templates(database, channels)
         self.inline = InlineSender(self.delivery, outbox_publisher)
         self.acceptor = Acceptor(
@@ -129,44 +123,23 @@ class Runtime:
         self.suppressions = Suppressions(opt_outs, channels, self.keys)
         self.composer = Composer(channels, self.templates, self.validate)
 
-        alerts = load(AlertSettings)
-        self._evaluator = AlertEvaluator(
-            database,
-            self.inspector,
-            publisher,
-            lanes_of(broker),
-            DeadLetterStore(database).groups_since,
-            alerts,
-        )
-        self._notifier = AlertNotifier(database, self.inspector, providers, alerts, delivery.send_timeout)
+        alerts = load(settings.AlertSettings)
+        recent = DeadLetterStore(database).groups_since
+        evaluator = AlertEvaluator(database, self.inspector, publisher, lanes_of(broker), recent, alerts)
+        notifier = AlertNotifier(database, self.inspector, providers, alerts, delivery.send_timeout)
+        self.scrape = partial(scrape, metrics, self.inspector, database)
 
-    def validate(self, raw: Any) -> Notification:
-        return validate(raw, self.channels, self.broker_settings.lanes)
-
-    async def scrape(self) -> bytes:
-        return await scrape(self.metrics, self.inspector, self.database)
-
-    def loops(self) -> list[Loop]:
-        parts = (
-            self.publisher,
-            self.outbox_publisher,
-            self.throttle,
-            self.claims,
-            self.statistics_buffer,
-            self._evidence,
-            self._evaluator,
-            self._notifier,
-        )
-        return [part.run() for part in parts]
+        sending = (publisher, outbox_publisher, self.throttle, claims, evidence)
+        self.loops = [part.run for part in (*sending, self.statistics_buffer, evaluator, notifier)]
 
 
 @asynccontextmanager
 async def open_runtime(
-    service: str, check_queues: Callable[[BrokerSettings], Loop]
+    service: str, check_queues: Callable[[settings.BrokerSettings], Loop]
 ) -> AsyncIterator[Runtime]:
-    """Raises SetupError for what only the operator can mend. A server that is merely down is waited for."""
+    """Raises SetupError for what only the operator can fix. A server that is merely down is waited for."""
     async with AsyncExitStack() as stack:
-        database = await stack.enter_async_context(aclosing(Database(load(DatabaseSettings))))
+        database = await stack.enter_async_context(aclosing(Database(load(settings.DatabaseSettings))))
         providers = await stack.enter_async_context(open_providers(load))
         stack.callback((tracer := open_tracer(service)).close)
         runtime = Runtime(database, providers, tracer)
@@ -176,14 +149,13 @@ async def open_runtime(
             await database.check_schema()
         with suppress(BrokerUnavailableError):
             await check_queues(runtime.broker_settings)
-        await stack.enter_async_context(in_background(*runtime.loops()))
+        await stack.enter_async_context(in_background(*(run() for run in runtime.loops)))
         with suppress(TimeoutError):
             await asyncio.wait_for(runtime.publisher.connected.wait(), 0.5)
         yield runtime
         with suppress(TimeoutError):
-            await asyncio.wait_for(
-                asyncio.gather(runtime.outbox_publisher.finish(), runtime.statistics_buffer.flush()), 1.5
-            )
+            last_writes = asyncio.gather(runtime.outbox_publisher.finish(), runtime.statistics_buffer.flush())
+            await asyncio.wait_for(last_writes, 1.5)
 
 
 @asynccontextmanager
@@ -200,7 +172,7 @@ async def in_background(*loops: Loop) -> AsyncIterator[list[asyncio.Task[None]]]
 
 
 def run_service(name: str, main: Callable[[], Loop]) -> None:
-    configure_logs(name, load(LogSettings).log_level)
+    configure_logs(name, load(settings.LogSettings).log_level)
     # What has been imported lives for ever, so no collection needs to scan it.
     gc.freeze()
     uvloop.run(main())

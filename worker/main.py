@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from shared.broker.admin import administer
 from shared.broker.consumer import Consumer
-from shared.broker.link import CONNECT_TIMEOUT
 from shared.broker.rebuild import require_none_unfinished
+from shared.broker.reconnect import CONNECT_TIMEOUT
 from shared.broker.topology import Lane, lanes_of
 from shared.features.notifications.callbacks import CallbackStore
 from shared.lifecycle.cancellation import Cancellation
@@ -66,7 +66,7 @@ async def _work(wanted: Consumers, host: str, port: int | None) -> None:
         if port:
             needed = {consumer.queue: _probe(consumer) for consumer in consumers}
             health = partial(
-                check_health, runtime.database, needed, {"broker": lambda: runtime.publisher.trouble}
+                check_health, runtime.database, needed, {"broker": lambda: runtime.publisher.failure}
             )
             await stack.enter_async_context(serving_probes(host, port, health, runtime.keys, runtime.scrape))
         await stack.enter_async_context(in_background(*_jobs(runtime, wanted)))
@@ -148,4 +148,4 @@ def _jobs(runtime: Runtime, wanted: Consumers) -> list[Loop]:
 
 
 def _probe(consumer: Consumer) -> Probe:
-    return lambda: consumer.trouble
+    return lambda: consumer.failure

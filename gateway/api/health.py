@@ -19,7 +19,7 @@ async def check_liveness() -> dict[str, str]:
 @router.get("/health/ready", summary="Notifications can be accepted", responses={503: {"model": Health}})
 async def check_readiness(database: DatabaseDep, publisher: PublisherDep, response: Response) -> Health:
     """Without the broker or a provider the gateway still accepts, so it is ready but `degraded`."""
-    health = await check_health(database, {}, {"broker": lambda: publisher.trouble})
+    health = await check_health(database, {}, {"broker": lambda: publisher.failure})
     response.status_code = health.http_status
     return health
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from shared.delivery.statistics.store import Tally
+from shared.delivery.statistics.store import Total
 from shared.lifecycle.states import Status
 from shared.model.outcome import Result
 
@@ -35,7 +35,7 @@ class ChannelFigures:
     p95_under_ms: int
 
 
-def chart_of(rows: Sequence[Tally], span: timedelta, period: timedelta) -> Chart:
+def chart_of(rows: Sequence[Total], span: timedelta, period: timedelta) -> Chart:
     ended = Counter({(row.period, row.outcome): row.number for row in rows if row.period})
     now = datetime.now(UTC)
     latest = now - (now - datetime.fromtimestamp(0, UTC)) % period
@@ -45,7 +45,7 @@ def chart_of(rows: Sequence[Tally], span: timedelta, period: timedelta) -> Chart
     return Chart(bars, top, sum(bar.sent for bar in bars), sum(bar.failed for bar in bars))
 
 
-def channels_of(rows: Sequence[Tally]) -> list[ChannelFigures]:
+def channels_of(rows: Sequence[Total]) -> list[ChannelFigures]:
     """The busiest first."""
     by_channel = defaultdict(list)
     for row in rows:
@@ -54,7 +54,7 @@ def channels_of(rows: Sequence[Tally]) -> list[ChannelFigures]:
     return sorted((_figures(*each) for each in by_channel.items()), key=lambda figures: -figures.calls)
 
 
-def _figures(name: str, rows: Sequence[Tally]) -> ChannelFigures:
+def _figures(name: str, rows: Sequence[Total]) -> ChannelFigures:
     calls = sum(row.number for row in rows)
     sent = sum(row.number for row in rows if row.outcome == Result.SENT)
     p95 = min(

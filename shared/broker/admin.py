@@ -11,7 +11,7 @@ from aio_pika.abc import AbstractChannel, AbstractConnection
 from aiormq.exceptions import AMQPError, ChannelNotFoundEntity, ChannelPreconditionFailed
 
 from shared.broker.failures import classify, is_own_cancellation, unexpected
-from shared.broker.link import CONNECT_TIMEOUT, amqp_urls
+from shared.broker.reconnect import CONNECT_TIMEOUT, amqp_urls
 from shared.broker.topology import (
     DEAD_EXCHANGE,
     DEAD_QUEUE,

@@ -9,8 +9,8 @@ from aiormq.abc import DeliveredMessage
 
 from shared.broker.acks import Acks, Verdict
 from shared.broker.failures import BugLog
-from shared.broker.link import CONNECT_TIMEOUT, Link, wait_while_open
 from shared.broker.messages import Incoming
+from shared.broker.reconnect import CONNECT_TIMEOUT, Reconnector, wait_while_open
 from shared.model.errors import BrokerUnavailableError
 from shared.settings import BrokerSettings
 from shared.telemetry.logs import get_logger
@@ -33,7 +33,7 @@ class Consumer:
         handle: Callable[[Incoming], Awaitable[Verdict]],
     ) -> None:
         self.queue = queue
-        self._link = Link(settings, f"consumer of {queue}", confirms=False)
+        self._reconnector = Reconnector(settings, f"consumer of {queue}", confirms=False)
         self._prefetch = settings.prefetch
         self._delivery_limit = settings.delivery_limit
         self._metrics = metrics
@@ -47,22 +47,22 @@ class Consumer:
         self._stop: asyncio.Future[None] = self._loop.create_future()
 
     @property
-    def trouble(self) -> str | None:
-        return None if self._live else self._link.trouble or f"not consuming {self.queue}"
+    def failure(self) -> str | None:
+        return None if self._live else self._reconnector.failure or f"not consuming {self.queue}"
 
     async def run(self) -> None:
         """Returns after `stop`, once every message that it has received has been handled."""
-        link = asyncio.create_task(self._link.run(self._session))
+        connection = asyncio.create_task(self._reconnector.run(self._session))
         try:
-            await asyncio.wait([link, self._stop], return_when=asyncio.FIRST_COMPLETED)
-            while not (link.done() or self._link.trouble):
-                await asyncio.wait([link], timeout=0.5)
-            if link.done():
-                link.result()
+            await asyncio.wait([connection, self._stop], return_when=asyncio.FIRST_COMPLETED)
+            while not (connection.done() or self._reconnector.failure):
+                await asyncio.wait([connection], timeout=0.5)
+            if connection.done():
+                connection.result()
             while self._handlers:
                 await asyncio.wait(self._handlers)
         finally:
-            for task in (link, *self._handlers):
+            for task in (connection, *self._handlers):
                 task.cancel()
 
     def stop(self) -> None:
@@ -80,7 +80,7 @@ class Consumer:
         async with asyncio.timeout(CONNECT_TIMEOUT):
             await channel.basic_qos(prefetch_count=self._prefetch)
             tag = (await channel.basic_consume(self.queue, partial(self._receive, acks))).consumer_tag or ""
-        self._link.recovered()
+        self._reconnector.recovered()
         self._live = True
         try:
             while not self._stop.done():

@@ -30,7 +30,7 @@ class Inspector:
         self._lock = asyncio.Lock()
         self._bugs = BugLog(log, "Inspecting the queues failed unexpectedly")
 
-    async def survey(self) -> dict[str, Depth | None]:
+    async def depths(self) -> dict[str, Depth | None]:
         """None for a queue that is missing."""
         return await self._request(lambda admin: admin.depths(admin.queues))
 

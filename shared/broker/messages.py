@@ -71,7 +71,7 @@ class Incoming:
         return read_traceparent(self.headers.get("traceparent"))
 
     @property
-    def letter_id(self) -> str | None:
+    def dead_letter_id(self) -> str | None:
         return self.headers[DEAD_LETTER_ID] if is_key(self.headers.get(DEAD_LETTER_ID)) else None
 
     @property
@@ -110,7 +110,7 @@ class Incoming:
             dead.properties = ContentHeader(properties=self.forwarded(DEAD_QUEUE, {}).properties).marshal()
         return dead
 
-    def stranger_letter(self) -> DeadLetter:
+    def foreign_dead_letter(self) -> DeadLetter:
         """For a message that is in `dlq` though Tidings did not put it there."""
         self.key = None
         error = "its routing key matches no lane, or another program put it in dlq"
@@ -138,7 +138,7 @@ def work_message(message: QueueMessage, traceparent: str | None) -> Outgoing:
     return Outgoing(Lane(message.lane).work_queue, message.body, properties)
 
 
-def letter_message(dead: DeadLetter, message: QueueMessage | None) -> Outgoing:
+def dead_letter_message(dead: DeadLetter, message: QueueMessage | None) -> Outgoing:
     """A dead letter on its way to `dlq`, or back to its work queue."""
     if message:
         original = Incoming(message.body, work_message(message, message.traceparent).properties)

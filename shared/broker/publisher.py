@@ -8,8 +8,8 @@ from aiormq import Channel
 from aiormq.exceptions import ChannelAccessRefused, DeliveryError
 
 from shared.broker.failures import BugLog, classify, is_own_cancellation
-from shared.broker.link import CONNECT_TIMEOUT, RECONNECT_PAUSE, Link, wait_while_open
 from shared.broker.messages import Outgoing
+from shared.broker.reconnect import CONNECT_TIMEOUT, RECONNECT_PAUSE, Reconnector, wait_while_open
 from shared.model.errors import BrokerUnavailableError
 from shared.settings import BrokerSettings
 from shared.telemetry.logs import get_logger
@@ -40,7 +40,7 @@ async def _is_blocked(channel: Channel) -> bool:
 
 class Publisher:
     def __init__(self, settings: BrokerSettings, metrics: Metrics) -> None:
-        self._link = Link(settings, "publisher", confirms=True)
+        self._reconnector = Reconnector(settings, "publisher", confirms=True)
         self._metrics = metrics
         self._bugs = BugLog(log, "A message could not be published")
         self._channel: Channel | None = None
@@ -49,13 +49,13 @@ class Publisher:
         self.connected = asyncio.Event()
 
     @property
-    def trouble(self) -> str | None:
+    def failure(self) -> str | None:
         if self._channel is None:
-            return self._link.trouble or "not connected to RabbitMQ yet"
+            return self._reconnector.failure or "not connected to RabbitMQ yet"
         return "RabbitMQ is not confirming messages" if self._silence() > _STALLED_AFTER else None
 
     async def run(self) -> None:
-        await self._link.run(self._session)
+        await self._reconnector.run(self._session)
 
     async def wait_for_reconnection(self) -> None:
         """For after an UNKNOWN, which can come a moment before the lost connection is noticed."""
@@ -118,13 +118,13 @@ class Publisher:
         )
 
     async def _session(self, channel: Channel) -> None:
-        if isinstance(self._link.last_error, ChannelAccessRefused):
+        if isinstance(self._reconnector.last_error, ChannelAccessRefused):
             # Only a publish shows whether the permission has been granted since. This one reaches no queue.
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 await channel.basic_publish(b"")
         self._channel = channel
         self._last_progress = time.monotonic()
-        self._link.recovered()
+        self._reconnector.recovered()
         self.connected.set()
         try:
             unblocked_since = time.monotonic()

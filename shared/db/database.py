@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from operator import methodcaller
 from typing import Any, TypeVar
 
 import asyncpg
 from sqlalchemy import ClauseElement, column, select, table
 
+from shared.db.failure_tracker import FailureTracker
 from shared.db.failures import (
     DRIVER_ERRORS,
     NOT_MIGRATED,
@@ -19,11 +20,10 @@ from shared.db.failures import (
 )
 from shared.db.query import Query
 from shared.db.schema import REVISION
-from shared.db.trouble import Trouble
 from shared.db.url import Target, target_of
 from shared.model.errors import SetupError, StoreDataError, StoreFaultError, StoreUnavailableError
 from shared.model.keys import BEFORE_ALL_KEYS
-from shared.settings import DatabaseSettings, load
+from shared.settings import DatabaseSettings
 
 #: Short enough for the gateway to answer 503 within 5 s when PostgreSQL is frozen.
 STATEMENT_TIMEOUT = 4.0
@@ -72,16 +72,16 @@ async def connect(target: Target, **options: Any) -> Any:
 class Database:
     def __init__(self, settings: DatabaseSettings) -> None:
         self.batch_size = settings.batch_size
-        self.trouble = Trouble()
+        self.failures = FailureTracker()
         self._target = target_of(settings)
         self._pool_size = settings.db_pool_size
         self._pool: asyncpg.Pool | None = None
         self._opening = asyncio.Lock()
 
     @property
-    def last_trouble(self) -> float:
+    def last_outage(self) -> float:
         """When leases last could not be renewed, as far as this process can tell."""
-        return time.monotonic() if self.trouble.stops_leases else self.trouble.last_seen
+        return time.monotonic() if self.failures.stops_leases else self.failures.last_seen
 
     async def fetch(
         self, sql: str, *arguments: Any, timeout: float = STATEMENT_TIMEOUT, roll_back: bool = False
@@ -103,13 +103,13 @@ class Database:
                 finally:
                     await pool.release(connection)
         except StoreUnavailableError as failure:
-            self.trouble.failed(sql, failure)
+            self.failures.failed(sql, failure)
             raise
         except DRIVER_ERRORS as error:
             classified = statement_failure(error)
-            self.trouble.failed(sql, classified, error)
+            self.failures.failed(sql, classified, error)
             raise classified from error
-        self.trouble.succeeded(sql, is_trial=roll_back)
+        self.failures.succeeded(sql, is_trial=roll_back)
         return rows
 
     async def run(
@@ -163,14 +163,6 @@ class Store:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-
-
-@asynccontextmanager
-async def open_database() -> AsyncIterator[Database]:
-    """For a command, which needs it to be there and migrated."""
-    async with aclosing(Database(load(DatabaseSettings))) as database:
-        await database.check_schema()
-        yield database
 
 
 async def _fetch_and_roll_back(connection: Any, sql: str, arguments: tuple[Any, ...]) -> list[Any]:

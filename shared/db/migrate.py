@@ -1,6 +1,7 @@
 """Runs the Alembic migrations, for `tidings migrate` and for plain `alembic` alike."""
 
 import asyncio
+from collections.abc import Callable
 from importlib.resources import files
 
 from alembic import command, context
@@ -23,7 +24,7 @@ from shared.db.privileges import CLOSE_TO_OTHERS, ROLES_WITH_ACCESS
 from shared.db.schema import metadata
 from shared.db.url import Target, quoted, target_of
 from shared.model.errors import SetupError, StoreUnavailableError
-from shared.settings import DatabaseSettings, load
+from shared.settings import DatabaseSettings
 
 _MIGRATION_LOCK = 0x7469_6469_6E67  # any number that every migrating process agrees on
 _REMEDIES = {
@@ -45,15 +46,15 @@ def upgrade() -> list[str]:
     return list(config.attributes["closed_to"])
 
 
-def run_migrations() -> None:
-    """The body of Alembic's `env.py`."""
+def run_migrations(load_settings: Callable[[], DatabaseSettings]) -> None:
+    """The body of Alembic's `env.py`. Writing the SQL offline needs no settings."""
     if context.is_offline_mode():
         context.configure(dialect_name="postgresql", target_metadata=metadata, literal_binds=True)
         with context.begin_transaction():
             context.run_migrations()
             context.execute(CLOSE_TO_OTHERS)
     else:
-        asyncio.run(_connect_and_run(target_of(load(DatabaseSettings))))
+        asyncio.run(_connect_and_run(target_of(load_settings())))
 
 
 async def _connect_and_run(target: Target) -> None:

@@ -35,7 +35,7 @@ class OutboxPublisher:
         for message in messages:
             while self._is_full():
                 deadline = deadline or self._loop.time() + _BACKPRESSURE_LIMIT
-                if self._publisher.trouble or self._loop.time() > deadline:
+                if self._publisher.failure or self._loop.time() > deadline:
                     return
                 await asyncio.sleep(0.01)
             self._start(message)

@@ -82,14 +82,14 @@ class AlertEvaluator:
             *conditions.channels(await self._statistics.channel_health(), window),
         ]
         try:
-            depths = await self.inspector.survey()
+            depths = await self.inspector.depths()
         except BrokerUnavailableError as error:
             return [*found, conditions.broker_down(str(error), window)]
-        if failure := self.publisher.trouble:
+        if failure := self.publisher.failure:
             found.append(conditions.broker_down(failure, window))
         waiting = sum(depth.messages for lane in self.lanes if (depth := depths[lane.work_queue]))
         overdue = await self._statistics.overdue(self.settings.alert_backlog + 1)
-        totals = await self._statistics.tallies(span, span) if waiting or overdue.entries else []
+        totals = await self._statistics.totals(span, span) if waiting or overdue.entries else []
         calls = sum(total.number for total in totals if total.channel)
         # It ends well below where it began, so that it does not flap.
         threshold = self.settings.alert_backlog * (0.5 if has_backlog else 1)

@@ -21,7 +21,7 @@ async def scrape(metrics: Metrics, inspector: Inspector, database: Database) -> 
 
 async def _read_broker(metrics: Metrics, inspector: Inspector) -> None:
     try:
-        depths = await inspector.survey()
+        depths = await inspector.depths()
     except BrokerUnavailableError:
         depths = {}
     metrics.up.labels("broker").set(bool(depths))

@@ -41,7 +41,7 @@ async def check_health(
     essential |= {name: probe() for name, probe in needed.items()}
     failures = essential | {name: probe() for name, probe in wanted.items()}
     failures |= {each.channel: _failure_of(each) for each in channels}
-    if fault := not essential["database"] and database.trouble.recent_fault():
+    if fault := not essential["database"] and database.failures.recent_fault():
         failures["statements"] = fault
     causes = {name: cause for name, cause in failures.items() if cause}
     health = Health(

@@ -48,7 +48,7 @@ class _RollingBack:
 
 async def check_writes(database: Database, *, thorough: bool = False) -> None:
     """Raises StoreUnavailableError with the cause. It needs no traffic to notice a failure or its end."""
-    tracker = database.trouble
+    tracker = database.failures
     lifetime = FAILURE_LIFETIME if tracker.write_failure else _SUCCESS_LIFETIME
     if time.monotonic() - tracker.writes_checked_at >= lifetime:
         # Whoever asks meanwhile gets the last result.
@@ -85,6 +85,6 @@ async def _probe(database: Database, thorough: bool) -> None:
         await Acceptance(trial).insert(row)
     except (UnwritableError, StoreFaultError) as failure:
         stops_leases = not can_send or isinstance(failure, UnwritableError)
-        database.trouble.note_writes(failure, stops_leases=stops_leases)
+        database.failures.note_writes(failure, stops_leases=stops_leases)
     else:
-        database.trouble.note_writes(None)
+        database.failures.note_writes(None)

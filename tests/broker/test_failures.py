@@ -15,14 +15,14 @@ from pamqp.commands import Basic
 from structlog.testing import CapturingLogger
 from yarl import URL
 
-from shared.broker import admin, consumer, inspector, link, publisher
+from shared.broker import admin, consumer, inspector, publisher, reconnect
 from shared.broker.acks import Verdict
 from shared.broker.admin import administer
 from shared.broker.consumer import Consumer
 from shared.broker.inspector import Inspector
-from shared.broker.link import Link
 from shared.broker.messages import Outgoing
 from shared.broker.publisher import Confirm, Publisher
+from shared.broker.reconnect import Reconnector
 from shared.model.errors import BrokerUnavailableError, SetupError
 from shared.runtime import in_background
 from shared.settings import BrokerSettings
@@ -83,7 +83,7 @@ def url(servers):
 def log(monkeypatch):
     captured = CapturingLogger()
     captured.lines = lambda: [call.args[0] for call in captured.calls if call.method_name != "info"]
-    for module in (admin, consumer, inspector, link, publisher):
+    for module in (admin, consumer, inspector, publisher, reconnect):
         monkeypatch.setattr(module, "log", captured)
     return captured
 
@@ -96,7 +96,7 @@ async def test_reserved_characters_in_a_password_work(url):
 def test_a_backslash_in_a_password_works_or_names_its_cure():
     """Older versions of yarl take it."""
     try:
-        [parsed] = link.amqp_urls(settings("amqp://user:pass\\word@127.0.0.1"), "test")
+        [parsed] = reconnect.amqp_urls(settings("amqp://user:pass\\word@127.0.0.1"), "test")
     except SetupError as error:
         assert "percent-encode" in str(error)
     else:
@@ -120,7 +120,7 @@ async def test_a_refusal_names_its_cure(url, log, refusal):
     consuming = Consumer(settings(spoil(url)), Metrics([]), "notifications", None)
     async with in_background(consuming.run()):
         assert await until(log.lines) == ["The broker refuses Tidings"]
-        assert cure in consuming.trouble
+        assert cure in consuming.failure
     shown = f"{raised.value} {log.calls}"
     assert not any(secret in shown for secret in ("hunter2", "p@ss", "p%40ss", URL(url).password))
 
@@ -139,9 +139,9 @@ async def test_a_publisher_without_permission_is_in_trouble_until_it_is_granted(
     async with in_background(publishing.run()):
         await publishing.connected.wait()
         assert await publishing.publish(message) is Confirm.UNKNOWN
-        first = await until(lambda: publishing._link.last_error)
-        await until(lambda: publishing._link.last_error is not first)
-        assert "set_permissions" in publishing.trouble
+        first = await until(lambda: publishing._reconnector.last_error)
+        await until(lambda: publishing._reconnector.last_error is not first)
+        assert "set_permissions" in publishing.failure
         await asyncio.to_thread(servers.grant_all, "mended", url)
         await until(publishing.connected.is_set)
         assert await publishing.publish(message) is Confirm.STORED
@@ -153,12 +153,12 @@ async def test_an_outage_is_no_bug(url, log):
         publishing = Publisher(settings(cable.url), Metrics([]))
         async with in_background(publishing.run()), aclosing(Inspector(settings(cable.url))) as inspecting:
             await publishing.connected.wait()
-            await inspecting.survey()
+            await inspecting.depths()
             cable.unplug()
-            await until(lambda: publishing.trouble)
+            await until(lambda: publishing.failure)
             for _ in ("on the lost connection", "on a new one"):
                 with pytest.raises(BrokerUnavailableError, match="is unavailable"):
-                    await inspecting.survey()
+                    await inspecting.depths()
             cable.plug_in()
             await until(publishing.connected.is_set)
     assert log.lines() == ["Lost the broker"]
@@ -166,11 +166,11 @@ async def test_an_outage_is_no_bug(url, log):
 
 @pytest.mark.parametrize("bug", [KeyError, RuntimeError, aiormq.exceptions.ConnectionFrameError])
 async def test_a_bug_in_a_session_is_logged_once_as_a_bug_and_the_link_comes_back(url, log, bug, monkeypatch):
-    monkeypatch.setattr(link, "RECONNECT_PAUSE", 0)
-    linked, troubles = Link(settings(url), "test", confirms=False), []
+    monkeypatch.setattr(reconnect, "RECONNECT_PAUSE", 0)
+    linked, troubles = Reconnector(settings(url), "test", confirms=False), []
 
     async def session(channel):
-        troubles.append(linked.trouble)
+        troubles.append(linked.failure)
         if len(troubles) < 3:
             raise bug("private text")
 
@@ -192,8 +192,8 @@ async def test_a_bug_in_an_inspection_is_logged_and_the_next_one_works(url, log,
         with monkeypatch.context() as patch:
             patch.setattr(admin.Admin, "depths", broken)
             with pytest.raises(BrokerUnavailableError, match=r"a bug .*\(RuntimeError\); see the log$"):
-                await inspecting.survey()
-        assert "dlq" in await inspecting.survey()
+                await inspecting.depths()
+        assert "dlq" in await inspecting.depths()
     assert log.lines() == ["Inspecting the queues failed unexpectedly"]
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gateway.console.activity import channels_of
-from shared.delivery.statistics.store import Tally
+from shared.delivery.statistics.store import Total
 from tests.console.visitor import addresses_in, text_of
 from tests.support.waiting import eventually
 
@@ -25,7 +25,7 @@ def test_the_overview_draws_the_queues(operator):
 
 
 def test_a_channels_figures():
-    tallies = [Tally(None, "sms", "sent", 64, 96, 4000), Tally(None, "sms", "transient", 4096, 4, 12_000)]
+    tallies = [Total(None, "sms", "sent", 64, 96, 4000), Total(None, "sms", "transient", 4096, 4, 12_000)]
     [sms] = channels_of(tallies)
     assert (sms.calls, sms.success, sms.mean_ms, sms.p95_under_ms) == (100, 0.96, 160, 64)
 

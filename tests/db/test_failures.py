@@ -38,7 +38,7 @@ async def test_only_an_outage_or_a_conflict_asks_the_caller_to_try_again(databas
 
 
 async def test_a_fault_is_logged_once_with_its_statement_and_without_values(database):
-    before = database.last_trouble
+    before = database.last_outage
     with capture_logs() as entries:
         for statement in [
             ("SELEC 1",),
@@ -53,7 +53,7 @@ async def test_a_fault_is_logged_once_with_its_statement_and_without_values(data
         ("22P02", "SELECT $1::text::int"),
         ("22000", "SELECT $1::int"),
     ]
-    assert database.last_trouble == before
+    assert database.last_outage == before
 
 
 @pytest.mark.parametrize(

@@ -160,8 +160,8 @@ async def test_reconcile_sends_a_row_that_was_never_routed_to_the_router_and_not
 async def test_an_outage_lasts_until_the_first_answer_so_that_no_lease_is_revoked_at_once(database):
     with pytest.raises(StoreUnavailableError):
         await database.fetch("SELECT pg_sleep(1)", timeout=0.01)
-    failed_at = database.last_trouble
+    failed_at = database.last_outage
     await database.fetch("SELECT 1")
-    back_at = database.last_trouble
+    back_at = database.last_outage
     await database.fetch("SELECT 1")
-    assert failed_at < back_at == database.last_trouble
+    assert failed_at < back_at == database.last_outage

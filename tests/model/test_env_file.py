@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared.broker.link import amqp_urls
+from shared.broker.reconnect import amqp_urls
 from shared.features.installation.doctor import examine
 from shared.model.env_file import read_env_file
 from shared.model.errors import SetupError

@@ -34,8 +34,8 @@ async def keep_dlq_in_agreement(database: Database, inspector: Inspector, queue:
 
 async def _agrees(inspector: Inspector, letters: DeadLetterStore) -> bool:
     """Counted on both sides of the look at the queue, so that letters on their way there do not matter."""
-    before = await letters.census()
-    depth = (await inspector.survey())[DEAD_QUEUE]
+    before = await letters.counts()
+    depth = (await inspector.depths())[DEAD_QUEUE]
     if depth is None or depth.consumers or before.published <= depth.messages <= before.total:
         return True
-    return before.published <= depth.messages <= (await letters.census()).total
+    return before.published <= depth.messages <= (await letters.counts()).total

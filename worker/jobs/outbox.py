@@ -34,7 +34,7 @@ def releasing(outbox: Outbox, throttle: Throttle, rates: RateLimits, broker: Pub
 
     async def step(due: DueWork) -> bool:
         # What is released while the broker is away would all come back at once.
-        if broker.trouble is None:
+        if broker.failure is None:
             # Also while nothing is parked, so that room does not pile up.
             places = throttle.end_period()
             if due.parked and (places := places | await rates.releasable()):

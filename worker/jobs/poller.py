@@ -56,7 +56,7 @@ class Poller:
         while await job.wakeup.wait():
             job.wakeup.clear()
             with suppress(StoreUnavailableError):
-                if time.monotonic() - self._database.last_trouble > _GRACE_AFTER_OUTAGE and await job.step(
+                if time.monotonic() - self._database.last_outage > _GRACE_AFTER_OUTAGE and await job.step(
                     self._due
                 ):
                     job.wakeup.set()

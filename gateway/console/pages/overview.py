@@ -50,7 +50,7 @@ async def _records(
     visit: Visit, statistics: StatisticsDep, incidents: IncidentsDep, span: timedelta, period: timedelta
 ) -> dict[str, Any]:
     try:
-        rows = await statistics.tallies(span, period, visit.scope)
+        rows = await statistics.totals(span, period, visit.scope)
         recent = await incidents.recent() if visit.is_operator else []
         clients = list(await visit.clients())
     except StoreUnavailableError:
@@ -66,7 +66,7 @@ async def _records(
 
 async def _lanes(inspector: InspectorDep, broker: BrokerSettingsDep) -> list[dict[str, Any]] | None:
     try:
-        depths = await inspector.survey()
+        depths = await inspector.depths()
     except BrokerUnavailableError:
         return None
 

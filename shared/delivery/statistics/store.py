@@ -75,7 +75,7 @@ _ADD = Query(_update_health().add_cte(_add_totals().cte()))
 _HEALTH, _OVERDUE = Query(_health()), Query(_overdue())
 
 
-class Tally(NamedTuple):
+class Total(NamedTuple):
     period: datetime | None  # its start; None for a channel's calls, which are summed over the whole span
     channel: str  # empty where `outcome` is a notification's final status
     outcome: str
@@ -111,13 +111,13 @@ class Statistics(Store):
     async def channel_health(self) -> list[ChannelHealth]:
         return [ChannelHealth(*row) for row in await self._database.run(_HEALTH)]
 
-    async def tallies(self, span: timedelta, period: timedelta, client: str | None = None) -> list[Tally]:
+    async def totals(self, span: timedelta, period: timedelta, client: str | None = None) -> list[Total]:
         start = sa.func.date_bin(period, _s.minute, datetime(2000, 1, 1, tzinfo=UTC))
         labels = (sa.case((_s.channel == "", start)).label("period"), _s.channel, _s.outcome, _s.under_ms)
         sums = (sa.cast(sa.func.sum(column), sa.BigInteger) for column in _s["count", "total_ms"])
         query = sa.select(*labels, *sums).where(_s.minute >= sa.func.date_trunc("minute", NOW - span))
         query = query if client is None else query.where(_s.client == client)
-        return [Tally(*row) for row in await self._database.run(query.group_by(*labels).order_by(*labels))]
+        return [Total(*row) for row in await self._database.run(query.group_by(*labels).order_by(*labels))]
 
     async def overdue(self, count_up_to: int) -> Overdue:
         """Outbox entries that are due, and that no publisher has taken yet."""

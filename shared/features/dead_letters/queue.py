@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from shared.broker.admin import Admin, administer
 from shared.broker.drain import drain
-from shared.broker.messages import Incoming, letter_message
+from shared.broker.messages import Incoming, dead_letter_message
 from shared.broker.publisher import Confirm, Publisher
 from shared.broker.topology import DEAD_QUEUE
 from shared.db.database import Database
@@ -46,7 +46,9 @@ class DeadLetterQueue:
     async def publish_due(self) -> bool:
         """Publishes a page of the dead letters that are due. True if there may be more."""
         due = await self._outbox.take(_PAGE)
-        confirms = await asyncio.gather(*(self._publisher.publish(letter_message(*item)) for item in due))
+        confirms = await asyncio.gather(
+            *(self._publisher.publish(dead_letter_message(*item)) for item in due)
+        )
 
         def ids(confirm: Confirm, *, replaying: bool) -> list[str]:
             pairs = zip(due, confirms, strict=True)
@@ -96,18 +98,20 @@ class DeadLetterQueue:
         depth = await admin.depth(DEAD_QUEUE)
         if depth is None or depth.consumers:
             raise SetupError(f"another program consumes {DEAD_QUEUE}, so it was left as it is")
-        started = (await self._store.census()).at
+        started = (await self._store.counts()).at
 
         async def sort(messages: list[Incoming]) -> None:
-            await self._store.mark_drained([each.letter_id for each in messages if each.letter_id], started)
-            foreign = [each.stranger_letter() for each in messages if not each.letter_id]
+            await self._store.republish_drained(
+                [each.dead_letter_id for each in messages if each.dead_letter_id], started
+            )
+            foreign = [each.foreign_dead_letter() for each in messages if not each.dead_letter_id]
             await asyncio.gather(*map(self._retries.dead_letter, foreign))
             await self._lease.hold()
             await self.publish_due()
             advance(len(messages))
 
         await drain(admin, DEAD_QUEUE, sort, depth.messages)
-        await self._store.mark_missing(started)
+        await self._store.republish_missing(started)
         while await self.publish_due():
             await self._lease.hold()
         # Other processes may be publishing the last pages. The wait is bounded, as new dead letters may keep coming.

@@ -11,7 +11,7 @@ from shared.channels.base import Channel
 from shared.db.database import Database
 from shared.features.dead_letters.queue import SWEEP_TIMEOUT, Sweep
 from shared.features.dead_letters.replay import Changed, Replay, Replayed
-from shared.features.dead_letters.store import STEP, DeadLetterFilter, DeadLetterStore, Letter
+from shared.features.dead_letters.store import STEP, DeadLetterFilter, DeadLetterRow, DeadLetterStore
 from shared.features.notifications.report import Detail, Reporter
 from shared.features.notifications.store import Search
 from shared.model.errors import ConflictError, NotFoundError
@@ -132,5 +132,5 @@ class DeadLetters:
         return Changed(count=count, dry_run=False, queue_agrees=not count or await self.sweep(sweep_timeout))
 
 
-def _view(row: Letter) -> DeadLetterView:
+def _view(row: DeadLetterRow) -> DeadLetterView:
     return DeadLetterView(**row._asdict(), died_at=created_at(row.id))

@@ -42,7 +42,7 @@ class DeadLetterFilter(NamedTuple):
         return self._replace(until=min(self.until or now, now))
 
 
-class Letter(NamedTuple):
+class DeadLetterRow(NamedTuple):
     id: str
     key: str | None
     reason: DeadReason
@@ -55,18 +55,20 @@ class Letter(NamedTuple):
     retry_count: int | None
 
 
-class Census(NamedTuple):
+class Counts(NamedTuple):
     at: datetime
     published: int
     total: int
 
 
 class DeadLetterStore(Store):
-    async def page(self, wanted: DeadLetterFilter, before: str | None, limit: int) -> list[Letter]:
+    async def page(self, wanted: DeadLetterFilter, before: str | None, limit: int) -> list[DeadLetterRow]:
         """Newest first, so that a discard never includes dead letters that are written while it runs."""
-        query = sa.select(*_d[Letter._fields]).where(*matching(wanted)).order_by(_d.id.desc()).limit(limit)
+        query = (
+            sa.select(*_d[DeadLetterRow._fields]).where(*matching(wanted)).order_by(_d.id.desc()).limit(limit)
+        )
         rows = await self._database.run(query.where(_d.id < before) if before else query, LONG_TIMEOUT)
-        return [Letter(*row) for row in rows]
+        return [DeadLetterRow(*row) for row in rows]
 
     async def groups(self, wanted: DeadLetterFilter, limit: int) -> tuple[list[DeadLetterGroup], int]:
         """The largest groups by destination and cause, and the size of all groups together, listed or not."""
@@ -92,20 +94,20 @@ class DeadLetterStore(Store):
         audit = events.insert().from_select(["key", "kind", "detail"], event).returning(events.c.id)
         return len(await self._database.run(audit, LONG_TIMEOUT))
 
-    async def census(self) -> Census:
+    async def counts(self) -> Counts:
         [row] = await self._database.run(_COUNTS, LONG_TIMEOUT)
-        return Census(*row)
+        return Counts(*row)
 
     async def any_unpublished(self) -> bool:
         return bool(await self._database.run(_ANY_UNPUBLISHED))
 
-    async def mark_drained(self, ids: Sequence[str], since: datetime) -> None:
+    async def republish_drained(self, ids: Sequence[str], since: datetime) -> None:
         """Makes them due again, except any published `since`, which has a message further back in the queue."""
         drained = sa.select(_d.id).where(_d.id == sa.any_(sa.literal(ids)), _d.published_at < since)
         locked = among(_d.id, drained.order_by(_d.id).with_for_update(key_share=True))
         await self._database.run(dead_letters.update().where(locked).values(due_at=NOW, published_at=None))
 
-    async def mark_missing(self, since: datetime) -> None:
+    async def republish_missing(self, since: datetime) -> None:
         """Makes due again, in short commits, those that a sweep begun at `since` did not find in the queue."""
         is_old = sa.func.coalesce(_d.published_at < since - timedelta(seconds=PUBLISH_GRACE), True)
         in_order = sa.select(_d.id, (_IS_PUBLISHED & is_old).label("lost")).order_by(_d.id)

@@ -21,7 +21,7 @@ class _Fault(NamedTuple):
     in_values: bool
 
 
-class Trouble:
+class FailureTracker:
     def __init__(self) -> None:
         #: When a statement last failed in an outage, or first succeeded after one or after a fault.
         self.last_seen = -math.inf

@@ -40,11 +40,11 @@ def amqp_urls(settings: BrokerSettings, role: str) -> list[URL]:
     return [url.with_query({"heartbeat": HEARTBEAT, "name": f"tidings {role}", **url.query}) for url in urls]
 
 
-class Link:
+class Reconnector:
     """Runs `session` on a new channel after each failure, until it returns."""
 
     def __init__(self, settings: BrokerSettings, role: str, *, confirms: bool) -> None:
-        self.trouble: str | None = None
+        self.failure: str | None = None
         self.last_error: BaseException | None = None
         self._urls = amqp_urls(settings, role)
         self._role = role
@@ -70,9 +70,9 @@ class Link:
             await asyncio.sleep(RECONNECT_PAUSE)
 
     def recovered(self) -> None:
-        if self.trouble is not None:
+        if self.failure is not None:
             log.info("The broker is back", role=self._role)
-            self.trouble = self.last_error = None
+            self.failure = self.last_error = None
             self._reported.clear()
 
     def _report(self, error: BaseException) -> None:
@@ -83,7 +83,7 @@ class Link:
             self._reported.add(type(failure))
             message = "The broker refuses Tidings" if isinstance(failure, SetupError) else "Lost the broker"
             log.error(message, role=self._role, cause=str(failure))
-        self.trouble, self.last_error = str(failure or unexpected(error)), error
+        self.failure, self.last_error = str(failure or unexpected(error)), error
 
 
 async def wait_while_open(
