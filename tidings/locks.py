@@ -5,8 +5,8 @@ import time
 from typing import IO, Any
 
 
-def try_lock(file: IO[Any], *, shared: bool = False, patience: float = 0) -> bool:
-    deadline = time.monotonic() + patience
+def try_lock(file: IO[Any], *, shared: bool = False, timeout: float = 0) -> bool:
+    deadline = time.monotonic() + timeout
     while True:
         try:
             fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)

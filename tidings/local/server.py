@@ -114,7 +114,7 @@ class Server(ABC):
             if self.process:
                 self.process.stop(patience=0)
             # The server of a parent that was killed a moment ago may still be stopping.
-            if not try_lock(lock, patience=6):
+            if not try_lock(lock, timeout=6):
                 raise SetupError(f"another {self.title} is using {self.directory}")
             self.process = Process(
                 command,
