@@ -14,7 +14,11 @@ from tidings.local import postgres, rabbitmq
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.channel_fixtures", "tests.support.sharing", "tests.support.store_fixtures"]
+pytest_plugins = [
+    "tests.support.channel_fixtures",
+    "tests.support.database_fixtures",
+    "tests.support.sharing",
+]
 
 # Its default colours each traceback with Rich, which takes a third of a second.
 structlog.configure(

@@ -43,7 +43,7 @@ def test_a_run_that_is_killed_halfway_and_repeated_sends_each_line_once(system, 
     assert sorted(call.json["message"] for call in receiver.calls) == sorted(messages)
 
 
-def test_mending_a_line_sends_only_that_line(system, receiver):
+def test_fixing_a_line_sends_only_that_line(system, receiver):
     campaign = uuid.uuid4().hex
     first = send(system, lines(receiver, ["a", " ", "a"]), campaign)
     assert (first.returncode, first.stdout) == (2, "2 accepted, 0 already known, 1 refused\n")
@@ -66,12 +66,12 @@ def test_a_repeat_reports_what_really_became_of_each_line(system, receiver):
         assert (stale.returncode, "0 already known, 0 refused, 1 ended unsent" in stale.stdout) == (3, True)
     assert send(system, lines(receiver, "b"), campaign, "--send-at", future).returncode == 0
 
-    mended = send(system, lines(receiver, "ab"), campaign, "--expires-at", future, "--json")
+    fixed = send(system, lines(receiver, "ab"), campaign, "--expires-at", future, "--json")
 
-    *results, last = map(json.loads, mended.stdout.splitlines())
+    *results, last = map(json.loads, fixed.stdout.splitlines())
     assert [(each["code"], each["status"], each["repeated"], "error" in each) for each in results] == [
         (424, "expired", True, False),
         (202, "scheduled", True, False),
     ]
-    assert (mended.returncode, last["summary"]["unsent"], last["summary"]["known"]) == (3, 1, 1)
-    assert "put only them in a file" in mended.stderr
+    assert (fixed.returncode, last["summary"]["unsent"], last["summary"]["known"]) == (3, 1, 1)
+    assert "put only them in a file" in fixed.stderr

@@ -83,7 +83,7 @@ def run_script(url, script):
     run(apply())
 
 
-def test_a_second_role_is_told_how_to_get_access_that_lasts(hosted):
+def test_a_second_role_learns_how_to_get_access_that_lasts(hosted):
     migrate(hosted.url)
     runner, url = new_role(hosted.admin_url)
     execute(hosted.url, f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {runner}")

@@ -118,7 +118,7 @@ def test_it_verifies_the_authority_and_the_name_with_the_systems_certificates(pl
 
 
 @pytest.mark.parametrize(
-    ("form", "cure"),
+    ("form", "remedy"),
     [
         ("host=localhost user=app password=hunter2", "must be a URL"),
         ("psql '{url}'", "must be a URL"),
@@ -145,12 +145,12 @@ def test_it_verifies_the_authority_and_the_name_with_the_systems_certificates(pl
         ("{url}?gssencmode=require", "use sslmode"),
     ],
 )
-def test_what_cannot_work_names_the_setting_and_the_cure(places, form, cure):
+def test_what_cannot_work_names_the_setting_and_the_remedy(places, form, remedy):
     url = form.format_map(places)
     with pytest.raises(SystemExit) as caught:
         migrate(url)
     for message in (str(caught.value), diagnose(url)):
-        assert "TIDINGS_DATABASE_URL" in message and cure in message, message
+        assert "TIDINGS_DATABASE_URL" in message and remedy in message, message
         assert "hunter" not in message and "unavailable" not in message
 
 

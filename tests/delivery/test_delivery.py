@@ -65,7 +65,7 @@ def test_an_immediate_one_that_fails_for_now_gets_the_usual_tries(system, new_re
     assert len({call.headers["webhook-id"] for call in receiver.calls}) == 1
 
 
-def test_an_inline_failure_that_the_caller_is_told_of_is_no_dead_letter(system, new_receiver):
+def test_an_inline_failure_that_is_reported_to_the_caller_is_no_dead_letter(system, new_receiver):
     body = notification(new_receiver(410).contact(), isImmediate=True)
     for reply in (system.post(body), system.post(body)):
         assert (reply.status_code, reply.json()["status"]) == (424, "failed")

@@ -111,7 +111,9 @@ def test_a_slow_but_healthy_receiver_earns_more_concurrency(system, new_receiver
     assert receiver.most_open_calls > 4 * INITIAL_LIMIT
 
 
-def test_a_rate_limit_holds_across_processes_and_its_backlog_does_not_circle(new_system, receiver):
+def test_a_rate_limit_holds_across_processes_and_its_backlog_is_not_republished_in_a_loop(
+    new_system, receiver
+):
     system = new_system(rate_limits="webhook=50/s", max_wait="1s")
     gateways = [system.launch("gateway") for _ in range(2)]
     system.start(workers=2)

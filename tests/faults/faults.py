@@ -34,9 +34,9 @@ def _kill(ledger, random, role):
     victim = _some(ledger, random, role)
     with _excusing_repeats(ledger) as killed_at:
         victim.kill()
-    orphans = _claimed(ledger.system)
+    claimed = _claimed(ledger.system)
     victim.start()
-    _wait_until_taken_over(ledger.system, orphans)
+    _wait_until_taken_over(ledger.system, claimed)
     timed = {"work resumed after a kill": time.monotonic() - killed_at}
     victim.ready()
     return timed

@@ -122,7 +122,7 @@ class Ledger:
                 """SELECT id, status,
                        (SELECT count(DISTINCT contact) FROM attempts WHERE key = n.key AND outcome = 'sent') AS sent,
                        (SELECT count(*) FROM attempts a WHERE a.key = n.key) AS attempts,
-                       (SELECT count(*) FROM dead_letters d WHERE d.key = n.key) AS letters
+                       (SELECT count(*) FROM dead_letters d WHERE d.key = n.key) AS dead_letters
                    FROM notifications n JOIN states USING (key)"""
             )
         }
@@ -142,7 +142,7 @@ class Ledger:
         recorded = (
             row["status"],
             row["sent"],
-            row["letters"],
+            row["dead_letters"],
             in_dlq,
             row["attempts"] <= made + self._timeouts_allowed,
         )

@@ -16,7 +16,7 @@ def tries(found):
     return [(attempt["retryCount"], attempt["outcome"]) for attempt in found["attempts"]]
 
 
-def test_a_gateway_killed_in_an_inline_send_is_relieved_by_a_worker(new_system, new_receiver):
+def test_a_gateway_killed_in_an_inline_send_is_taken_over_by_a_worker(new_system, new_receiver):
     system = new_system(claim_lease="1s").start()
     receiver = new_receiver(lambda call: system.gateway.kill() or 200)
     body = notification(receiver.contact(), isImmediate=True)
@@ -27,7 +27,7 @@ def test_a_gateway_killed_in_an_inline_send_is_relieved_by_a_worker(new_system, 
     assert first.headers["webhook-id"] == repeat.headers["webhook-id"]
 
 
-def test_an_inline_send_that_outlasts_its_lease_is_not_relayed_and_sigterm_lets_it_finish(
+def test_an_inline_send_that_outlasts_its_lease_is_not_republished_and_sigterm_lets_it_finish(
     new_system, new_receiver
 ):
     system, receiver = new_system(claim_lease="2s").start(), new_receiver(HOLD)
@@ -111,7 +111,7 @@ def test_outcomes_are_kept_through_a_database_outage_longer_than_the_lease(
 
 
 @pytest.mark.broker
-def test_a_message_that_kills_its_worker_dies_alone(new_system, new_receiver):
+def test_a_message_that_kills_its_worker_fails_alone(new_system, new_receiver):
     system = new_system(claim_lease="1s", delivery_limit=3).start(workers=0)
     neighbours = new_receiver(delay=0.05)
     poison = new_receiver(then=lambda call: worker.kill() or 200)

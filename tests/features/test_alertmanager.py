@@ -119,12 +119,12 @@ def test_a_storm_is_one_message_on_every_channel(system, stand_ins, template):
         ("to=telegram:42", [alert()], "not an array"),
     ],
 )
-def test_what_a_retry_cannot_mend_is_a_422(system, query, body, cause):
+def test_what_a_retry_cannot_fix_is_a_422(system, query, body, cause):
     reply = hook(system, query, body)
     assert (reply.status_code, cause in reply.json()["detail"]) == (422, True), reply.text
 
 
-def test_an_alert_that_can_reach_nobody_is_a_424_that_says_how_to_mend_it(system, stand_ins, receiver):
+def test_an_alert_that_can_reach_nobody_is_a_424_that_says_how_to_fix_it(system, stand_ins, receiver):
     to, body = "to=telegram:-100777", {"alerts": [alert()]}
     # The first may be a mistake in the set-up, so the next alert is still sent.
     for status, cause in ((400, "chat not found"), (403, "bot was kicked from the group chat")):
@@ -144,7 +144,7 @@ def test_an_alert_that_can_reach_nobody_is_a_424_that_says_how_to_mend_it(system
     system.wait_for(hook(system, to, body).json()["id"], "sent")
 
 
-def test_a_client_over_its_rate_is_told_to_retry(system, receiver):
+def test_a_client_over_its_rate_is_asked_to_retry(system, receiver):
     key = system.cli("clients", "add", "monitoring", "--rate", "1/h").stdout.strip()
     url = f"/hooks/alertmanager?to=webhook:{receiver.url}"
     replies = [

@@ -1,4 +1,4 @@
-"""`tidings dlq`, `tidings retry-now` and their HTTP twins."""
+"""`tidings dlq`, `tidings retry-now` and their HTTP equivalents."""
 
 import json
 import subprocess
@@ -33,9 +33,11 @@ def dead(system, *contacts, **fields):
     return system.wait_for(system.send(*contacts, **fields), "failed")["id"]
 
 
-def settle(system, letters):
+def settle(system, dead_letters):
     eventually(
-        lambda: system.count("dead_letters WHERE due_at IS NULL") == letters == system.queues.depth("dlq")
+        lambda: (
+            system.count("dead_letters WHERE due_at IS NULL") == dead_letters == system.queues.depth("dlq")
+        )
     )
 
 
@@ -45,7 +47,7 @@ def assert_queue_agrees(system):
 
 
 @pytest.mark.broker
-def test_an_operator_sees_what_failed_and_mends_it(new_system, new_receiver, smtp):
+def test_an_operator_sees_what_failed_and_fixes_it(new_system, new_receiver, smtp):
     system = new_system(retry_delays="50ms", smtp_url=smtp.url, email_from="a@example.com").start()
     good, broken = new_receiver(), new_receiver(then=(503, {}, b"Maintenance"))
     outage = [
@@ -118,7 +120,7 @@ def test_an_operator_sees_what_failed_and_mends_it(new_system, new_receiver, smt
     assert_queue_agrees(system)
 
 
-def test_letters_are_grouped_by_destination_and_kind_of_failure(system, new_receiver):
+def test_dead_letters_are_grouped_by_destination_and_kind_of_failure(system, new_receiver):
     noisy = new_receiver(then=lambda call: (503, {}, f"<html>{call.at} {uuid.uuid4()}"))
     quiet = new_receiver(then=503)
     ids = system.send_many(noisy.contact("/T0KEN?a=b"), 20) + system.send_many(quiet.contact(), 2)
@@ -141,7 +143,7 @@ def test_letters_are_grouped_by_destination_and_kind_of_failure(system, new_rece
 
 
 @pytest.mark.parametrize("way", ["http", "cli", "console"])
-def test_a_letter_to_a_dead_contact_stays_until_the_suppression_is_lifted(system, new_receiver, way):
+def test_a_dead_letter_to_a_dead_contact_stays_until_the_suppression_is_lifted(system, new_receiver, way):
     receiver = new_receiver(410)
     gone = dead(system, receiver.contact())
     if way == "http":
@@ -168,7 +170,7 @@ def test_a_letter_to_a_dead_contact_stays_until_the_suppression_is_lifted(system
 
 
 @pytest.mark.parametrize("reached", [0, 1])
-def test_one_that_is_suppressed_between_its_replay_and_its_send_is_a_letter_again(
+def test_one_that_is_suppressed_between_its_replay_and_its_send_is_a_dead_letter_again(
     system, new_receiver, reached
 ):
     good, broken = new_receiver(), new_receiver(then=500)
@@ -182,7 +184,7 @@ def test_one_that_is_suppressed_between_its_replay_and_its_send_is_a_letter_agai
     assert skips(system.api.post("/dlq/replay", json={"id": failed}).json()) == {"opted-out": 1}
 
 
-def test_a_cancelled_campaigns_letter_stays_until_it_is_cancelled_itself(system, new_receiver):
+def test_a_cancelled_campaigns_dead_letter_stays_until_it_is_cancelled_itself(system, new_receiver):
     campaign, receiver = uuid.uuid4().hex, new_receiver(then=500)
     failed = dead(system, receiver.contact(), correlationId=campaign)
     assert (
@@ -194,7 +196,7 @@ def test_a_cancelled_campaigns_letter_stays_until_it_is_cancelled_itself(system,
 
 
 @pytest.mark.parametrize("way", ["http", "cli", "console"])
-def test_cancelling_a_failed_one_discards_its_letter(system, new_receiver, way):
+def test_cancelling_a_failed_one_discards_its_dead_letter(system, new_receiver, way):
     failed = dead(system, new_receiver(410).contact())
     system.dead_messages(failed)
     if way == "http":
@@ -211,7 +213,7 @@ def test_cancelling_a_failed_one_discards_its_letter(system, new_receiver, way):
     eventually(lambda: system.queues.depth("dlq") == system.count("dead_letters"), interval=0.1)
 
 
-def test_an_immediate_one_that_failed_without_a_letter_is_cancelled_too(system, new_receiver):
+def test_an_immediate_one_that_failed_without_a_dead_letter_is_cancelled_too(system, new_receiver):
     body = notification(new_receiver(410).contact(), isImmediate=True)
     assert system.post(body).status_code == 424
     assert system.api.delete(f"/notifications/{body['id']}").status_code == 200
@@ -235,11 +237,13 @@ def test_a_replay_that_is_killed_halfway_loses_nothing(new_system, new_receiver)
     assert (receiver.counts(), system.queues.depth("dlq")) == (dict.fromkeys(ids, 1), 0)
 
 
-def test_workers_index_strangers_and_drop_spare_copies_by_themselves(new_system, new_receiver):
+def test_workers_index_unknown_messages_and_drop_stale_ones_by_themselves(new_system, new_receiver):
     system = new_system().start()
     sent = system.send(new_receiver(410).contact())
-    [copy] = system.dead_messages(sent)
-    system.queues.publish("dlq", copy.body, headers={"x-tidings-letter": copy.headers["x-tidings-letter"]})
+    [message] = system.dead_messages(sent)
+    system.queues.publish(
+        "dlq", message.body, headers={"x-tidings-letter": message.headers["x-tidings-letter"]}
+    )
     system.queues.publish("no-such-lane", b"stray", exchange="notifications.x", message_id="stray")
     settle(system, 2)
     assert set(listed(system)) == {sent, "stray"}

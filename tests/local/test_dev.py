@@ -183,8 +183,8 @@ def test_the_public_url_is_its_own_unless_that_would_be_wrong(tmp_path, monkeypa
 
 
 def test_a_port_in_use_is_refused(terminal):
-    with socket.create_server((LOOPBACK, 0)) as stranger:
-        port = stranger.getsockname()[1]
+    with socket.create_server((LOOPBACK, 0)) as other:
+        port = other.getsockname()[1]
         result = terminal.tidings("dev", f"--port={port}")
     assert result.returncode == 1
     assert f"port {port} is in use" in result.stderr

@@ -122,7 +122,7 @@ def test_a_reserved_port_is_not_given_out_again_until_it_is_released():
     assert Port(preferred=reserved.number).number == reserved.number
 
 
-def test_a_port_that_a_stranger_listens_on_is_passed_over():
-    with socket.create_server((LOOPBACK, 0)) as stranger:
-        taken = stranger.getsockname()[1]
+def test_a_port_that_another_program_listens_on_is_passed_over():
+    with socket.create_server((LOOPBACK, 0)) as other:
+        taken = other.getsockname()[1]
         assert Port(preferred=taken).number != taken

@@ -1,35 +1,25 @@
-"""Alerts, readiness and `tidings doctor`."""
+"""Alerts and readiness, through real processes."""
 
-import json
 import re
-import socket
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from aiormq.exceptions import ChannelNotFoundEntity
-from yarl import URL
 
-from shared.broker.admin import Depth
-from shared.broker.topology import Lane
-from shared.delivery.statistics.store import ChannelHealth, Overdue
 from shared.model.keys import hash_address
-from shared.model.messages import DeadLetterGroup
-from shared.monitoring import conditions
 from tests.support.cable import Cable
 from tests.support.providers import SECRET, Answer, TelegramStandIn
 from tests.support.receiver import HOLD
 from tests.support.smtp_server import SmtpServer
-from tests.support.system import API_KEY, SECRET_KEY, System, notification
+from tests.support.system import System, notification
 from tests.support.waiting import eventually
 
 EMAIL = {"type": "email", "value": "someone@example.com"}
-WINDOW = 300
 
 
-class Watched:
+class Monitored:
     """Two gateways and two workers that alert a Telegram stand-in, and whose servers can be unplugged."""
 
     def __init__(self, servers, stack):
@@ -65,16 +55,16 @@ class Watched:
     def text_of(self, name):
         return next(text for text in self.telegram.texts if f"FIRING: {name}" in text)
 
-    def assert_each_told_once(self, *names):
+    def assert_each_reported_once(self, *names):
         self.wait_for("RESOLVED", *names)
         assert self.notices("FIRING") == self.notices("RESOLVED") == Counter(names)
         assert not self.system.count("incidents WHERE ended_at IS NULL")
 
 
 @pytest.fixture
-def watched(servers):
+def monitored(servers):
     with ExitStack() as stack:
-        yield Watched(servers, stack)
+        yield Monitored(servers, stack)
 
 
 def readiness(system, service):
@@ -89,93 +79,93 @@ def has_queue(system, name):
     return False
 
 
-def test_dead_letters_and_a_refusing_provider_are_each_told_once(watched):
-    system = watched.system
-    watched.smtp.script("DATA", "554 5.7.1 Looks like spam")
+def test_dead_letters_and_a_refusing_provider_are_each_reported_once(monitored):
+    system = monitored.system
+    monitored.smtp.script("DATA", "554 5.7.1 Looks like spam")
     system.wait_for(system.send(EMAIL), "failed")
-    watched.smtp.always("MAIL", "530 5.7.0 Authentication required")
+    monitored.smtp.always("MAIL", "530 5.7.0 Authentication required")
     system.send_many(EMAIL, 3)
     system.queues.publish("notifications", b"not JSON")
     dead = [f"dead-letters:{reason}" for reason in ("retries-exhausted", "permanent", "invalid")]
 
-    watched.wait_for("FIRING", *dead, "credentials:email", "channel-failing:email")
+    monitored.wait_for("FIRING", *dead, "credentials:email", "channel-failing:email")
 
-    assert "tidings dlq list --reason permanent" in watched.text_of("dead-letters:permanent")
-    assert "Authentication required" in watched.text_of("credentials:email")
+    assert "tidings dlq list --reason permanent" in monitored.text_of("dead-letters:permanent")
+    assert "Authentication required" in monitored.text_of("credentials:email")
     assert readiness(system, system.gateway) == (200, "degraded", {"email"})
 
-    watched.smtp.always("MAIL", None)
+    monitored.smtp.always("MAIL", None)
     system.wait_for(system.send(EMAIL), "sent")
-    watched.assert_each_told_once(*dead, "credentials:email", "channel-failing:email")
+    monitored.assert_each_reported_once(*dead, "credentials:email", "channel-failing:email")
     assert readiness(system, system.gateway) == (200, "ok", set())
 
 
-def test_the_death_of_every_worker_is_told_once_though_the_teller_dies_too(watched, receiver):
-    system, incidents = watched.system, ("no-consumer", "backlog", "stalled")
-    for worker in watched.workers:
+def test_the_death_of_every_worker_is_reported_once_though_the_notifier_dies_too(monitored, receiver):
+    system, incidents = monitored.system, ("no-consumer", "backlog", "stalled")
+    for worker in monitored.workers:
         worker.kill()
     system.send_many(receiver.contact(), 150)
-    watched.wait_for("FIRING", *incidents)
+    monitored.wait_for("FIRING", *incidents)
     eventually(lambda: not system.count("incidents WHERE notified = '{}'"))
 
-    # Whichever was on duty, none of those that come now has seen the incidents begin.
-    for gateway in watched.gateways:
+    # Whichever held the leader lease, none of those that come now has seen the incidents begin.
+    for gateway in monitored.gateways:
         gateway.kill()
     system.sql("UPDATE leader_leases SET until = now()")
-    for gateway in watched.gateways:
+    for gateway in monitored.gateways:
         gateway.start()
     eventually(lambda: system.count("leader_leases WHERE name IN ('watch', 'tell') AND until > now()") == 2)
-    for worker in watched.workers:
+    for worker in monitored.workers:
         worker.start()
 
-    watched.assert_each_told_once(*incidents)
+    monitored.assert_each_reported_once(*incidents)
     assert len(receiver.counts()) == 150
 
 
 @pytest.mark.broker
-def test_outages_of_the_broker_and_the_database_are_each_told_once(watched):
-    system = watched.system
-    watched.broker.unplug()
-    watched.telegram.script.append(Answer(429, {"ok": False, "parameters": {"retry_after": 1}}))
-    watched.wait_for("FIRING", "broker-down")
+def test_outages_of_the_broker_and_the_database_are_each_reported_once(monitored):
+    system = monitored.system
+    monitored.broker.unplug()
+    monitored.telegram.script.append(Answer(429, {"ok": False, "parameters": {"retry_after": 1}}))
+    monitored.wait_for("FIRING", "broker-down")
     assert readiness(system, system.gateway) == (200, "degraded", {"broker"})
-    assert readiness(system, watched.workers[0]) == (
+    assert readiness(system, monitored.workers[0]) == (
         503,
         "unavailable",
         {"broker", "notifications", "retry-router"},
     )
-    assert watched.gateways[1].metrics()['tidings_dependency_up{dependency="broker"}'] == 0
-    watched.broker.plug_in()
-    watched.assert_each_told_once("broker-down")
+    assert monitored.gateways[1].metrics()['tidings_dependency_up{dependency="broker"}'] == 0
+    monitored.broker.plug_in()
+    monitored.assert_each_reported_once("broker-down")
     eventually(lambda: system.count("incidents WHERE cardinality(notified) = 2"))
 
-    flag = f"tidings.database-down.{hash_address('telegram', watched.telegram.value)}"
-    watched.database.unplug()
-    watched.broker.unplug()
-    watched.wait_for("FIRING", "database-down")
-    watched.broker.plug_in()
+    flag = f"tidings.database-down.{hash_address('telegram', monitored.telegram.value)}"
+    monitored.database.unplug()
+    monitored.broker.unplug()
+    monitored.wait_for("FIRING", "database-down")
+    monitored.broker.plug_in()
     eventually(lambda: has_queue(system, flag))
-    watched.database.plug_in()
-    watched.assert_each_told_once("broker-down", "database-down")
+    monitored.database.plug_in()
+    monitored.assert_each_reported_once("broker-down", "database-down")
     eventually(lambda: not has_queue(system, flag))
 
     def notices_sent(service):
         return sum(entry.get("alert") == "database-down" for entry in service.entries())
 
     before = {service: notices_sent(service) for service in system.services}
-    watched.telegram.accepted.clear()
-    watched.database.unplug()
+    monitored.telegram.accepted.clear()
+    monitored.database.unplug()
     eventually(lambda: has_queue(system, flag))
     assert readiness(system, system.gateway) == (503, "unavailable", {"database"})
     assert system.post(notification(EMAIL)).status_code == 503
-    assert watched.gateways[1].metrics()['tidings_dependency_up{dependency="database"}'] == 0
-    [teller] = [service for service in system.services if notices_sent(service) > before[service]]
-    teller.kill()
-    teller.start()
-    eventually(lambda: teller.health()["status"] == "unavailable")
-    watched.database.plug_in()
+    assert monitored.gateways[1].metrics()['tidings_dependency_up{dependency="database"}'] == 0
+    [notifier] = [service for service in system.services if notices_sent(service) > before[service]]
+    notifier.kill()
+    notifier.start()
+    eventually(lambda: notifier.health()["status"] == "unavailable")
+    monitored.database.plug_in()
 
-    watched.assert_each_told_once("database-down")
+    monitored.assert_each_reported_once("database-down")
     assert any(entry["eventType"] == "HealthCheck" for entry in system.gateway.entries())
     assert not any(SECRET in service.log.read_text() for service in system.services)
 
@@ -207,169 +197,3 @@ def test_a_slow_or_refusing_contact_is_called_once_and_an_open_incident_is_rewor
     assert readiness(system, system.gateway) == (200, "ok", set())
     for service in system.services:
         service.kill()
-
-
-@pytest.mark.parametrize("channel", ["webhook", "discord", "teams"])
-def test_one_dead_url_is_no_outage(channel):
-    few, many = (ChannelHealth(channel, failures, 900, None, False, None) for failures in (20, 100))
-    assert not names(conditions.channels([few], WINDOW))
-    assert names(conditions.channels([many], WINDOW)) == [f"channel-failing:{channel}"]
-
-
-def names(found):
-    return sorted(condition.name for condition in found)
-
-
-def test_dead_letters_are_counted_by_reason_with_their_commonest_cause():
-    now = datetime.now(UTC)
-    groups = [
-        DeadLetterGroup("permanent", "email", "550 no such user", 9, now),
-        DeadLetterGroup("invalid", None, "", 2, now),
-        DeadLetterGroup("permanent", "sms", "not a mobile", 1, now),
-    ]
-    found = {each.name: each.summary for each in conditions.dead_letters(groups, WINDOW)}
-    assert "10 in the last 5m. Most: email: 550 no such user." in found.pop("dead-letters:permanent")
-    assert "2 in the last 5m. Most: no error was recorded." in found.pop("dead-letters:invalid")
-    assert not found
-
-
-@pytest.mark.parametrize(
-    ("failures", "failing_for", "refused_ago", "sent_since", "expected"),
-    [
-        (0, 0, None, False, []),
-        (2, 900, None, False, []),
-        (50, 299, None, False, []),
-        (3, 300, None, False, ["channel-failing:sms"]),
-        (1, 1, 1, False, ["credentials:sms"]),
-        (1, 9000, 9000, False, ["credentials:sms"]),
-        (0, 0, 30, True, ["credentials:sms"]),
-        (0, 0, 61, True, []),
-    ],
-)
-def test_when_a_channel_is_in_trouble(failures, failing_for, refused_ago, sent_since, expected):
-    health = ChannelHealth("sms", failures, failing_for, refused_ago, sent_since, None)
-    assert names(conditions.channels([health], WINDOW)) == expected
-
-
-@pytest.mark.parametrize(
-    ("changed", "advice"),
-    [
-        ({}, []),
-        ({"bulk.retry-router": Depth(0, 0)}, ["No consumer on bulk.retry-router. Start a worker."]),
-        ({"dlq": None}, ["Missing queues: dlq. Run `tidings migrate`, then `tidings reconcile`."]),
-    ],
-)
-def test_every_lane_needs_its_consumers(changed, advice):
-    lanes = [Lane(), Lane("bulk")]
-    depths = {queue: Depth(0, 1) for lane in lanes for queue in lane.consumed_queues}
-    found = conditions.consumers({"dlq": Depth(5, 0)} | depths | changed, lanes, WINDOW)
-    assert [each.summary for each in found] == advice
-
-
-@pytest.mark.parametrize(
-    ("waiting", "marks", "calls", "expected"),
-    [
-        (0, 0, 0, []),
-        (1, 0, 0, ["stalled"]),
-        (1000, 0, 500, []),
-        (600, 401, 500, ["backlog"]),
-        (0, 5000, 10, ["backlog", "stalled"]),
-    ],
-)
-def test_when_waiting_work_is_an_incident(waiting, marks, calls, expected):
-    assert names(conditions.flow(waiting, Overdue(marks, 0), calls, 1000, WINDOW)) == expected
-
-
-def diagnose(system, **settings):
-    """The exit code, and each finding that is not `ok`."""
-    result = system.cli("doctor", "--json", **settings)
-    passwords = [re.search(r":([^:@/]+)@", system.settings[url])[1] for url in ("database_url", "amqp_url")]
-    for secret in (SECRET, API_KEY, SECRET_KEY, "wr0ng-s3cr3t", *passwords):
-        assert secret not in result.stdout + result.stderr
-    assert not result.stderr, result.stderr
-    findings = json.loads(result.stdout)
-    return result.returncode, {
-        each["check"]: f"{each['grade']}: {each['detail']}" for each in findings if each["grade"] != "ok"
-    }
-
-
-def test_doctor_passes_a_healthy_system(system):
-    with TelegramStandIn() as telegram:
-        result = system.cli("doctor", alert_contacts="telegram:-100123", **telegram.settings)
-    lines = [line.split()[:2] for line in result.stdout.splitlines()]
-    checks = ["settings", "database", "queues", "workers", "channels", "email", "telegram"]
-    assert (result.returncode, lines) == (0, [["ok", check] for check in checks]), result.stdout
-    assert SECRET not in result.stdout
-    assert not telegram.calls
-
-
-def test_doctor_names_each_fault_and_its_cure(system, new_system):
-    def with_wrong_password(url):
-        return re.sub(r":[^:@/]+@", ":wr0ng-s3cr3t@", system.settings[url])
-
-    with ExitStack() as stack:
-        telegram = stack.enter_context(TelegramStandIn())
-        telegram.script.append(Answer(401, {"ok": False, "description": f"Unauthorized: 123:{SECRET}"}))
-        strict_smtp = stack.enter_context(SmtpServer(login=("tidings", SECRET)))
-        (closed := stack.enter_context(socket.socket())).bind(("127.0.0.1", 0))
-        dead = {
-            name: str(URL(system.settings[name]).with_port(closed.getsockname()[1]))
-            for name in ("database_url", "amqp_url", "smtp_url")
-        }
-        cases = [
-            (
-                new_system(migrated=False),
-                {"secret_key": None},
-                {
-                    "settings": "fault: TIDINGS_SECRET_KEY is not set",
-                    "database": "fault: .*run `tidings migrate`",
-                    "queues": "fault: .*run `tidings migrate`",
-                    "workers": "warning: .*start `tidings worker`",
-                    "channels": "warning: .*set TIDINGS_ALERT_CONTACTS",
-                },
-            ),
-            (
-                system,
-                dead | {"api_key": "short", "alert_contacts": "email:ops@example.com"},
-                {
-                    "settings": "warning: .*openssl rand",
-                    "database": "fault: .*start it, or check TIDINGS_DATABASE_URL",
-                    "queues": "fault: .*start it, or check .*TIDINGS_AMQP_URL",
-                    "workers": "fault: .*TIDINGS_AMQP_URL",
-                    "email": "fault: .*check the network",
-                },
-            ),
-            (
-                system,
-                telegram.settings
-                | {
-                    "database_url": with_wrong_password("database_url"),
-                    "amqp_url": with_wrong_password("amqp_url"),
-                    "smtp_url": strict_smtp.url.replace("//", "//tidings:wr0ng-s3cr3t@"),
-                    "alert_contacts": "telegram:nobody",
-                },
-                {
-                    "database": "fault: .*password.*check TIDINGS_DATABASE_URL",
-                    "queues": "fault: .*check .*TIDINGS_AMQP_URL",
-                    "workers": "fault: .*TIDINGS_AMQP_URL",
-                    "channels": "fault: TIDINGS_ALERT_CONTACTS, item 1.*chat id",
-                    "email": "fault: .*check its credentials",
-                    "telegram": "fault: .*TIDINGS_TELEGRAM_TOKEN",
-                },
-            ),
-            (
-                system,
-                {"retry_delays": "1h,2h", "send_timeout": "soon"},
-                {
-                    "settings": "fault: TIDINGS_SEND_TIMEOUT",
-                    "queues": "fault: .*x-message-ttl.*`tidings migrate --rebuild`",
-                    "channels": "fault: TIDINGS_SEND_TIMEOUT",
-                },
-            ),
-        ]
-        with ThreadPoolExecutor() as pool:
-            reports = list(pool.map(lambda case: diagnose(case[0], **case[1]), cases))
-    for (_, _, expected), (code, found) in zip(cases, reports, strict=True):
-        assert (code, found.keys()) == (1, expected.keys()), found
-        for check, advice in expected.items():
-            assert re.match(advice, found[check], re.DOTALL), found

@@ -37,7 +37,7 @@ def states(system):
     return {service.health()["status"] for service in system.services}
 
 
-def told(alerts, name):
+def reported(alerts, name):
     return [call for call in alerts.calls if f": {name}" in call.body.decode()]
 
 
@@ -52,11 +52,11 @@ def test_a_disk_that_is_full_for_new_rows_is_noticed_and_clears_without_traffic(
     assert re.match(
         "fault: PostgreSQL cannot write: No space.*free some space", diagnose(system.database_url)
     )
-    eventually(lambda: told(alerts, "database-down") and states(system) == {"unavailable"})
+    eventually(lambda: reported(alerts, "database-down") and states(system) == {"unavailable"})
 
     system.sql("DROP TRIGGER no_space ON states")
-    eventually(lambda: len(told(alerts, "database-down")) > 1 and states(system) == {"ok"})
-    firing, resolved = (call.body.decode() for call in told(alerts, "database-down"))
+    eventually(lambda: len(reported(alerts, "database-down")) > 1 and states(system) == {"ok"})
+    firing, resolved = (call.body.decode() for call in reported(alerts, "database-down"))
     assert ("No space left" in firing, "RESOLVED" in resolved) == (True, True)
     assert system.count("notifications") == 0
     assert [entry["message"] for entry in system.gateway.entries() if "database" in entry["message"]] == [
@@ -117,7 +117,7 @@ def test_an_outcome_that_is_refused_is_kept_and_holds_up_no_other(system, new_re
 def test_an_alert_that_cannot_be_noted_is_not_repeated(system, alerts):
     system.sql("CREATE TRIGGER bug BEFORE UPDATE OF notified ON incidents EXECUTE FUNCTION fail('42601')")
     system.queues.publish("notifications", b"not JSON")
-    eventually(lambda: any("RESOLVED" in call.body.decode() for call in told(alerts, "dead-letters")))
+    eventually(lambda: any("RESOLVED" in call.body.decode() for call in reported(alerts, "dead-letters")))
     system.sql("DROP TRIGGER bug ON incidents")
     eventually(lambda: system.count("incidents WHERE name ~ 'dead-letters' AND cardinality(notified) = 2"))
-    assert len(told(alerts, "dead-letters")) == 2
+    assert len(reported(alerts, "dead-letters")) == 2

@@ -92,7 +92,7 @@ def test_all_that_the_rules_the_dashboard_and_the_docs_name_is_exposed(system, r
     assert set(documented) == {family.name for family in families if family.name.startswith("tidings_")}
 
 
-def test_gauges_tell_of_waiting_work_while_no_worker_runs(new_system, receiver):
+def test_gauges_show_waiting_work_while_no_worker_runs(new_system, receiver):
     system = new_system(metrics_key="for-prometheus")
     gateway = system.launch("gateway").ready()
     system.send_many(receiver.contact(), 3)
@@ -125,28 +125,28 @@ def test_one_trace_runs_from_the_caller_through_every_try(new_system, new_receiv
         ).start()
         quoting = (500, None, TEXT)
         flaky, broken = new_receiver(quoting, quoting), new_receiver(then=quoting)
-        mended_id, mended = send_traced(system, flaky.contact(f"/{SECRET}"))
+        retried_id, retried = send_traced(system, flaky.contact(f"/{SECRET}"))
         dead_id, dead = send_traced(system, broken.contact(f"/{SECRET}"), isImmediate=True)
         soon = datetime.now(UTC) + timedelta(seconds=1)
         later_id, later = send_traced(system, new_receiver().contact(), sendAt=soon.isoformat())
-        for notification_id, status in ((mended_id, "sent"), (dead_id, "failed"), (later_id, "sent")):
+        for notification_id, status in ((retried_id, "sent"), (dead_id, "failed"), (later_id, "sent")):
             system.wait_for(notification_id, status)
         assert [service.stop() for service in system.services] == [0, 0]
 
     def calls(trace_id):
         return [(span.service, span.failed) for span in collector.spans(trace_id) if span.name == "webhook"]
 
-    assert Counter((span.service, span.name) for span in collector.spans(mended)) == {
+    assert Counter((span.service, span.name) for span in collector.spans(retried)) == {
         ("tidings-gateway", "accept"): 1,
         ("tidings-gateway", "publish"): 1,
         ("tidings-worker", "deliver"): 3,
         ("tidings-worker", "webhook"): 3,
         ("tidings-worker", "route"): 2,
     }
-    assert calls(mended) == [("tidings-worker", True), ("tidings-worker", True), ("tidings-worker", False)]
+    assert calls(retried) == [("tidings-worker", True), ("tidings-worker", True), ("tidings-worker", False)]
     assert sorted(calls(dead)) == [("tidings-gateway", True), *[("tidings-worker", True)] * 3]
     assert ("tidings-worker", "publish") in [(span.service, span.name) for span in collector.spans(later)]
-    for trace_id in (mended, dead, later):
+    for trace_id in (retried, dead, later):
         ids = {span.id for span in collector.spans(trace_id)}
         roots = [(span.name, span.parent) for span in collector.spans(trace_id) if span.parent not in ids]
         assert roots == [("accept", CALLERS_SPAN)]
@@ -156,7 +156,7 @@ def test_one_trace_runs_from_the_caller_through_every_try(new_system, new_receiv
         each["eventType"] for each in entries
     }
     assert Counter(each["traceId"] for each in entries if each["eventType"] == "Delivery") == {
-        mended: 2,
+        retried: 2,
         dead: 4,
     }
     assert [each["traceId"] for each in entries if each["eventType"] == "DeadLetter"] == [dead]
@@ -171,7 +171,7 @@ def test_one_trace_runs_from_the_caller_through_every_try(new_system, new_receiv
 
 def test_a_collector_that_never_answers_holds_up_neither_sends_nor_shutdown(new_system, receiver):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        # Anything that waited for an export would outlast the test's own patience.
+        # Anything that waited for an export would outlast the test's own timeout.
         system = new_system(
             OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{silent.getsockname()[1]}",
             OTEL_EXPORTER_OTLP_TIMEOUT=600,

@@ -44,7 +44,7 @@ def test_under_a_shared_rate_limit_immediate_goes_first_then_the_default_lane(ne
     order = [call.id for call in receiver.calls]
     places = sorted(map(order.index, receipts))
     assert order.index(urgent.json()["id"]) < places[-20]
-    # Only turns that were already booked can come between them.
+    # Only slots that were already reserved can come between them.
     assert places[-1] - places[0] < 80 + 40
 
 

@@ -1,4 +1,4 @@
-"""The retry ladder and each branch of the RetryConsumer, on the real broker."""
+"""The retry queues and each branch of the RetryConsumer, on the real broker."""
 
 import json
 import struct
@@ -76,7 +76,7 @@ def test_another_delay_makes_another_queue_and_another_try(new_system, new_recei
     assert len(receiver.calls) == 4
 
 
-def test_the_gateway_publishes_the_documented_message_and_clears_its_mark(new_system, receiver):
+def test_the_gateway_publishes_the_documented_message_and_clears_its_outbox_entry(new_system, receiver):
     system = new_system()
     system.launch("gateway").ready()
     traceparent = f"00-{'a' * 32}-{'b' * 16}-01"
@@ -203,7 +203,7 @@ def test_a_row_that_only_the_broker_counted_out_is_sent(new_system, receiver):
     assert [attempt["retryCount"] for attempt in system.wait_for(sent, "sent")["attempts"]] == [0]
 
 
-def test_messages_whose_handlers_raise_wait_and_go_on_after_the_cure(new_system, receiver):
+def test_messages_whose_handlers_raise_wait_and_go_on_once_the_cause_is_fixed(new_system, receiver):
     system = new_system(delivery_limit=1, claim_lease="2s").start()
     system.sql("ALTER TABLE states ADD CONSTRAINT broken CHECK (phase <> 'claimed')")
     system.sql("ALTER TABLE dead_letters ADD CONSTRAINT broken CHECK (false)")
@@ -287,28 +287,28 @@ class TestPublishedStraightToTheQueue:
         assert system.dead_messages("stray")[0].body == b"stray"
 
 
-def test_copies_of_a_message_add_neither_sends_nor_tries(new_system, new_receiver):
+def test_duplicate_queue_messages_add_neither_sends_nor_tries(new_system, new_receiver):
     system = new_system(retry_delays="300ms,300ms").start(workers=0)
     good, bad = new_receiver(HOLD), new_receiver(then=500)
     sent, failed = system.send(good.contact()), system.send(bad.contact())
     eventually(lambda: system.queues.depth("notifications") == 2)
     originals = system.queues.browse("notifications")
 
-    def publish_copies():
+    def publish_duplicates():
         for message in originals:
             headers = {name: message.headers[name] for name in ("x-retry-count", "x-tidings-key")}
             system.queues.publish(
                 "notifications", *[message.body] * 3, headers=headers, message_id=message.message_id
             )
 
-    publish_copies()
+    publish_duplicates()
     worker = system.launch("worker")
     eventually(lambda: good.calls and bad.calls)
-    publish_copies()
+    publish_duplicates()
     good.release()
     system.wait_for(sent, "sent")
     system.dead_messages(failed)
-    publish_copies()
+    publish_duplicates()
     queues = ("notifications", "retry-router", "retry-1", "retry-2")
     eventually(lambda: not any(system.queues.depth(queue) for queue in queues))
     assert worker.stop() == 0
@@ -357,7 +357,7 @@ def test_odd_properties_block_nothing(system, receiver, odd):
     eventually(lambda: system.count("dead_letters WHERE body = $1 AND due_at IS NULL", invalid))
 
 
-def test_a_row_that_cannot_be_read_dies_alone(new_system, receiver):
+def test_a_row_that_cannot_be_read_fails_alone(new_system, receiver):
     system = new_system().start(workers=0)
     damaged, *sound = system.send_many(receiver.contact(), 20)
     system.sql("UPDATE notifications SET body = '{}' WHERE id = $1", damaged)

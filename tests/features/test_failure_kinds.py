@@ -107,7 +107,7 @@ def test_any_error_has_a_short_kind_that_keeps_its_codes(migrated, codes, text):
     assert (len(kind) <= 160, kind.startswith(codes.rstrip(": {"))) == (True, True)
 
 
-def test_older_letters_get_their_destination_and_cause(new_system):
+def test_older_dead_letters_get_their_destination_and_cause(new_system):
     system = new_system(migrated=False)
     alembic = ["-c", str(PYPROJECT), "upgrade"]
     assert system.cli(*alembic, "0001", module="alembic").returncode == 0
