@@ -27,8 +27,8 @@ from shared.model.errors import BrokerUnavailableError, SetupError
 from shared.runtime import in_background
 from shared.settings import BrokerSettings
 from shared.telemetry.metrics import Metrics
-from tests.support.cable import Cable
 from tests.support.queues import Queues
+from tests.support.tcp_proxy import TcpProxy
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.broker
@@ -39,7 +39,7 @@ _ADD_USERS = """
     rabbit_auth_backend_internal:add_user(Name, <<"{password}"/utf8>>, <<"tests">>),
     [rabbit_auth_backend_internal:set_permissions(Name, <<"{vhost}">>, P, P, P, <<"tests">>) || P <- Patterns]
 end || {{Name, Patterns}} <- [
-    {{<<"allowed">>, [<<".*">>]}}, {{<<"barred">>, [<<"^$">>]}}, {{<<"mended">>, [<<"^$">>]}}, {{<<"outsider">>, []}}
+    {{<<"allowed">>, [<<".*">>]}}, {{<<"barred">>, [<<"^$">>]}}, {{<<"fixed">>, [<<"^$">>]}}, {{<<"outsider">>, []}}
 ]],
 rabbit_auth_backend_internal:add_user(<<"plain">>, <<"p@ss:w,rd!$&+=;">>, <<"tests">>),
 rabbit_auth_backend_internal:set_permissions(<<"plain">>, <<"{vhost}">>, <<".*">>, <<".*">>, <<".*">>, <<"tests">>).
@@ -58,7 +58,7 @@ async def until(condition):
     return await asyncio.to_thread(eventually, condition)
 
 
-async def survey(url):
+async def queue_depths(url):
     async with administer(settings(url)) as opened:
         await opened.require_no_differences()
         return await opened.depths(opened.queues)
@@ -89,11 +89,11 @@ def log(monkeypatch):
 
 
 async def test_reserved_characters_in_a_password_work(url):
-    assert "dlq" in await survey(login(url, "allowed"))
-    assert "dlq" in await survey(login(url, "plain", "p@ss:w,rd!$&+=;"))
+    assert "dlq" in await queue_depths(login(url, "allowed"))
+    assert "dlq" in await queue_depths(login(url, "plain", "p@ss:w,rd!$&+=;"))
 
 
-def test_a_backslash_in_a_password_works_or_names_its_cure():
+def test_a_backslash_in_a_password_works_or_names_its_remedy():
     """Older versions of yarl take it."""
     try:
         [parsed] = reconnect.amqp_urls(settings("amqp://user:pass\\word@127.0.0.1"), "test")
@@ -113,28 +113,28 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("refusal", REFUSALS)
-async def test_a_refusal_names_its_cure(url, log, refusal):
-    spoil, cure = REFUSALS[refusal]
-    with pytest.raises(SetupError, match=cure) as raised:
-        await survey(spoil(url))
+async def test_a_refusal_names_its_remedy(url, log, refusal):
+    spoil, remedy = REFUSALS[refusal]
+    with pytest.raises(SetupError, match=remedy) as raised:
+        await queue_depths(spoil(url))
     consuming = Consumer(settings(spoil(url)), Metrics([]), "notifications", None)
     async with in_background(consuming.run()):
         assert await until(log.lines) == ["The broker refuses Tidings"]
-        assert cure in consuming.failure
+        assert remedy in consuming.failure
     shown = f"{raised.value} {log.calls}"
     assert not any(secret in shown for secret in ("hunter2", "p@ss", "p%40ss", URL(url).password))
 
 
-async def test_an_untrusted_certificate_names_its_cure():
+async def test_an_untrusted_certificate_names_its_remedy():
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
     async with await asyncio.start_server(lambda *_: None, "127.0.0.1", 0, ssl=context) as server:
         with pytest.raises(SetupError, match="cafile"):
-            await survey(f"amqps://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+            await queue_depths(f"amqps://127.0.0.1:{server.sockets[0].getsockname()[1]}")
 
 
-async def test_a_publisher_without_permission_is_in_trouble_until_it_is_granted(servers, url, log):
-    publishing = Publisher(settings(login(url, "mended")), Metrics([]))
+async def test_a_publisher_without_permission_is_unhealthy_until_it_is_granted(servers, url, log):
+    publishing = Publisher(settings(login(url, "fixed")), Metrics([]))
     message = Outgoing("dlq", b"", Basic.Properties())
     async with in_background(publishing.run()):
         await publishing.connected.wait()
@@ -142,24 +142,24 @@ async def test_a_publisher_without_permission_is_in_trouble_until_it_is_granted(
         first = await until(lambda: publishing._reconnector.last_error)
         await until(lambda: publishing._reconnector.last_error is not first)
         assert "set_permissions" in publishing.failure
-        await asyncio.to_thread(servers.grant_all, "mended", url)
+        await asyncio.to_thread(servers.grant_all, "fixed", url)
         await until(publishing.connected.is_set)
         assert await publishing.publish(message) is Confirm.STORED
     assert [call.args[0] for call in log.calls] == ["The broker refuses Tidings", "The broker is back"]
 
 
 async def test_an_outage_is_no_bug(url, log):
-    with Cable(url) as cable:
-        publishing = Publisher(settings(cable.url), Metrics([]))
-        async with in_background(publishing.run()), aclosing(Inspector(settings(cable.url))) as inspecting:
+    with TcpProxy(url) as proxy:
+        publishing = Publisher(settings(proxy.url), Metrics([]))
+        async with in_background(publishing.run()), aclosing(Inspector(settings(proxy.url))) as inspecting:
             await publishing.connected.wait()
             await inspecting.depths()
-            cable.unplug()
+            proxy.disconnect()
             await until(lambda: publishing.failure)
             for _ in ("on the lost connection", "on a new one"):
                 with pytest.raises(BrokerUnavailableError, match="is unavailable"):
                     await inspecting.depths()
-            cable.plug_in()
+            proxy.reconnect()
             await until(publishing.connected.is_set)
     assert log.lines() == ["Lost the broker"]
 
@@ -167,11 +167,11 @@ async def test_an_outage_is_no_bug(url, log):
 @pytest.mark.parametrize("bug", [KeyError, RuntimeError, aiormq.exceptions.ConnectionFrameError])
 async def test_a_bug_in_a_session_is_logged_once_as_a_bug_and_the_link_comes_back(url, log, bug, monkeypatch):
     monkeypatch.setattr(reconnect, "RECONNECT_PAUSE", 0)
-    linked, troubles = Reconnector(settings(url), "test", confirms=False), []
+    linked, failures = Reconnector(settings(url), "test", confirms=False), []
 
     async def session(channel):
-        troubles.append(linked.failure)
-        if len(troubles) < 3:
+        failures.append(linked.failure)
+        if len(failures) < 3:
             raise bug("private text")
 
     await linked.run(session)
@@ -180,8 +180,8 @@ async def test_a_bug_in_a_session_is_logged_once_as_a_bug_and_the_link_comes_bac
         ("The broker connection failed unexpectedly",),
         bug,
     )
-    assert bug.__name__ in troubles[-1]
-    assert "private" not in troubles[-1]
+    assert bug.__name__ in failures[-1]
+    assert "private" not in failures[-1]
 
 
 async def test_a_bug_in_an_inspection_is_logged_and_the_next_one_works(url, log, monkeypatch):
@@ -230,11 +230,12 @@ async def test_a_message_whose_handler_raises_reaches_the_router_and_slows_down_
     async with in_background(*(each.run() for each in consumers)) as running:
         Queues(url).publish("notifications", body)
         await until(lambda: calls[-1:] and calls[-1][2] >= 4)
+        # Stopping cuts the last pause short.
+        gaps = [later[1] - earlier[1] for earlier, later in pairwise(calls)]
         for each in consumers:
             each.stop()
         await asyncio.wait(running)
     assert [reason for reason, *_ in calls[:3]] == [None, None, "delivery_limit"]
-    gaps = [later[1] - earlier[1] for earlier, later in pairwise(calls)]
     assert min(gaps) > 0.9
     assert gaps[-1] > 1.9
     assert len(log.lines()) == 2

@@ -50,12 +50,12 @@ def test_every_layout_gives_the_same_ids(text, encoding):
 
 
 @given(st.lists(st.sampled_from("abc")), st.sampled_from("abcd"), st.integers(0, 10))
-def test_a_mended_line_is_the_only_new_one(messages, mended, position):
+def test_a_fixed_line_is_the_only_new_one(messages, fixed, position):
     def file(line):
         lines = [json.dumps({"message": message, **TO}) for message in messages]
         return "\n".join([*lines[:position], line, *lines[position:]])
 
-    before, after = ids(file('{"message": ')), ids(file(json.dumps({"message": mended, **TO})))
+    before, after = ids(file('{"message": ')), ids(file(json.dumps({"message": fixed, **TO})))
     assert len(set(before)) == len(messages)
     assert set(before) < set(after)
 

@@ -7,7 +7,7 @@ from tests.console.visitor import Visitor
 
 
 @pytest.fixture
-def stranger(system):
+def anonymous(system):
     with Visitor(system.gateway.url) as visitor:
         yield visitor
 

@@ -36,11 +36,11 @@ def lands_on(visitor, cookie=None):
     return visitor.get("/console").url.path
 
 
-def test_a_stranger_is_asked_to_sign_in(stranger):
-    replies = [stranger.get(f"/console{path}") for path in PAGES]
-    replies += [stranger.post(f"/console{path}") for path in FORMS]
+def test_an_anonymous_visitor_is_asked_to_sign_in(anonymous):
+    replies = [anonymous.get(f"/console{path}") for path in PAGES]
+    replies += [anonymous.post(f"/console{path}") for path in FORMS]
     assert {reply.url.path for reply in replies} == {"/console/sign-in"}
-    refused = stranger.post("/console/sign-in", key="a-wrong-key")
+    refused = anonymous.post("/console/sign-in", key="a-wrong-key")
     assert (refused.status_code, "not valid" in refused.text, "a-wrong-key" in refused.text) == (
         401,
         True,
@@ -51,14 +51,14 @@ def test_a_stranger_is_asked_to_sign_in(stranger):
 @pytest.mark.parametrize(
     ("wanted", "path"), [("/console/send", "/console/send"), ("//127.0.0.1/health/live", "/console")]
 )
-def test_signing_in_leads_only_into_the_console(stranger, wanted, path):
-    assert stranger.post(f"/console/sign-in?next={wanted}", key=f" {API_KEY}\n").url.path == path
+def test_signing_in_leads_only_into_the_console(anonymous, wanted, path):
+    assert anonymous.post(f"/console/sign-in?next={wanted}", key=f" {API_KEY}\n").url.path == path
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-def test_the_cookie_is_guarded_and_tells_nothing(stranger, scheme):
-    form = {"csrf": stranger.csrf(), "key": API_KEY}
-    reply = stranger.http.post(
+def test_the_cookie_is_guarded_and_reveals_nothing(anonymous, scheme):
+    form = {"csrf": anonymous.csrf(), "key": API_KEY}
+    reply = anonymous.http.post(
         "/console/sign-in", data=form, headers={"X-Forwarded-Proto": scheme}, follow_redirects=False
     )
     flags = set(reply.headers["set-cookie"].split("; "))
@@ -67,9 +67,9 @@ def test_the_cookie_is_guarded_and_tells_nothing(stranger, scheme):
     assert hash_key(API_KEY) not in base64.urlsafe_b64decode(reply.cookies[COOKIE] + "==")
 
 
-def test_only_a_fresh_cookie_of_our_own_opens(stranger):
+def test_only_a_fresh_cookie_of_our_own_opens(anonymous):
     session = Session.new(hash_key(API_KEY))
-    assert lands_on(stranger, TokenCipher([SECRET_KEY], "session").encrypt(session)) == "/console"
+    assert lands_on(anonymous, TokenCipher([SECRET_KEY], "session").encrypt(session)) == "/console"
     with mock.patch("time.time", return_value=time.time() - LIFETIME - 5):
         old = TokenCipher([SECRET_KEY], "session").encrypt(session)
     others = [
@@ -77,19 +77,19 @@ def test_only_a_fresh_cookie_of_our_own_opens(stranger):
         TokenCipher([SECRET_KEY], "link").encrypt(session),
         "junk",
     ]
-    assert {lands_on(stranger, cookie) for cookie in (old, *others)} == {"/console/sign-in"}
+    assert {lands_on(anonymous, cookie) for cookie in (old, *others)} == {"/console/sign-in"}
 
 
-def test_a_link_signs_in_and_signing_out_ends_it(stranger):
+def test_a_link_signs_in_and_signing_out_ends_it(anonymous):
     link = sign_in_link("", [SECRET_KEY], API_KEY)
-    assert "expired or was cut short" in stranger.get(link[:-9]).text
-    assert stranger.get(link).url.path == "/console"
-    stranger.post("/console/sign-out")
-    assert lands_on(stranger) == "/console/sign-in"
+    assert "expired or was cut short" in anonymous.get(link[:-9]).text
+    assert anonymous.get(link).url.path == "/console"
+    anonymous.post("/console/sign-out")
+    assert lands_on(anonymous) == "/console/sign-in"
 
 
-def test_every_form_needs_its_own_token(operator, stranger):
-    own, foreign = operator.csrf(), stranger.csrf()
+def test_every_form_needs_its_own_token(operator, anonymous):
+    own, foreign = operator.csrf(), anonymous.csrf()
     for path in (*FORMS, "/sign-in", "/sign-out"):
         for token, site in (("", "same-origin"), (foreign, "same-origin"), ("é", "none"), (own, "same-site")):
             form, headers = {"csrf": token, "key": API_KEY}, {"Sec-Fetch-Site": site}

@@ -25,12 +25,12 @@ def test_the_overview_draws_the_queues(operator):
 
 
 def test_a_channels_figures():
-    tallies = [Total(None, "sms", "sent", 64, 96, 4000), Total(None, "sms", "transient", 4096, 4, 12_000)]
-    [sms] = channels_of(tallies)
+    statistics = [Total(None, "sms", "sent", 64, 96, 4000), Total(None, "sms", "transient", 4096, 4, 12_000)]
+    [sms] = channels_of(statistics)
     assert (sms.calls, sms.success, sms.mean_ms, sms.p95_under_ms) == (100, 0.96, 160, 64)
 
 
-def test_the_timeline_tells_why_and_a_replay_mends_it(system, operator, new_receiver):
+def test_the_timeline_shows_why_and_a_replay_fixes_it(system, operator, new_receiver):
     receiver = new_receiver(*[(503, {}, MARKUP)] * 3)
     id_ = system.send(receiver.contact(), id=f"../{MARKUP}?#{uuid.uuid4()}", message=MARKUP, subject=MARKUP)
     system.wait_for(id_, "failed")
@@ -90,8 +90,8 @@ def test_nothing_is_added_for_a_client_that_does_not_exist(operator):
     assert (suppression.status_code, template.status_code) == (404, 404)
 
 
-def test_a_confirmation_covers_only_the_letters_that_it_counted(system, operator, new_receiver):
-    # In letters, since a cause leaves numbers out.
+def test_a_confirmation_covers_only_the_dead_letters_that_it_counted(system, operator, new_receiver):
+    # In letters of the alphabet, since a cause leaves numbers out.
     cause = "".join(chr(ord("a") + byte % 26) for byte in uuid.uuid4().bytes)
     receiver = new_receiver(then=(400, {}, cause))
 

@@ -78,7 +78,7 @@ class DeadLetters:
 
 
 @pytest.fixture
-async def letters(rows, monkeypatch):
+async def dead_letters(rows, monkeypatch):
     monkeypatch.setenv("TIDINGS_SMTP_URL", "smtp://127.0.0.1:1")
     monkeypatch.setenv("TIDINGS_EMAIL_FROM", "tidings@example.com")
     await rows.database.fetch("TRUNCATE suppressions")
@@ -113,13 +113,13 @@ async def letters(rows, monkeypatch):
         ([A], {"row": {"lane": "gone"}}, [(A,)], "unknown-lane", "unknown-lane"),
     ],
 )
-async def test_a_letter_goes_only_if_a_contact_remains(
-    letters, lift, addresses, fields, entries, plain, lifting
+async def test_a_dead_letter_goes_only_if_a_contact_remains(
+    dead_letters, lift, addresses, fields, entries, plain, lifting
 ):
-    await letters.add(*addresses, **fields)
+    await dead_letters.add(*addresses, **fields)
     for entry in entries:
-        await letters.suppress(*entry)
-    assert await letters.replay(lift) == (lifting if lift else plain)
+        await dead_letters.suppress(*entry)
+    assert await dead_letters.replay(lift) == (lifting if lift else plain)
 
 
 @pytest.mark.parametrize(
@@ -135,11 +135,11 @@ async def test_a_letter_goes_only_if_a_contact_remains(
         ),
     ],
 )
-async def test_a_letter_that_stays_lifts_nothing(letters, change, reason):
-    await letters.add(A)
-    await letters.suppress(A)
-    await letters.database.fetch(change)
-    assert await letters.replay(lift=True) == reason
+async def test_a_dead_letter_that_stays_lifts_nothing(dead_letters, change, reason):
+    await dead_letters.add(A)
+    await dead_letters.suppress(A)
+    await dead_letters.database.fetch(change)
+    assert await dead_letters.replay(lift=True) == reason
 
 
 @pytest.mark.parametrize(
@@ -159,53 +159,55 @@ async def test_a_letter_that_stays_lifts_nothing(letters, change, reason):
         ),
     ],
 )
-async def test_a_message_without_a_row_is_judged_as_a_worker_would(letters, migrated, body, lane, verdict):
-    await letters.suppress(A)
-    await letters.add_rowless(body, lane=lane)
-    assert await letters.replay() == verdict
+async def test_a_message_without_a_row_is_judged_as_a_worker_would(
+    dead_letters, migrated, body, lane, verdict
+):
+    await dead_letters.suppress(A)
+    await dead_letters.add_rowless(body, lane=lane)
+    assert await dead_letters.replay() == verdict
 
 
-async def test_another_programs_letter_stays_if_its_queue_is_gone(letters, migrated):
-    letters.broker = BrokerSettings(amqp_url=migrated.settings["amqp_url"])
-    await letters.add_rowless(b"\x08\x01", DeadReason.RETRIES_EXHAUSTED, "billing")
-    assert await letters.replay() == "unknown-lane"
+async def test_another_programs_dead_letter_stays_if_its_queue_is_gone(dead_letters, migrated):
+    dead_letters.broker = BrokerSettings(amqp_url=migrated.settings["amqp_url"])
+    await dead_letters.add_rowless(b"\x08\x01", DeadReason.RETRIES_EXHAUSTED, "billing")
+    assert await dead_letters.replay() == "unknown-lane"
 
 
-async def test_a_campaign_that_is_cancelled_during_a_replay_stays_and_is_counted(letters, monkeypatch):
-    key, commit = await letters.add(A), Replays.replay
-    await letters.suppress(A)
+async def test_a_campaign_that_is_cancelled_during_a_replay_stays_and_is_counted(dead_letters, monkeypatch):
+    key, commit = await dead_letters.add(A), Replays.replay
+    await dead_letters.suppress(A)
 
     async def cancel_first(store, lifts):
-        await Cancellation(letters.database, 15.0).stop([key])
+        await Cancellation(dead_letters.database, 15.0).stop([key])
         return await commit(store, lifts)
 
     monkeypatch.setattr(Replays, "replay", cancel_first)
-    done = await letters.run(lift_suppressions=True)
+    done = await dead_letters.run(lift_suppressions=True)
     assert (done.count, done.lifted, [each.reason for each in done.skip_reasons]) == (0, 0, ["cancelled"])
 
 
-async def test_one_that_expires_between_its_replay_and_its_send_is_a_letter_again(letters, rows):
-    key, never_dead = await letters.add(A), await rows.add()
-    await letters.replay()
-    await letters.database.fetch("UPDATE states SET expires_at = now()")
-    assert await Cancellation(letters.database, 15.0).expire(10) == 2
+async def test_one_that_expires_between_its_replay_and_its_send_is_a_dead_letter_again(dead_letters, rows):
+    key, never_dead = await dead_letters.add(A), await rows.add()
+    await dead_letters.replay()
+    await dead_letters.database.fetch("UPDATE states SET expires_at = now()")
+    assert await Cancellation(dead_letters.database, 15.0).expire(10) == 2
     assert [(await rows.state(each))["status"] for each in (key, never_dead)] == ["failed", "expired"]
-    [letter] = await DeadLetterStore(letters.database).page(DeadLetterFilter(), None, 2)
-    assert (letter.key, "expired" in letter.error) == (key, True)
-    assert abs(created_at(letter.id) - (await rows.state(key))["updated_at"]).total_seconds() < 0.002
-    assert await letters.replay() == "expired"
+    [dead_letter] = await DeadLetterStore(dead_letters.database).page(DeadLetterFilter(), None, 2)
+    assert (dead_letter.key, "expired" in dead_letter.error) == (key, True)
+    assert abs(created_at(dead_letter.id) - (await rows.state(key))["updated_at"]).total_seconds() < 0.002
+    assert await dead_letters.replay() == "expired"
 
 
-async def test_cancels_that_race_a_replay_leave_neither_a_letter_nor_a_send(letters, rows):
-    keys = await asyncio.gather(*(letters.add(A) for _ in range(60)))
-    canceller = Canceller(letters.database, 15.0, sweep := AsyncMock())
+async def test_cancels_that_race_a_replay_leave_neither_a_dead_letter_nor_a_send(dead_letters, rows):
+    keys = await asyncio.gather(*(dead_letters.add(A) for _ in range(60)))
+    canceller = Canceller(dead_letters.database, 15.0, sweep := AsyncMock())
     cancels = [canceller.cancel("default", key) for key in keys]
-    *_, replayed = await asyncio.gather(*cancels, letters.run())
+    *_, replayed = await asyncio.gather(*cancels, dead_letters.run())
     assert sweep.await_count + replayed.count == await rows.count("states WHERE status = 'cancelled'") == 60
     assert await rows.count("dead_letters") == 0
 
 
-async def test_a_cancel_discards_a_letter_that_is_written_while_it_waits(rows, migrated):
+async def test_a_cancel_discards_a_dead_letter_that_is_written_while_it_waits(rows, migrated):
     key = await rows.add()
     worker = await asyncpg.connect(migrated.database_url)
     async with worker.transaction():

@@ -9,24 +9,24 @@ import pytest
 from aiormq.exceptions import ChannelNotFoundEntity
 
 from shared.model.keys import hash_address
-from tests.support.cable import Cable
 from tests.support.providers import SECRET, Answer, TelegramStandIn
 from tests.support.receiver import HOLD
 from tests.support.smtp_server import SmtpServer
 from tests.support.system import System, notification
+from tests.support.tcp_proxy import TcpProxy
 from tests.support.waiting import eventually
 
 EMAIL = {"type": "email", "value": "someone@example.com"}
 
 
 class Monitored:
-    """Two gateways and two workers that alert a Telegram stand-in, and whose servers can be unplugged."""
+    """Two gateways and two workers that alert a Telegram stand-in, and whose servers can be disconnected."""
 
     def __init__(self, servers, stack):
         self.telegram = stack.enter_context(TelegramStandIn())
         self.smtp = stack.enter_context(SmtpServer())
-        self.broker = stack.enter_context(Cable(servers.new_vhost()))
-        self.database = stack.enter_context(Cable(servers.new_database()))
+        self.broker = stack.enter_context(TcpProxy(servers.new_vhost()))
+        self.database = stack.enter_context(TcpProxy(servers.new_database()))
         self.system = system = stack.enter_context(
             System(
                 servers,
@@ -119,13 +119,13 @@ def test_the_death_of_every_worker_is_reported_once_though_the_notifier_dies_too
         worker.start()
 
     monitored.assert_each_reported_once(*incidents)
-    assert len(receiver.counts()) == 150
+    eventually(lambda: len(receiver.counts()) == 150)
 
 
 @pytest.mark.broker
 def test_outages_of_the_broker_and_the_database_are_each_reported_once(monitored):
     system = monitored.system
-    monitored.broker.unplug()
+    monitored.broker.disconnect()
     monitored.telegram.script.append(Answer(429, {"ok": False, "parameters": {"retry_after": 1}}))
     monitored.wait_for("FIRING", "broker-down")
     assert readiness(system, system.gateway) == (200, "degraded", {"broker"})
@@ -135,17 +135,17 @@ def test_outages_of_the_broker_and_the_database_are_each_reported_once(monitored
         {"broker", "notifications", "retry-router"},
     )
     assert monitored.gateways[1].metrics()['tidings_dependency_up{dependency="broker"}'] == 0
-    monitored.broker.plug_in()
+    monitored.broker.reconnect()
     monitored.assert_each_reported_once("broker-down")
     eventually(lambda: system.count("incidents WHERE cardinality(notified) = 2"))
 
     flag = f"tidings.database-down.{hash_address('telegram', monitored.telegram.value)}"
-    monitored.database.unplug()
-    monitored.broker.unplug()
+    monitored.database.disconnect()
+    monitored.broker.disconnect()
     monitored.wait_for("FIRING", "database-down")
-    monitored.broker.plug_in()
+    monitored.broker.reconnect()
     eventually(lambda: has_queue(system, flag))
-    monitored.database.plug_in()
+    monitored.database.reconnect()
     monitored.assert_each_reported_once("broker-down", "database-down")
     eventually(lambda: not has_queue(system, flag))
 
@@ -154,7 +154,7 @@ def test_outages_of_the_broker_and_the_database_are_each_reported_once(monitored
 
     before = {service: notices_sent(service) for service in system.services}
     monitored.telegram.accepted.clear()
-    monitored.database.unplug()
+    monitored.database.disconnect()
     eventually(lambda: has_queue(system, flag))
     assert readiness(system, system.gateway) == (503, "unavailable", {"database"})
     assert system.post(notification(EMAIL)).status_code == 503
@@ -163,7 +163,7 @@ def test_outages_of_the_broker_and_the_database_are_each_reported_once(monitored
     notifier.kill()
     notifier.start()
     eventually(lambda: notifier.health()["status"] == "unavailable")
-    monitored.database.plug_in()
+    monitored.database.reconnect()
 
     monitored.assert_each_reported_once("database-down")
     assert any(entry["eventType"] == "HealthCheck" for entry in system.gateway.entries())

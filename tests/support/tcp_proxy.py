@@ -1,4 +1,4 @@
-"""A TCP relay on loopback that a test can unplug, so that one system loses a server which others go on using."""
+"""A TCP proxy on loopback that a test can disconnect, so that one system loses a server which others go on using."""
 
 import asyncio
 from contextlib import suppress
@@ -8,12 +8,12 @@ from yarl import URL
 from tests.support.waiting import run
 
 
-class Cable:
+class TcpProxy:
     def __init__(self, url):
         self.direct_url = url
         self._far = URL(url)
         self._writers = set()
-        self._plugged = True
+        self._connected = True
 
     def __enter__(self):
         self._server = run(asyncio.start_server(self._connect, "127.0.0.1", 0))
@@ -21,19 +21,19 @@ class Cable:
         return self
 
     def __exit__(self, *_):
-        self.unplug()
+        self.disconnect()
         self._server.get_loop().call_soon_threadsafe(self._server.close)
 
-    def unplug(self):
+    def disconnect(self):
         async def abort():
             for writer in list(self._writers):
                 writer.transport.abort()
 
-        self._plugged = False
+        self._connected = False
         run(abort())
 
-    def plug_in(self):
-        self._plugged = True
+    def reconnect(self):
+        self._connected = True
 
     async def _connect(self, near_reader, near_writer):
         far_reader, far_writer = await asyncio.open_connection(self._far.host, self._far.port)
@@ -42,7 +42,7 @@ class Cable:
     async def _copy(self, reader, writer):
         self._writers.add(writer)
         with suppress(OSError, RuntimeError):
-            while self._plugged and (data := await reader.read(65536)):
+            while self._connected and (data := await reader.read(65536)):
                 writer.write(data)
                 await writer.drain()
         writer.close()
