@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shared.db.database import LONG_TIMEOUT, Database
+from shared.db.schema import MAY_HOLD_AN_ADDRESS
 from shared.model.notification import ERASED
 
 _ADDRESSED = """
@@ -13,6 +14,12 @@ SELECT key::text, n.* FROM address_index r, LATERAL (
 WHERE address_hash = $1::uuid AND coalesce(client = $2, true)
   AND ($4::text[] IS NULL OR body::jsonb ? 'event' AND body::jsonb -> 'data' ->> 'id' = ANY($4))
 LIMIT $3
+"""
+
+_CALLING_BACK = f"""
+SELECT key::text, id, body, format, callback_url FROM notifications
+WHERE {MAY_HOLD_AN_ADDRESS} AND key > $1::uuid AND coalesce(client = $2, true) AND callback_url ILIKE ALL($4::text[])
+ORDER BY key LIMIT $3
 """
 
 _SCRUB = f"""
@@ -99,6 +106,14 @@ class Erasure:
         rows = await self._database.fetch(
             _ADDRESSED, address_hash, client, limit, about, timeout=LONG_TIMEOUT
         )
+        return [Addressed(*row) for row in rows]
+
+    async def calling_back(
+        self, words: Sequence[str], client: str | None, limit: int, after: str
+    ) -> list[Addressed]:
+        """Those whose callback URL may hold an address, and has all the words, in key order."""
+        patterns = [f"%{word}%" for word in words]
+        rows = await self._database.fetch(_CALLING_BACK, after, client, limit, patterns, timeout=LONG_TIMEOUT)
         return [Addressed(*row) for row in rows]
 
     async def scrub(self, rows: Sequence[Scrubbed], address_hash: str) -> int:

@@ -103,6 +103,22 @@ def test_erase_reaches_callback_urls_and_the_replies_that_alerts_quote(new_syste
     )
 
 
+def test_erase_reaches_the_callback_urls_of_other_peoples_notifications(new_system, smtp, receiver):
+    system = new_system(smtp_url=smtp.url, email_from="a@example.com").start()
+    address, bystander = f"{uuid.uuid4().hex}@example.com", {"type": "email", "value": "b@example.com"}
+    urls = [
+        f"{receiver.url}/?for={quote(each)}" for each in (address.upper(), f"a.{address}", f"{address}.au")
+    ]
+    ids = [system.send(bystander, callbackUrl=url, sendAt=FUTURE) for url in urls]
+
+    assert system.api.post("/erase", json={"contact": address}).json()["notifications"] == 1
+
+    kept = [row[0] for row in system.sql("SELECT callback_url FROM notifications ORDER BY key")]
+    assert kept == [None, *urls[1:]]
+    assert address.upper().partition("@")[0] not in everything_stored(system)
+    assert {system.get(each)["status"] for each in ids} == {"scheduled"}
+
+
 def test_the_audit_trail_exports_as_lines_and_as_csv_whose_cells_stay_text(system, new_receiver):
     campaign, receiver = uuid.uuid4().hex, new_receiver((500, {}, 'Ошибка, "quoted"\n=1+1'.encode()))
     formula = f'=HYPERLINK("{campaign}")'

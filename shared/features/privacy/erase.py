@@ -61,6 +61,7 @@ class Eraser:
         erased = Erased()
         for address_hash, contact in forms.items():
             await self._erase_contact(address_hash, contact, client, erased)
+            await self._erase_from_callback_urls(address_hash, contact, client, erased)
             await self._erasure.forget_address(address_hash, client)
         if erased.notifications or client is None:
             await self._erasure.unquote()
@@ -80,18 +81,35 @@ class Eraser:
     ) -> None:
         """With `about`, only the callbacks about the notifications with those ids."""
         while page := await self._erasure.addressed_to(address_hash, client, _PAGE, about):
-            rows = [self._scrubbed(row, contact) for row in page]
-            # First, as these rows are the only way to find their callbacks should this be cut short.
-            if named := [row for row, new in zip(page, rows, strict=True) if new.drops_callback]:
-                await self._erasure.stop_callbacks([row.key for row in named])
-                for url in {row.callback_url or "" for row in named}:
-                    receiver, ids = Contact(type="webhook", value=url), [row.id for row in named]
-                    await self._erase_contact(
-                        self._channels["webhook"].address_hash(url), receiver, client, erased, ids
-                    )
-            erased.cancelled += await self._cancel([row.key for row in rows if row.whole])
-            erased.dead_letters += await self._erasure.scrub(rows, address_hash)
-            erased.notifications += len(rows)
+            await self._erase_page(page, address_hash, contact, client, erased)
+
+    async def _erase_from_callback_urls(
+        self, address_hash: str, contact: Contact, client: str | None, erased: Erased
+    ) -> None:
+        """Of other people's notifications. Not for a bare id, which there could be anything."""
+        if "://" in contact.value or not _SELF_EVIDENT.search(contact.value):
+            return
+        words, after = re.findall("[A-Za-z0-9]+", contact.value), BEFORE_ALL_KEYS
+        while page := await self._erasure.calling_back(words, client, _PAGE, after):
+            after = page[-1].key
+            if named := [row for row in page if _is_whole_in_url(contact.value, row.callback_url or "")]:
+                await self._erase_page(named, address_hash, contact, client, erased)
+
+    async def _erase_page(
+        self, page: list[Addressed], address_hash: str, contact: Contact, client: str | None, erased: Erased
+    ) -> None:
+        rows = [self._scrubbed(row, contact) for row in page]
+        # First, as these rows are the only way to find their callbacks should this be cut short.
+        if named := [row for row, new in zip(page, rows, strict=True) if new.drops_callback]:
+            await self._erasure.stop_callbacks([row.key for row in named])
+            for url in {row.callback_url or "" for row in named}:
+                receiver, ids = Contact(type="webhook", value=url), [row.id for row in named]
+                await self._erase_contact(
+                    self._channels["webhook"].address_hash(url), receiver, client, erased, ids
+                )
+        erased.cancelled += await self._cancel([row.key for row in rows if row.whole])
+        erased.dead_letters += await self._erasure.scrub(rows, address_hash)
+        erased.notifications += len(rows)
 
     def _scrubbed(self, row: Addressed, person: Contact) -> Scrubbed:
         notification = Notification.known_part_of(row.body)
@@ -152,6 +170,13 @@ def _is_in_url(address: str, url: str) -> bool:
     encoded = (encode(address.encode()).decode().rstrip("=") for encode in (b64encode, urlsafe_b64encode))
     spellings = "|".join(map(re.escape, {unquote(bare), bare.replace("+", " "), *encoded}))
     return bool(re.search(rf"(?<![^\W_])(?:{spellings})(?![^\W_])", text, re.IGNORECASE))
+
+
+def _is_whole_in_url(address: str, url: str) -> bool:
+    """Not as part of a longer address, which is someone else's."""
+    bare = re.escape(address.removeprefix("+"))
+    before = r"(?<![\w.+-])\+?" if address.startswith("+") else r"(?<![\w.+-])"
+    return bool(re.search(rf"{before}{bare}(?![\w-]|\.\w)", unquote(unquote(url)), re.IGNORECASE))
 
 
 def _mention(contact: Contact) -> re.Pattern[bytes]:
