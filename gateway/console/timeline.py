@@ -28,6 +28,7 @@ _OUTCOMES = {
 _EVENTS = {
     "cancelled": ("quiet", "Cancelled"),
     "expired": ("quiet", "Expired before it could be sent"),
+    "copies-stopped": ("quiet", "Copies that had not gone were stopped"),
     "replayed": ("info", "Replayed by an operator"),
     "discarded": ("quiet", "Discarded by an operator"),
     "released": ("info", "Released early by an operator"),
