@@ -1,4 +1,4 @@
-"""Plain SQL with named inputs, for the hot path. Building the same with SQLAlchemy triples a statement's cost."""
+"""Plain SQL with named inputs, for the hot path, where SQLAlchemy's execution would triple a statement's cost."""
 
 import re
 from collections.abc import Iterable
