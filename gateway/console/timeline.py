@@ -34,7 +34,7 @@ _EVENTS = {
     "released": ("info", "Released early by an operator"),
     "erased": ("quiet", "Its content and contacts were erased"),
     "refusal-doubted": ("info", "The relay refuses everyone, so its refusal was taken back"),
-    "claim-expired": ("warn", "Its sender stopped answering, so another took over"),
+    "claim-expired": ("warn", "The process that was sending it stopped, so another took over"),
 }
 
 

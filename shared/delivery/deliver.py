@@ -38,7 +38,7 @@ class Delivery:
 
     async def deliver(self, claim: Claim, waiter: InlineWaiter | None = None) -> Transition | None:
         """Makes one try and commits it. None if the claim was lost, so that only the attempts were recorded."""
-        self.claims.held.add(claim)
+        self.claims.owned.add(claim)
         try:
             with self.tracer.span("deliver", "consumer", claim.traceparent) as span:
                 claim.traceparent = span.traceparent
@@ -53,7 +53,7 @@ class Delivery:
                 span.note(key=claim.key, retry_count=claim.try_number, status=transition.status)
                 return transition if await self.recorder.commit(current, transition) else None
         finally:
-            self.claims.held.discard(claim)
+            self.claims.owned.discard(claim)
 
     async def abandon(self, claim: Claim, transition: Transition) -> Transition | None:
         """Ends a claim without sending."""
@@ -121,7 +121,7 @@ class Delivery:
                 await self.recorder.commit(current)
             text = texts[part if copy is None else 0]
             envelope = Envelope(claim.key, claim.client, notification, index, contact.value, text, part)
-            envelope.claim, envelope.refusal_check = claim.number, self.evidence
+            envelope.claim_number, envelope.refusal_check = claim.number, self.evidence
             if copy is not None:
                 envelope.copy = channel.copies(notification)[copy]
             planned = PlannedCall(claim, channel, provider, envelope, len(texts), destination)

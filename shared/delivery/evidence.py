@@ -30,7 +30,7 @@ class Evidence:
     async def believes(self, account: str, envelope: Envelope, address_hash: str, domain: str) -> bool:
         refused = RefusedAddress(
             envelope.key,
-            envelope.claim,
+            envelope.claim_number,
             envelope.contact_index,
             account,
             address_hash,

@@ -16,7 +16,7 @@ from shared.model.outcome import Outcome, Result
 class WaitCause(IntEnum):
     """A row waits in one place: for the first of these that any of its contacts has met."""
 
-    HAND_OVER = auto()  # this process will not go on with it, and any other may at once
+    REQUEUE = auto()  # this process will not go on with it, and any other may at once
     RATE_LIMIT = auto()
     BUSY = auto()  # the destination answers, but has as many calls as Tidings allows it
     PAUSE = auto()  # the destination asked for one
@@ -34,18 +34,18 @@ class Wait(NamedTuple):
         return self.cause in (WaitCause.PAUSE, WaitCause.TIMEOUTS)
 
 
-HAND_OVER = Wait(WaitCause.HAND_OVER, 0.0)
+REQUEUE = Wait(WaitCause.REQUEUE, 0.0)
 
 Policy = Callable[[PlannedCall], Awaitable[Outcome | Wait | None]]
 
 
 class Shutdown:
-    """Once it has begun, calls in progress finish and all other work is handed over."""
+    """Once it has begun, calls in progress finish and all other work is requeued."""
 
     has_begun = False
 
-    async def hand_over(self, _: PlannedCall) -> Wait | None:
-        return HAND_OVER if self.has_begun else None
+    async def requeue(self, _: PlannedCall) -> Wait | None:
+        return REQUEUE if self.has_begun else None
 
 
 async def skip_suppressed(call: PlannedCall) -> Outcome | None:
@@ -61,6 +61,6 @@ async def skip_suppressed(call: PlannedCall) -> Outcome | None:
     return None
 
 
-async def hand_over_if_late(call: PlannedCall) -> Wait | None:
+async def requeue_if_late(call: PlannedCall) -> Wait | None:
     """After a wait or a freeze, the claim may be someone else's, and the notification cancelled or expired."""
-    return HAND_OVER if time.monotonic() >= min(call.claim.deadline, call.claim.expires_by) else None
+    return REQUEUE if time.monotonic() >= min(call.claim.deadline, call.claim.expires_by) else None

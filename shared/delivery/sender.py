@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from shared.delivery.attachments import Attachments
 from shared.delivery.call import Call, PlannedCall, call_provider
-from shared.delivery.policies import HAND_OVER, Policy, Shutdown, Wait, hand_over_if_late, skip_suppressed
+from shared.delivery.policies import REQUEUE, Policy, Shutdown, Wait, requeue_if_late, skip_suppressed
 from shared.delivery.throttling.rates import RateLimits
 from shared.delivery.throttling.throttle import Throttle
 from shared.model.errors import StoreFaultError, StoreUnavailableError
@@ -14,7 +14,7 @@ from shared.settings import DeliverySettings
 from shared.telemetry.traces import Tracer
 
 #: Unlike an outage, a fault in the database would meet the next worker too, and at once.
-_AFTER_FAULT = HAND_OVER._replace(seconds=15.0)
+_AFTER_FAULT = REQUEUE._replace(seconds=15.0)
 
 
 class Sender:
@@ -28,18 +28,18 @@ class Sender:
     ) -> None:
         self.shutdown = Shutdown()
         self._before_slot: Sequence[Policy] = (
-            self.shutdown.hand_over,
+            self.shutdown.requeue,
             skip_suppressed,
             throttle.wait_if_paused_or_congested,
-            rates.wait_for_slots,
+            rates.wait_for_rate,
             attachments.load_small,
         )
         # The wait for a slot takes time, so what may have changed is asked again.
         self._with_slot: Sequence[Policy] = (
             throttle.wait_if_paused,
             attachments.load_large,
-            self.shutdown.hand_over,
-            hand_over_if_late,
+            self.shutdown.requeue,
+            requeue_if_late,
         )
         self._throttle = throttle
         self._tracer = tracer
@@ -50,7 +50,7 @@ class Sender:
         try:
             result = await _ask(self._before_slot, planned) or await self._call_with_slot(planned)
         except StoreUnavailableError as error:
-            result = _AFTER_FAULT if isinstance(error, StoreFaultError) else HAND_OVER
+            result = _AFTER_FAULT if isinstance(error, StoreFaultError) else REQUEUE
         if isinstance(result, Wait):
             return self._within_max_wait(planned, None, result)
         if result.outcome.result is not Result.THROTTLED:
@@ -63,8 +63,8 @@ class Sender:
         if not await limiter.acquire(self._throttle.slot_timeout(planned, limiter), claim.priority):
             return self._throttle.wait_for_destination(planned)
         try:
-            if refusal := await _ask(self._with_slot, planned):
-                return refusal
+            if answer := await _ask(self._with_slot, planned):
+                return answer
             with self._tracer.span(planned.channel.name, "client", claim.traceparent) as span:
                 call = await call_provider(planned.provider, planned.envelope, self._settings.send_timeout)
                 span.note(failed=call.outcome.result is not Result.SENT, outcome=call.outcome.result)

@@ -99,15 +99,15 @@ class Cancellation:
 
     async def stop(self, keys: Sequence[str]) -> list[Found]:
         """Cancels the rows. One that is claimed is cancelled when its try ends, unless that try finishes it."""
-        return list((await self._cancel(keys, insist=True)).values())
+        return list((await self._cancel(keys, even_if_claimed=True)).values())
 
     async def expire(self, limit: int) -> int:
         """Also carries out the cancels that had to wait for a claim."""
         return len(await self._database.fetch(_EXPIRE, limit))
 
     async def _cancel_each(self, keys: list[str]) -> list[Found | None]:
-        return list(map((await self._cancel(keys, insist=False)).get, keys))
+        return list(map((await self._cancel(keys, even_if_claimed=False)).get, keys))
 
-    async def _cancel(self, keys: Sequence[str], *, insist: bool) -> dict[str, Found]:
-        rows = await self._database.fetch(_CANCEL, keys, insist, self.call_seconds)
+    async def _cancel(self, keys: Sequence[str], *, even_if_claimed: bool) -> dict[str, Found]:
+        rows = await self._database.fetch(_CANCEL, keys, even_if_claimed, self.call_seconds)
         return {key: Found(Status(status), claimed, version) for key, status, claimed, version in rows}

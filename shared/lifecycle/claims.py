@@ -140,7 +140,7 @@ WHERE key = ANY($1::uuid[]) AND outcome <> '{Result.THROTTLED}' ORDER BY claim, 
 class Claims:
     def __init__(self, database: Database, lease: float) -> None:
         self.lease = lease
-        self.held: set[Claim] = set()
+        self.owned: set[Claim] = set()
         self._database = database
         size = database.batch_size
         self.claim = Batcher(self._claim, size, attrgetter("key"), attrgetter("size")).submit
@@ -154,7 +154,7 @@ class Claims:
             await asyncio.sleep(min(0.5, self.lease / 8))
             # Most claims end long before this, and cost no renewal.
             horizon = time.monotonic() + self.lease * 0.75
-            if ageing := [claim for claim in self.held if claim.deadline < horizon]:
+            if ageing := [claim for claim in self.owned if claim.deadline < horizon]:
                 with suppress(StoreUnavailableError):
                     await self.renew(ageing)
 

@@ -84,12 +84,12 @@ FROM locked l JOIN @asked USING (key, epoch) WHERE s.key = l.key AND l.phase = {
 
 _RELEASE = f"""
 UPDATE states SET due_at = now() WHERE key = ANY(ARRAY(
-    SELECT parked.key FROM unnest($1::text[], $2::int[]) AS room (name, places), LATERAL (
+    SELECT parked.key FROM unnest($1::text[], $2::int[]) AS allowed (name, count), LATERAL (
         SELECT key FROM states
-        WHERE phase = {PARKED} AND waits_for = room.name AND coalesce(due_at > now(), true)
-        ORDER BY priority, key LIMIT room.places FOR NO KEY UPDATE SKIP LOCKED
+        WHERE phase = {PARKED} AND waits_for = allowed.name AND coalesce(due_at > now(), true)
+        ORDER BY priority, key LIMIT allowed.count FOR NO KEY UPDATE SKIP LOCKED
     ) parked
-    WHERE NOT EXISTS (SELECT FROM pauses WHERE destination = room.name AND until > now())
+    WHERE NOT EXISTS (SELECT FROM pauses WHERE destination = allowed.name AND until > now())
 ))
 """
 
@@ -140,9 +140,9 @@ class Outbox:
         for start in range(0, len(confirmed), size):
             await self._database.fetch(*_CLEAR(confirmed=confirmed[start : start + size]))
 
-    async def release(self, places: Mapping[str, int]) -> None:
+    async def release(self, counts: Mapping[str, int]) -> None:
         """Makes up to so many of the parked rows that wait for each name due now, the most urgent first."""
-        await self._database.fetch(_RELEASE, list(places), list(places.values()))
+        await self._database.fetch(_RELEASE, list(counts), list(counts.values()))
 
     async def requeue_unfinished(self) -> int:
         """Puts every unfinished notification back in the outbox, and counts them."""

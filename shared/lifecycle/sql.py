@@ -5,8 +5,12 @@ A statement that changes several rows locks them in key order first, so that no 
 
 from shared.lifecycle.states import Phase, Status
 
-SCHEDULED, QUEUED, RETRYING, SENT, FAILED, SUPPRESSED, EXPIRED, CANCELLED = (f"'{each}'" for each in Status)
-READY, CLAIMED, PARKED, DONE = (f"'{each}'" for each in Phase)
+_literal = "'{}'".format
+
+SCHEDULED, QUEUED, RETRYING = map(_literal, (Status.SCHEDULED, Status.QUEUED, Status.RETRYING))
+SENT, FAILED, SUPPRESSED = map(_literal, (Status.SENT, Status.FAILED, Status.SUPPRESSED))
+EXPIRED, CANCELLED = map(_literal, (Status.EXPIRED, Status.CANCELLED))
+READY, CLAIMED, PARKED, DONE = map(_literal, (Phase.READY, Phase.CLAIMED, Phase.PARKED, Phase.DONE))
 
 #: For the notification `n`. The statements that claim include it, so that the check costs no round trip.
 SUPPRESSED_HASHES = """ARRAY(

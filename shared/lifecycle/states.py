@@ -46,12 +46,15 @@ _READY, _CLAIMED, _PARKED = (
     for phase in (Phase.READY, Phase.CLAIMED, Phase.PARKED)
 )
 _QUEUED, _RETRYING = _READY
-_SENT, _FAILED, _SUPPRESSED, _EXPIRED, _CANCELLED = (
-    State(status, Phase.DONE) for status in Status if status not in UNFINISHED
-)
+_SENT = State(Status.SENT, Phase.DONE)
+_FAILED = State(Status.FAILED, Phase.DONE)
+_SUPPRESSED = State(Status.SUPPRESSED, Phase.DONE)
+_EXPIRED = State(Status.EXPIRED, Phase.DONE)
+_CANCELLED = State(Status.CANCELLED, Phase.DONE)
 _UNCLAIMED = [_SCHEDULED, *_READY, *_PARKED]
+_UNSENT = [_FAILED, _SUPPRESSED, _EXPIRED, _CANCELLED]
 
-STATES = frozenset({*_UNCLAIMED, *_CLAIMED, _SENT, _FAILED, _SUPPRESSED, _EXPIRED, _CANCELLED})
+STATES = frozenset({*_UNCLAIMED, *_CLAIMED, *_UNSENT, _SENT})
 
 #: By cause, each allowed (from, to). None is a notification that is not stored yet.
 TRANSITIONS: dict[str, set[tuple[State | None, State]]] = {
@@ -62,7 +65,7 @@ TRANSITIONS: dict[str, set[tuple[State | None, State]]] = {
     "wait": set(zip(_CLAIMED + _READY, _PARKED * 2, strict=True)),
     "retry": {(old, _RETRYING) for old in _CLAIMED}
     | {(_CLAIMED[0], _QUEUED)},  # the inline try is not counted
-    "send": {(old, _SENT) for old in STATES - {_SCHEDULED, _SENT}},  # also after its claim was lost
+    "send": {(old, _SENT) for old in _CLAIMED + _READY + _PARKED + _UNSENT},  # also after a lost claim
     "suppress": {(old, _SUPPRESSED) for old in _CLAIMED},
     "fail": {(old, _FAILED) for old in _CLAIMED + _READY + _PARKED},
     "expire": {(old, _EXPIRED) for old in _UNCLAIMED},

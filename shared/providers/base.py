@@ -40,7 +40,7 @@ class Envelope:
     suppressed: Collection[str] = ()
     #: One of `copies`, if the contact has had the message and this call is for that address alone.
     copy: str | None = None
-    claim: int = 0
+    claim_number: int = 0
     refusal_check: RefusalCheck | None = None
     #: For a call that times out. A provider clears it while it knows that the service has none of the message.
     may_have_arrived: bool = True

@@ -69,7 +69,7 @@ class RateLimits:
         self._store = store
         self._book = Batcher(self._book_all, 10_000).submit
 
-    async def wait_for_slots(self, call: PlannedCall) -> Wait | None:
+    async def wait_for_rate(self, call: PlannedCall) -> Wait | None:
         """Sleeps until the call may go, unless it must be parked behind one of its buckets."""
         if call.channel.name not in self._limited_channels or not (buckets := self._buckets(call)):
             return None
@@ -106,19 +106,19 @@ class RateLimits:
 
     async def releasable(self) -> dict[str, int]:
         """How many of the rows parked behind each bucket may come out now."""
-        places: dict[str, int] = {}
+        counts: dict[str, int] = {}
         wanted = []
         for name, next_slot_in, spacing in await self._store.waited_for_buckets():
             rate = self._rates.get(name.split(":")[1])
             if rate is None:
-                places[name] = _MAX_RELEASE
+                counts[name] = _MAX_RELEASE
             elif next_slot_in <= _RELEASE_HORIZON or spacing != rate.interval:
                 # A second bucket, since a released row books its slot only once it is back.
                 wanted.append(Booking(f"release {name}", rate.interval, _MAX_RELEASE))
         if wanted:
             for name, granted in (await self._store.book(wanted, _RELEASE_HORIZON)).items():
-                places[name.removeprefix("release ")] = granted.slots
-        return {name: count for name, count in places.items() if count}
+                counts[name.removeprefix("release ")] = granted.slots
+        return {name: count for name, count in counts.items() if count}
 
     def _buckets(self, call: PlannedCall) -> list[RateBucket]:
         """The narrowest first, so that a busy chat does not use up the whole channel's slots."""
