@@ -43,6 +43,17 @@ _LONGEST_FILES = [
     "local/test_servers.py",
     "features/test_installation.py",
     "system/test_upgrade.py",
+    "delivery/test_evidence.py",
+    "delivery/test_delivery.py",
+    "features/test_timing.py",
+    "features/test_privacy.py",
+    "monitoring/test_failing_writes.py",
+    "worker/test_lanes.py",
+    "telemetry/test_telemetry.py",
+    "system/test_docs.py",
+    "providers/test_end_to_end.py",
+    "broker/test_failures.py",
+    "providers/test_contract.py",
 ]
 _LOCATIONS = ("TIDINGS_CACHE_DIR", "TIDINGS_HOME")
 

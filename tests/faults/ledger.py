@@ -28,7 +28,7 @@ MIXED = {"plain": 70, "immediate": 15, "both": 8, "flaky": 5, "gone": 1, "broken
 FAILING_OFTEN = {"plain": 50, "immediate": 15, "both": 10, "flaky": 15, "gone": 5, "broken": 5}
 HEALTHY = {"plain": 75, "immediate": 15, "both": 10}
 #: The load of the tests in `uv run pytest`, which share the CPU with all the others.
-LIGHT = {"per_second": 24, "clients": 8}
+LIGHT = {"per_second": 18, "clients": 8}
 #: A call made this long before a fault may have had its outcome still uncommitted.
 UNCOMMITTED_FOR = 2.0
 

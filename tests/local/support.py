@@ -1,11 +1,8 @@
 import os
-import sys
 
 import psutil
 
 from tidings.local.ports import Port
-
-TIDINGS = [sys.executable, "-m", "tidings"]
 
 
 def clean_environment(**settings):

@@ -16,12 +16,12 @@ import pytest
 from standardwebhooks import Webhook
 
 from tests.local.support import (
-    TIDINGS,
     clean_environment,
     free_port,
     listening_addresses,
     processes_in,
 )
+from tests.support.commands import command
 from tests.support.manual import runs
 from tests.support.waiting import eventually
 from tidings.local.environment import environment
@@ -77,7 +77,7 @@ class Terminal:
         return subprocess.check_output(words_of(line), encoding="utf-8", **self._options)
 
     def tidings(self, *arguments):
-        return subprocess.run([*TIDINGS, *arguments], capture_output=True, encoding="utf-8", **self._options)
+        return subprocess.run(command(*arguments), capture_output=True, encoding="utf-8", **self._options)
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """Runs `python -m MODULE` in a fork of a process that has imported Tidings, which saves a second each time.
 
 `fork_client.py` asks for a fork, and stands in for it until it ends. The fork has the client's arguments,
-environment, directory and standard streams. It shares the server's hash seed and imports, so the tests in
-tests/local and tests/system/test_upgrade.py start real commands.
+environment, directory and standard streams. It shares the server's hash seed, imports and OpenAPI
+document, so tests/local and tests/system/test_upgrade.py start real commands.
 """
 
 import atexit
@@ -17,6 +17,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from unittest import mock
 
 PACKAGES = ("shared", "gateway", "worker", "tidings.commands", "tidings.client")
 MODULES = ("tidings.cli", "alembic.config", "sqlalchemy.dialects.postgresql.asyncpg")
@@ -28,6 +29,23 @@ def import_everything():
             importlib.import_module(module.name)
     for name in MODULES:
         importlib.import_module(name)
+
+
+def build_the_openapi_document_once():
+    """It depends only on the code, and takes most of a forked gateway's start-up."""
+    from fastapi import applications
+
+    from gateway.app import create_app
+
+    build, built = applications.get_openapi, []
+
+    def get_openapi(**arguments):
+        if not built:
+            built.append(build(**arguments))
+        return built[0]
+
+    applications.get_openapi = get_openapi
+    create_app(mock.MagicMock())
 
 
 def accept(listener):
@@ -93,6 +111,7 @@ def run(arguments, environment, directory):
 if __name__ == "__main__":
     gc.disable()
     import_everything()
+    build_the_openapi_document_once()
     gc.freeze()
     gc.enable()
     connection = accept(socket.socket(fileno=int(sys.argv[1])))

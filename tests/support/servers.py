@@ -3,9 +3,12 @@
 import copy
 import os
 import secrets
+import shutil
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import asyncpg
@@ -16,6 +19,7 @@ from tests.support.waiting import run
 from tidings.local import postgres, rabbitmq
 from tidings.local.files import scratch_directory
 
+_RAM = Path("/dev/shm")
 _GRANT_ALL = """
 rabbit_auth_backend_internal:set_permissions(<<"{user}">>, <<"{vhost}">>, <<".*">>, <<".*">>, <<".*">>, <<"tests">>).
 """
@@ -88,7 +92,7 @@ class Servers:
 
     def __enter__(self):
         with ExitStack() as stack:
-            self.directory = stack.enter_context(scratch_directory())
+            self.directory = stack.enter_context(_in_memory() if self._quick else scratch_directory())
             self._add_rabbitmq(stack, QuickRabbitMQ if self._quick else rabbitmq.RabbitMQ)
             self._add_postgres(stack, QuickPostgres if self._quick else postgres.Postgres)
             with ThreadPoolExecutor() as pool:
@@ -180,6 +184,18 @@ class Servers:
         )
         assert result.returncode == 0, result.stderr
         self._template = url.rpartition("/")[2]
+
+
+@contextmanager
+def _in_memory():
+    """A scratch directory, in RAM if there is room. What it holds survives a server's kill all the same."""
+    if not _RAM.is_dir() or shutil.disk_usage(_RAM).free < 8 << 30:
+        with scratch_directory() as directory:
+            yield directory
+        return
+    with tempfile.TemporaryDirectory(prefix="tidings-", dir=_RAM) as name:
+        Path(name).chmod(0o711)  # under root, PostgreSQL runs as another user
+        yield Path(name)
 
 
 def _new_name():
