@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from datetime import datetime, timedelta
 
 import pytest
-from aiormq.exceptions import ChannelNotFoundEntity
+from aiormq.exceptions import ChannelLockedResource, ChannelNotFoundEntity
 
 from shared.model.keys import hash_address
 from tests.support.providers import SECRET, Answer, TelegramStandIn
@@ -71,6 +71,14 @@ def readiness(system, service):
     reply = system.api.get(f"{service.url}/health/ready")
     down = {name for name, state in reply.json()["checks"].items() if state != "ok"}
     return reply.status_code, reply.json()["status"], down
+
+
+def is_locked(system, name):
+    try:
+        has_queue(system, name)
+    except ChannelLockedResource:
+        return True
+    return False
 
 
 def has_queue(system, name):
@@ -163,6 +171,8 @@ def test_outages_of_the_broker_and_the_database_are_each_reported_once(monitored
     notifier.kill()
     notifier.start()
     eventually(lambda: notifier.health()["status"] == "unavailable")
+    # Only a process that has seen the outage outlast its debounce takes it over.
+    eventually(lambda: is_locked(system, "tidings.database-down"))
     monitored.database.reconnect()
 
     monitored.assert_each_reported_once("database-down")
