@@ -10,6 +10,7 @@ from pamqp.commands import Basic
 
 from tests.support.receiver import HOLD
 from tests.support.system import System, notification
+from tests.support.tcp_proxy import TcpProxy
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.broker
@@ -365,3 +366,30 @@ def test_a_row_that_cannot_be_read_fails_alone(new_system, receiver):
     assert system.dead_messages(damaged)[0].headers["x-dead-reason"] == "invalid"
     system.wait_until_finished()
     assert receiver.counts() == dict.fromkeys(sound, 1)
+
+
+def test_a_retry_that_was_being_routed_when_the_broker_lost_its_queues_is_no_dead_letter(servers):
+    with (
+        TcpProxy(servers.new_vhost()) as broker,
+        TcpProxy(servers.new_database()) as database,
+        System(servers, amqp_url=broker.direct_url, database_url=database.direct_url) as system,
+    ):
+        worker = system.launch("worker", "--only", "retry", amqp_url=broker.url, database_url=database.url)
+        worker.ready()
+
+        def published(result):
+            return worker.metrics().get(f'tidings_published_total{{queue="retry-1",result="{result}"}}', 0)
+
+        database.disconnect()
+        reject_into_router(system, {})
+        eventually(lambda: system.queues.depth("retry-router") == 0)
+        broker.disconnect()
+        eventually(lambda: system.queues.drain("retry-router"))
+        system.queues.delete("retry-1")
+        database.reconnect()
+        eventually(lambda: published("unknown"))
+        broker.reconnect()
+        eventually(lambda: published("refused") == 3)
+        worker.stop()
+
+        assert (system.count("dead_letters"), system.queues.depth("dlq")) == (0, 0)

@@ -42,7 +42,9 @@ class RetryConsumer:
             ):
                 case Retry(number, delay):
                     span.note(queue=self.lane.retry_queue(number))
-                    dead = await self._retry(message, number, delay)
+                    if isinstance(routed := await self._retry(message, number, delay), Verdict):
+                        return routed
+                    dead = routed
                 case Dead(DeadReason.RETRIES_EXHAUSTED) as exhausted if message.key:
                     dead = None if await self._step(message, None, None) else exhausted
                 case Dead() as decision:
@@ -63,20 +65,24 @@ class RetryConsumer:
         step = Step(key, message.epoch, count, queue, delay, message.message_id, quick_delay(delay, deadline))
         return await persistently(lambda: self.retries.step(step))
 
-    async def _retry(self, message: Incoming, number: int, delay: float) -> Dead | None:
+    async def _retry(self, message: Incoming, number: int, delay: float) -> Dead | Verdict:
         """An outage is waited out; anything else that goes wrong is a routing error."""
-        queue = self.lane.retry_queue(number)
+        queue, was_disconnected = self.lane.retry_queue(number), False
         try:
             if await self._step(message, queue, delay):
-                return None
+                return Verdict.ACK
             forwarded = message.forwarded(queue, {RETRY_COUNT: number})
             for _ in range(_REFUSALS_BEFORE_ERROR):
                 while (confirm := await self.publisher.publish(forwarded)) is Confirm.UNKNOWN:
+                    was_disconnected = True
                     await self.publisher.wait_for_reconnection()
                 if confirm is Confirm.STORED:
-                    return None
+                    return Verdict.ACK
                 await asyncio.sleep(1)
         except Exception as error:
             log.exception("A message could not be routed", queue=queue, key=message.key)
             return Dead(DeadReason.ROUTING_ERROR, f"routing to {queue} failed with {type(error).__name__}")
+        if was_disconnected:
+            # The broker may have come back empty. Then this message is gone too, and the outbox replaces it.
+            return Verdict.REQUEUE
         return Dead(DeadReason.ROUTING_ERROR, f"{queue} is missing or refused it; run `tidings migrate`")
