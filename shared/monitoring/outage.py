@@ -65,6 +65,9 @@ class DatabaseOutage:
 
     async def on_success(self) -> None:
         self._down_since = None
+        if self._last_seen is None and self._flagged:
+            # The process that notified may have died before this one could take over.
+            self._last_seen = time.monotonic()
         # Another process may see the failure for a little longer, and would alert again.
         if self._last_seen is None or time.monotonic() - self._last_seen < self.debounce + FAILURE_LIFETIME:
             return
