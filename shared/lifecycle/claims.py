@@ -149,7 +149,7 @@ class Claims:
         self.history = Batcher(self._history, size).submit
 
     async def run(self) -> None:
-        """Renews the leases of `held`. If this process dies or freezes they run out, and others take over."""
+        """Renews the leases of `owned`. If this process dies or freezes they run out, and others take over."""
         while True:
             await asyncio.sleep(min(0.5, self.lease / 8))
             # Most claims end long before this, and cost no renewal.
