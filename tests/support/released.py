@@ -14,6 +14,8 @@ ROOT = Path(__file__).parents[2]
 
 def install(commit):
     """Returns its Python and its source directory. It needs the repository's history."""
+    # A name such as HEAD moves, and would find the install of another commit.
+    commit = subprocess.check_output(["git", "rev-parse", "--verify", commit], cwd=ROOT, text=True).strip()
     directory = programs_directory() / "released" / commit
     directory.mkdir(parents=True, exist_ok=True)
     with (directory / ".lock").open("w") as lock:
