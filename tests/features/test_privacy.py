@@ -6,7 +6,10 @@ import json
 import uuid
 from urllib.parse import quote
 
+import pytest
+
 from shared.db.schema import metadata
+from shared.features.privacy.erase import _holds
 from tests.support.waiting import eventually
 
 FUTURE = "2100-01-01T00:00:00Z"
@@ -110,13 +113,33 @@ def test_erase_reaches_the_callback_urls_of_other_peoples_notifications(new_syst
         f"{receiver.url}/?for={quote(each)}" for each in (address.upper(), f"a.{address}", f"{address}.au")
     ]
     ids = [system.send(bystander, callbackUrl=url, sendAt=FUTURE) for url in urls]
+    system.wait_for(system.send({"type": "email", "value": address}, callbackUrl=urls[1]), "sent")
 
-    assert system.api.post("/erase", json={"contact": address}).json()["notifications"] == 1
+    assert system.api.post("/erase", json={"contact": address}).json()["notifications"] == 2
 
-    kept = [row[0] for row in system.sql("SELECT callback_url FROM notifications ORDER BY key")]
-    assert kept == [None, *urls[1:]]
+    kept = [row[0] for row in system.sql("SELECT callback_url FROM notifications ORDER BY key LIMIT 4")]
+    assert kept == [None, *urls[1:], urls[1]]
     assert address.upper().partition("@")[0] not in everything_stored(system)
     assert {system.get(each)["status"] for each in ids} == {"scheduled"}
+
+
+@pytest.mark.parametrize(
+    ("address", "same", "others"),
+    [
+        (
+            "ana@example.com",
+            ["/u/ANA%40example.com/done", "?to=ana%2540example.com&x", "/t.YW5hQGV4YW1wbGUuY29t.x"],
+            ["/jo.ana@example.com", "/jo_ana@example.com", "/jo%2Bana@example.com", "/ana@example.com.au"],
+        ),
+        ("a+b@example.com", ["?to=a%2Bb@example.com", "?to=a%20b@example.com"], ["?to=b@example.com"]),
+        ("é@example.com", ['"\\u00e9@example.com"', "/%C3%A9@example.com"], ["/ré@example.com"]),
+        ("+14155552671", ["/sms-14155552671", "?to=%2B14155552671"], ["/914155552671", "/141555526710"]),
+        ("https://h.example/a", ['"https://h.example/a"'], ["https://h.example/a/b", "https://h.example/ab"]),
+        ("42", ["/users/42/done", '"value": "42"'], ['"-42"', "/420", "/42.5", "/ndi"]),
+    ],
+)
+def test_an_address_is_found_in_any_spelling_but_not_inside_a_longer_one(address, same, others):
+    assert [text for text in (*same, *others) if _holds(text, address)] == same
 
 
 def test_the_audit_trail_exports_as_lines_and_as_csv_whose_cells_stay_text(system, new_receiver):

@@ -5,7 +5,7 @@ import json
 import re
 import time
 from base64 import b64encode, urlsafe_b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from urllib.parse import unquote
 
 from shared.channels.base import Channel
@@ -29,6 +29,12 @@ _PAGE = 100
 _LEASE_MARGIN = 10.0
 #: An email address, a URL or an international number. Other addresses are bare ids, which could be anything.
 _SELF_EVIDENT = re.compile(r".@.|://|^\s*\+")
+# Where an address ends, by its kind.
+_AS_WORD = r"(?<![^\W_]){}(?![^\W_])"
+_AS_URL = r"(?<![^\W_]){}(?![\w@/?-]|\.\w)"
+_AS_ADDRESS = r"(?<![\w.+@-]){}(?![\w@-]|\.\w)"
+#: A shorter one could be an ordinary word.
+_SHORTEST_BASE64 = 8
 
 
 class Erased(View):
@@ -56,8 +62,8 @@ class Eraser:
                 "contact", "could be on several channels; write it as `channel:address`"
             )
         forms = stored_forms(text, self._channels, strictly=True)
-        if client not in (None, DEFAULT_CLIENT):
-            await find_client(self._clients, client or "")
+        if client is not None and client != DEFAULT_CLIENT:
+            await find_client(self._clients, client)
         erased = Erased()
         for address_hash, contact in forms.items():
             await self._erase_contact(address_hash, contact, client, erased)
@@ -92,7 +98,7 @@ class Eraser:
         words, after = re.findall("[A-Za-z0-9]+", contact.value), BEFORE_ALL_KEYS
         while page := await self._erasure.calling_back(words, client, _PAGE, after):
             after = page[-1].key
-            if named := [row for row in page if _is_whole_in_url(contact.value, row.callback_url or "")]:
+            if named := [row for row in page if _holds(row.callback_url, contact.value)]:
                 await self._erase_page(named, address_hash, contact, client, erased)
 
     async def _erase_page(
@@ -119,7 +125,7 @@ class Eraser:
             for each in notification.contacts
         )
         addresses = [each.value for each in notification.contacts] if is_theirs else [person.value]
-        drops_callback = any(_is_in_url(address, row.callback_url or "") for address in addresses)
+        drops_callback = any(_holds(row.callback_url, address) for address in addresses)
         if is_theirs:
             notification = Notification.model_construct(
                 id=notification.id,
@@ -153,38 +159,35 @@ class Eraser:
                 )
             await asyncio.sleep(0.1)
 
-    async def _discard_mentions(self, contacts: Iterable[Contact]) -> int:
+    async def _discard_mentions(self, contacts: Collection[Contact]) -> int:
         """Of dead letters that never became notifications, and so have no index of contacts."""
-        mentions = list(map(_mention, contacts))
         discarded, after = 0, BEFORE_ALL_KEYS
         while page := await self._erasure.rowless_bodies(after, _PAGE):
             after = page[-1][0]
-            if ids := [row_id for row_id, body in page if any(each.match(body) for each in mentions)]:
+            if ids := [row_id for row_id, body in page if _mentions(body, contacts)]:
                 discarded += await self._dead_letters.discard(ids)
         return discarded
 
 
-def _is_in_url(address: str, url: str) -> bool:
-    """As a whole, in any letter case, percent-encoded or as base64. A phone number may lack its `+`."""
-    text, bare = unquote(unquote(url)), address.removeprefix("+")
-    encoded = (encode(address.encode()).decode().rstrip("=") for encode in (b64encode, urlsafe_b64encode))
-    spellings = "|".join(map(re.escape, {unquote(bare), bare.replace("+", " "), *encoded}))
-    return bool(re.search(rf"(?<![^\W_])(?:{spellings})(?![^\W_])", text, re.IGNORECASE))
-
-
-def _is_whole_in_url(address: str, url: str) -> bool:
-    """Not as part of a longer address, which is someone else's."""
-    bare = re.escape(address.removeprefix("+"))
-    before = r"(?<![\w.+-])\+?" if address.startswith("+") else r"(?<![\w.+-])"
-    return bool(re.search(rf"{before}{bare}(?![\w-]|\.\w)", unquote(unquote(url)), re.IGNORECASE))
-
-
-def _mention(contact: Contact) -> re.Pattern[bytes]:
-    """The whole address and no longer one. A bare id counts only in a body that names its channel too."""
-    spellings = b"|".join(
-        re.escape(each.encode()) for each in {contact.value, json.dumps(contact.value)[1:-1]}
+def _mentions(body: bytes, contacts: Collection[Contact]) -> bool:
+    """A bare id counts only in a body that names its channel too."""
+    text = body.decode(errors="replace")
+    known = (
+        each for each in contacts if _SELF_EVIDENT.search(each.value) or f'"{each.type}"' in text.lower()
     )
-    channel = b"" if _SELF_EVIDENT.search(contact.value) else rb'(?=.*?"%s")' % contact.type.encode()
-    return re.compile(
-        rb"%s.*?(?<![\w.+@-])(?:%s)(?![\w@/?-]|\.\w)" % (channel, spellings), re.IGNORECASE | re.DOTALL
-    )
+    return any(_holds(text, each.value) for each in known)
+
+
+def _holds(text: str | None, address: str) -> bool:
+    """In any letter case, and percent-encoded, as JSON or as base64. A phone number may lack its `+`.
+
+    Part of a longer address does not count, since that is someone else's.
+    """
+    bare = address.removeprefix("+")
+    spellings = {unquote(unquote(bare)), bare.replace("+", " "), json.dumps(bare)[1:-1]}
+    bounds = _AS_WORD if address.startswith("+") else _AS_URL if "://" in address else _AS_ADDRESS
+    encoded = {encode(address.encode()).decode().rstrip("=") for encode in (b64encode, urlsafe_b64encode)}
+    patterns = [bounds.format(re.escape(each)) for each in spellings]
+    patterns += [_AS_WORD.format(re.escape(each)) for each in encoded if len(each) >= _SHORTEST_BASE64]
+    decoded = unquote(unquote(text or ""))
+    return any(re.search(pattern, decoded, re.IGNORECASE) for pattern in patterns)
