@@ -219,6 +219,44 @@ def test_a_computed_number_borrows_no_digits(expression, expected):
     assert compiled(f"{{{{ {expression} }}}}", "text").render("", [""], data)[""]["message"] == expected
 
 
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("prices[1]|round(2, 'floor')", "19.9"),
+        ("'19.90'|round(method='floor', precision=2)", "19.9"),
+        (
+            "1.1|round(2, 'ceil') ~ ' ' ~ (0.1 + 0.2)|round(1, 'ceil') ~ ' ' ~ -1.11|round(1, 'floor')",
+            "1.1 0.3 -1.2",
+        ),
+        (
+            "2.675|round(2) ~ ' ' ~ 1.005|round(2) ~ ' ' ~ line.price|round ~ ' ' ~ -2.5|round",
+            "2.68 1.01 3.0 -3.0",
+        ),
+        ("2.0|round ~ ' ' ~ 7|round(1) ~ ' ' ~ three|round ~ ' ' ~ 1201|round(-2, 'ceil')", "2.0 7 3 1300"),
+        ("[19.9, 1.119]|map('round', 2, method='floor')|join(' ')", "19.9 1.11"),
+        ("[2.0, 2]|map('round')|join(' ')", "2.0 2"),
+        ("(prices[1] * 100)|int ~ ' ' ~ price|int ~ ' ' ~ three|int", "1990 1234 3"),
+        (
+            "fine|round(15) ~ ' ' ~ 1234567890123456.5|round(0, 'floor')",
+            "1.123456789012346 1234567890123456.0",
+        ),
+    ],
+)
+def test_rounding_goes_by_the_decimal_digits(expression, expected):
+    assert render(f"{{{{ {expression} }}}}") == expected
+
+
+@given(st.integers(-(10**11), 10**11), st.sampled_from(["common", "floor", "ceil"]))
+def test_whole_cents_are_not_changed_by_rounding(cents, method):
+    assert float(render(f"{{{{ ({cents} / 100)|round(2, '{method}') }}}}")) == cents / 100
+
+
+@pytest.mark.parametrize("expression", ["word|round", "null|round", "absent|round", "price|round(1, 'up')"])
+def test_what_cannot_be_rounded_is_refused(expression):
+    with pytest.raises(InvalidInputError, match=r"round|undefined|method must be"):
+        render(f"{{{{ {expression} }}}}")
+
+
 def test_escaping_survives_the_rewriting():
     source = "{{ '<a>\\nb'|e|replace('\\n', '<br>'|safe) }} {{ '<' ~ null }} {{ '<b>%s</b>'|safe|format('<' ~ name) }}"
     assert render(source, "html") == "&lt;a&gt;<br>b &lt; <b>&lt;Ana</b>"

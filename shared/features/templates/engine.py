@@ -7,7 +7,7 @@ from typing import Any
 
 from minijinja import Environment, TemplateError
 
-from shared.features.templates import comparisons, digits, printing
+from shared.features.templates import comparisons, digits, printing, rounding
 from shared.features.templates.checks import NO_INCLUDES, explain_syntax_error, find_fault
 from shared.features.templates.expressions import Code, parse
 from shared.features.templates.missing import TOP, DataError, guarded, preamble
@@ -34,7 +34,7 @@ class Compiled:
         self._parse = cache(parse)
         self._environment = Environment(
             fuel=FUEL,
-            filters=printing.FILTERS | comparisons.FILTERS | digits.FILTERS,
+            filters=printing.FILTERS | comparisons.FILTERS | digits.FILTERS | rounding.FILTERS,
             tests=comparisons.TESTS,
             auto_escape_callback=lambda path: path.endswith("html"),
             # No part has this name, and there is no loader, so nothing can be included.
@@ -94,11 +94,11 @@ class Compiled:
                 self._load(path)
             output = self._environment.render_template(path, **data).strip()
         except TemplateError as error:
-            raise _refusal(path, error) from None
+            raise _render_error(path, error) from None
         except DataError as error:
             line, _, expression = error.place.partition(":")
             cause = f"`{expression}` {error.cause}" if expression else error.cause
-            raise _data_refusal(cause, _where(path, line)) from None
+            raise _data_error(cause, _where(path, line)) from None
         except MemoryError:
             raise
         except Exception as error:
@@ -159,7 +159,7 @@ def _text_of(html: str) -> str:
         return ""
 
 
-def _refusal(path: str, error: TemplateError) -> InvalidInputError:
+def _render_error(path: str, error: TemplateError) -> InvalidInputError:
     where = _where(path, error.line)
     cause = (error.detail or error.message)[:200].replace(f"`{TOP}.", "`")
     if error.kind == "OutOfFuel":
@@ -167,11 +167,11 @@ def _refusal(path: str, error: TemplateError) -> InvalidInputError:
     elif error.kind == "TemplateNotFound":
         cause = NO_INCLUDES
     elif error.kind == "UndefinedError":
-        return _data_refusal(cause, where)
+        return _data_error(cause, where)
     return InvalidInputError.of("template", f"{where}: {cause}")
 
 
-def _data_refusal(cause: str, where: str) -> InvalidInputError:
+def _data_error(cause: str, where: str) -> InvalidInputError:
     return InvalidInputError.of("data", f"{cause} (the template's {where})")
 
 

@@ -16,6 +16,8 @@ EXTRA_METHODS = (
     *("center", "ljust", "rjust", "zfill", "removeprefix", "removesuffix"),
     *("rsplit", "partition", "rpartition", "casefold", "swapcase", "istitle", "isdecimal"),
 )
+#: They work on text, and refuse null.
+TEXT_ONLY = ("e", "escape", "safe", "indent", "title", "capitalize", "upper", "lower", "trim")
 #: What MiniJinja prints for its own functions.
 _PRINTED_FUNCTIONS = {str(Environment().eval_expr(name)): name for name in FUNCTIONS}
 _PERCENT_FIELD = re.compile(r"%(?:\((\w*)\))?([^a-zA-Z%]*.)")
@@ -108,8 +110,7 @@ def _prints_whole(form: Any, key: str) -> bool:
 #: The built-in ones take a missing value as empty, or a null as the word "None".
 FILTERS: dict[str, Callable[..., Any]] = {
     **{name: partial(built_in, name) for name in ("length", "count")},
-    **{name: partial(_on_text, name) for name in ("escape", "e", "safe", "indent")},
-    **{name: partial(_on_text, name) for name in ("title", "capitalize", "upper", "lower", "trim")},
+    **{name: partial(_on_text, name) for name in TEXT_ONLY},
     "urlencode": _urlencode,
     "sum": _sum,
     "join": _join,

@@ -1,6 +1,6 @@
 """What is run in place of an expression that MiniJinja would get wrong without an error.
 
-The filters and tests whose names start with `_` are in `comparisons`, `digits` and `printing`.
+The filters and tests whose names start with `_` are in `comparisons`, `digits`, `printing` and `rounding`.
 """
 
 import json
@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from shared.features.templates.missing import LENGTH_NAMES, MISSING
-from shared.features.templates.printing import EXTRA_METHODS
+from shared.features.templates.printing import EXTRA_METHODS, TEXT_ONLY
 
 #: Stands for the tag's line number, so that equal tags are parsed once. No source holds this character.
 LINE = "\x00"
@@ -38,27 +38,17 @@ _BY_POSITION = {
     "split": {"sep": "none", "maxsplit": "none"},
     "batch": {"linecount": "none", "fill_with": "none"},
     "slice": {"slices": "none", "fill_with": "none"},
+    "round": {"precision": "none", "method": "none"},
     "trim": {"chars": "none"},
     "filesizeformat": {"binary": "false"},
 }
 _TEXT_FILTERS = ("string", "replace", "format", "striptags", "pprint", "center", "wordcount")
 #: These work on text too, but refuse null.
-_STRICT_TEXT_FILTERS = (
-    "e",
-    "escape",
-    "safe",
-    "indent",
-    "title",
-    "capitalize",
-    "upper",
-    "lower",
-    "trim",
-    "urlencode",
-)
+_STRICT_TEXT_FILTERS = (*TEXT_ONLY, "urlencode")
 _COMPUTING_FILTERS = ("abs", "float", "round", "sum")
 #: A call that may change something, so that it cannot be evaluated twice.
 _SIDE_EFFECT = re.compile(r"(?<![|\w])(?<!\| )(?!(?:and|or|not|if|else|in|get|values|cycle)\b)\w+\s*\(")
-_NUMBER_FILTERS = ("pluralize", "round", "abs", "filesizeformat")
+_NUMBER_FILTERS = ("pluralize", "abs", "filesizeformat")
 #: The filters that take the name of a filter or a test, and at which position.
 _NAMING = {
     "map": ("filter", 0),
@@ -163,7 +153,7 @@ def filtered(value: Expression, name: str, arguments: list[Argument]) -> str:
         arguments = [arguments[0], *rest]
         if mapped in _TEXT_FILTERS:
             code = _each_text(value)
-        elif mapped in _STRICT_TEXT_FILTERS:
+        elif mapped in (*_STRICT_TEXT_FILTERS, "round"):
             code = _each_printed(value)
     else:
         arguments = _reordered(name, arguments)
@@ -184,6 +174,11 @@ def filtered(value: Expression, name: str, arguments: list[Argument]) -> str:
         code = _each_printed(value)
     elif name in _NUMBER_FILTERS:
         code = _number(value)
+    elif name == "round":
+        as_text = printed(value._replace(floats="computed") if value.constant else value)
+        code = _defined(value._replace(code=as_text))
+    elif name == "int":
+        code = _if_float(value, f"({code})|_reliable", code)
     return f"{code}|{name}({given})"
 
 
