@@ -233,7 +233,7 @@ def test_a_computed_number_borrows_no_digits(expression, expected):
             "2.68 1.01 3.0 -3.0",
         ),
         ("2.0|round ~ ' ' ~ 7|round(1) ~ ' ' ~ three|round ~ ' ' ~ 1201|round(-2, 'ceil')", "2.0 7 3 1300"),
-        ("[19.9, 1.119]|map('round', 2, method='floor')|join(' ')", "19.9 1.11"),
+        ("[1.15, 1.119]|map('round', 2, method='floor')|join(' ')", "1.15 1.11"),
         ("[2.0, 2]|map('round')|join(' ')", "2.0 2"),
         ("(prices[1] * 100)|int ~ ' ' ~ price|int ~ ' ' ~ three|int", "1990 1234 3"),
         (
