@@ -2,19 +2,14 @@
 
 import os
 import re
+from collections.abc import Callable
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
-from pydantic_settings import (
-    BaseSettings,
-    InitSettingsSource,
-    NoDecode,
-    PydanticBaseSettingsSource,
-    SettingsConfigDict,
-)
+from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, SettingsConfigDict
 
 from shared.model.env_file import Unreadable, read_env_file
 from shared.model.errors import SetupError
@@ -25,33 +20,28 @@ TEN_YEARS = 3650 * 86400  # the longest TTL that RabbitMQ takes
 UNREADABLE_HOST = "its host or port is unreadable; percent-encode / ? # [ ] in a password, such as %2F for /"
 
 
-def _split_commas(value: Any) -> Any:
-    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+def _from_text(parse: Callable[[str], Any]) -> BeforeValidator:
+    """A default, or a value that is given in code, is not text and needs no parsing."""
+    return BeforeValidator(lambda value: parse(value) if isinstance(value, str) else value)
 
 
-def _split_amqp_urls(value: Any) -> Any:
+def _split_commas(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _split_amqp_urls(text: str) -> list[str]:
     """A password may hold a comma."""
-    return re.split(r"\s*,\s*(?=amqps?://)", value.strip()) if isinstance(value, str) else value
+    return re.split(r"\s*,\s*(?=amqps?://)", text.strip())
 
 
-def _duration(value: Any) -> Any:
-    return parse_duration(value) if isinstance(value, str) else value
-
-
-def _rates(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
+def _rates(text: str) -> dict[str, Rate | None]:
     rates: dict[str, Rate | None] = {}
-    for item in _split_commas(value.lower()):
+    for item in _split_commas(text.lower()):
         name, equals, rate = map(str.strip, item.partition("="))
         if not equals:
             raise ValueError(f"{item!r} is not a limit; write it as email=30/s")
         rates[name] = None if rate == "off" else parse_rate(rate)
     return rates
-
-
-def _off_is_none(value: Any) -> Any:
-    return None if isinstance(value, str) and value.lower() == "off" else value
 
 
 def lane_name(text: str) -> str:
@@ -80,8 +70,10 @@ def url_of(*schemes: str) -> AfterValidator:
 def _whole_login(secret: SecretStr) -> SecretStr:
     """After a / ? or # in a password, the user and the password's start would be taken for a host and a port."""
     url = urlsplit(secret.get_secret_value())
-    if "@" in (url.fragment if url.password else url.path + url.query + url.fragment):
-        raise ValueError(UNREADABLE_HOST)
+    # After a whole login, a parameter's value may hold an @.
+    query = re.sub("=[^&]*", "", url.query) if url.password else url.query
+    if "@" in url.path + query + url.fragment:
+        raise ValueError(f"{UNREADABLE_HOST}, and write an @ in a virtual host as %40")
     return secret
 
 
@@ -99,10 +91,10 @@ def env_file() -> dict[str, str | Unreadable]:
 
 
 _Item = TypeVar("_Item")
-CommaList = Annotated[list[_Item], NoDecode, BeforeValidator(_split_commas)]
-Duration = Annotated[float, Field(ge=0.001, le=TEN_YEARS), BeforeValidator(_duration)]
+CommaList = Annotated[list[_Item], NoDecode, _from_text(_split_commas)]
+Duration = Annotated[float, Field(ge=0.001, le=TEN_YEARS), _from_text(parse_duration)]
 Network = Annotated[IPv4Network | IPv6Network, BeforeValidator(lambda text: ip_network(text, strict=False))]
-OrOff = Annotated[_Item | None, BeforeValidator(_off_is_none)]
+OrOff = Annotated[_Item | None, _from_text(lambda text: None if text.lower() == "off" else text)]
 _AmqpUrl = Annotated[SecretStr, url_of("amqp", "amqps"), AfterValidator(_whole_login)]
 
 
@@ -117,21 +109,16 @@ class Section(BaseSettings):
     )
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        """`.env` is read by `env_file`, in place of the library's reader."""
+        init_settings, env_settings = sources["init_settings"], sources["env_settings"]
         given, in_file, values = init_settings() | env_settings(), env_file(), {}
         for field in cls.model_fields:
             if field not in given and (value := in_file.get(name := f"{PREFIX}{field}".upper())):
                 if isinstance(value, Unreadable):
                     raise SetupError(f"{name} in .env: {value.cause}")
                 values[field] = value
-        return init_settings, env_settings, InitSettingsSource(settings_cls, values)
+        return init_settings, env_settings, InitSettingsSource(cls, values)
 
 
 class DatabaseSettings(Section):
@@ -145,7 +132,7 @@ class LaneSettings(Section):
 
 
 class BrokerSettings(LaneSettings):
-    amqp_url: Annotated[list[_AmqpUrl], NoDecode, BeforeValidator(_split_amqp_urls)]
+    amqp_url: Annotated[list[_AmqpUrl], NoDecode, _from_text(_split_amqp_urls)]
     retry_delays: CommaList[Duration] = Field(default=[1800.0, 7200.0], max_length=100)
     delivery_limit: int = Field(default=5, ge=1, le=1000)
     message_ttl: OrOff[Duration] = None
@@ -157,7 +144,7 @@ class DeliverySettings(Section):
     send_timeout: Duration = 15.0
     max_wait: Duration = 3600.0
     claim_lease: Duration = Field(default=10.0, ge=1)
-    rate_limits: Annotated[dict[str, Rate | None], NoDecode, BeforeValidator(_rates)] = {}
+    rate_limits: Annotated[dict[str, Rate | None], NoDecode, _from_text(_rates)] = {}
 
 
 class NetworkSettings(Section):

@@ -82,7 +82,25 @@ def test_an_amqp_password_may_hold_an_at_sign():
     assert [(url.password, url.host) for url in urls] == [("p@s${s}", "one"), ("p@ss", "two")]
 
 
-@pytest.mark.parametrize("password", ["hunter/2", "12/hunter", "12?hunter", "a@hunter#2", "[hunter]"])
+def test_an_amqp_url_takes_an_encoded_password_and_virtual_host():
+    write("TIDINGS_AMQP_URL='amqp://u:p@s%2Fs@one/a%40b?name=me@here'")
+    [url] = amqp_urls(load(BrokerSettings), "test")
+    assert (url.password, url.host, url.path, url.query["name"]) == ("p@s/s", "one", "/a@b", "me@here")
+
+
+@pytest.mark.parametrize(
+    "password",
+    [
+        "hunter/2",
+        "12/hunter",
+        "12?hunter",
+        "a@hunter#2",
+        "[hunter]",
+        "a@hunter/2",
+        "a@hunter?2",
+        "a@b:1/hunter",
+    ],
+)
 def test_an_amqp_password_that_hides_the_host_is_refused(password):
     write(f"TIDINGS_AMQP_URL='amqp://u:{password}@one/'")
     with pytest.raises(SetupError, match=r"TIDINGS_AMQP_URL: .*percent-encode") as caught:
