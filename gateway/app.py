@@ -31,9 +31,8 @@ def create_app(runtime: Runtime) -> ASGIApp:
     api.state.runtime = runtime
     api.state.load = load = Load()
     answer_with_problems(api)
-    for module in (notifications, templates, suppressions, alertmanager, dead_letters, operations, health):
-        api.include_router(module.router)
-    for module in (receipts, unsubscribe):
+    keyed = (notifications, templates, suppressions, alertmanager, dead_letters, operations)
+    for module in (*keyed, health, receipts, unsubscribe):
         api.include_router(module.router)
     api.openapi()  # cached now, as building it would hold the event loop
     submit = Submit(runtime.keys, runtime.validate, runtime.acceptor, runtime.lookup, runtime.metrics, load)

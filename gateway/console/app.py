@@ -18,7 +18,7 @@ from gateway.console.pages import (
 from gateway.console.render import own_url, page, redirect
 from gateway.console.tokens import ROOT
 from gateway.console.visit import SignedOutError, Visit
-from gateway.http.problems import EXPECTED, problem_of
+from gateway.http.problems import EXPECTED, HttpError, problem_of
 from shared.features.templates.errors import NotRenderedError
 from shared.model.errors import StoreFaultError, StoreUnavailableError
 
@@ -40,7 +40,7 @@ def create_console(state: State) -> FastAPI:
         console.include_router(module.router, prefix=ROOT, dependencies=[Depends(_signed_in)])
     console.mount(f"{ROOT}/static", StaticFiles(packages=[("gateway.console", "static")]))
     console.add_exception_handler(SignedOutError, _ask_to_sign_in)
-    for kind in (*EXPECTED, HTTPException, Exception):
+    for kind in (*EXPECTED, Exception):
         console.add_exception_handler(kind, _explain)
     return console
 
@@ -57,7 +57,7 @@ async def _ask_to_sign_in(request: Request, _: Exception) -> Response:
 async def _explain(request: Request, error: Exception) -> Response:
     problem = problem_of(error)
     title, detail = _TITLES.get(problem.status, problem.title), problem.detail
-    if isinstance(error, HTTPException):
+    if isinstance(error, HTTPException) and not isinstance(error, HttpError):
         detail = "There is no page at this address."
     elif isinstance(error, StoreUnavailableError) and not isinstance(
         error, NotRenderedError | StoreFaultError

@@ -47,9 +47,8 @@ def timeline_of(detail: Detail) -> list[Entry]:
     ]
     if detail.status in UNFINISHED:
         due = "Scheduled to be sent" if detail.status is Status.SCHEDULED else "Next try"
-        entries.append(
-            Entry(detail.next_try_at, "next", due if detail.next_try_at else "Waiting for its turn")
-        )
+        title = due if detail.next_try_at else "Waiting for its turn"
+        entries.append(Entry(detail.next_try_at, "next", title))
     return entries
 
 
@@ -69,18 +68,14 @@ def _attempt(attempt: AttemptView) -> Entry:
 def _event(event: EventView) -> Entry:
     match event.type, event.detail:
         case "routed", {"delaySeconds": seconds}:
-            return Entry(
-                event.at, "quiet", f"Waits {duration(seconds)} in {event.detail.get('queue', 'the outbox')}"
-            )
+            where = event.detail.get("queue", "the outbox")
+            return Entry(event.at, "quiet", f"Waits {duration(seconds)} in {where}")
         case "waiting", {"for": limit}:
             return Entry(event.at, "quiet", f"Waits for {limit}", "Waiting spends no try")
         case "dead", {"reason": reason}:
             return Entry(event.at, "bad", "Became a dead letter", reason)
         case "receipt", {"status": status, **rest}:
-            reply = ", ".join(
-                f"{name}: {value}" for name, value in rest.items() if value and name != "contact"
-            )
-            return Entry(
-                event.at, "good" if status == "delivered" else "info", f"Receipt: {status}", reply=reply
-            )
+            facts = (f"{name}: {value}" for name, value in rest.items() if value and name != "contact")
+            tone = "good" if status == "delivered" else "info"
+            return Entry(event.at, tone, f"Receipt: {status}", reply=", ".join(facts))
     return Entry(event.at, *_EVENTS.get(event.type, ("quiet", event.type)))

@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -38,6 +38,7 @@ class Visitor:
     csrf: str
     channel_names: list[str]
     _clients: ClientStore
+    form: dict[str, str] = field(default_factory=dict)
 
     @property
     def scope(self) -> str | None:
@@ -123,21 +124,15 @@ async def _visitor(
         request, identity.client, identity.is_operator, session.csrf, list(channels), ClientStore(database)
     )
     if request.method == "POST":
-        request.state.form = await read_form(request, read, MAX_OTHER_BODY_BYTES)
+        visitor.form = await read_form(request, read, MAX_OTHER_BODY_BYTES)
     return visitor
 
 
 Visit = Annotated[Visitor, Depends(_visitor)]
 
 
-async def _form(request: Request, _: Visit) -> dict[str, str]:
-    form: dict[str, str] = request.state.form
-    return form
-
-
 async def _operator(visit: Visit) -> None:
     require_operator(is_operator=visit.is_operator)
 
 
-Form = Annotated[dict[str, str], Depends(_form)]
 OPERATOR_ONLY = Depends(_operator)

@@ -41,11 +41,8 @@ class Problem(BaseModel):
     errors: list[FieldError] | None = Field(default=None, description="For a 422, each field at fault.")
 
 
-class HttpError(Exception):
-    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None) -> None:
-        super().__init__(detail)
-        self.status = status
-        self.headers = headers
+class HttpError(HTTPException):
+    """Raised by our own code, unlike the framework's 404 and 405."""
 
 
 #: The first that matches counts. `{}` stands for the error's own message.
@@ -64,14 +61,12 @@ _PROBLEMS: dict[type[Exception], tuple[int, str]] = {
     StoreUnavailableError: (503, "The database is unavailable. Try again shortly, with the same id."),
 }
 _UNEXPECTED = (500, "An unexpected error; the gateway's log has the details.")
-EXPECTED: tuple[type[Exception], ...] = (HttpError, InvalidInputError, *_PROBLEMS)
+EXPECTED: tuple[type[Exception], ...] = (HTTPException, InvalidInputError, *_PROBLEMS)
 
 
 def problem_of(error: Exception) -> Problem:
     detail, errors = str(error), None
     match error:
-        case HttpError():
-            status = error.status
         case HTTPException():
             status, detail = error.status_code, error.detail
         case RequestValidationError():
@@ -99,7 +94,7 @@ def answer_with_problems(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         return problem_response(error)
 
-    for kind in (*EXPECTED, HTTPException, RequestValidationError, Exception):
+    for kind in (*EXPECTED, RequestValidationError, Exception):
         app.add_exception_handler(kind, handle)
 
 

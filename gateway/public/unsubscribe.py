@@ -2,11 +2,11 @@
 
 from html import escape
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
 from gateway.http.services import SecretKeysDep, SuppressionsDep
-from shared.channels.email.unsubscribe import OptOut, read_unsubscribe_token
+from shared.channels.email.unsubscribe import read_unsubscribe_token
 from shared.model.notification import Contact
 from shared.model.suppression import SuppressionReason
 
@@ -37,31 +37,20 @@ _HEADERS = {
 }
 
 
-@router.get("/unsubscribe/{token}")
-async def ask(token: str, secret_keys: SecretKeysDep) -> HTMLResponse:
-    if opt_out := read_unsubscribe_token(secret_keys, token):
-        return _page("Unsubscribe?", f"<p>Stop sending {_what(opt_out)}.</p>{_FORM}")
-    return _broken_link()
-
-
-@router.post("/unsubscribe/{token}")
-async def unsubscribe(token: str, secret_keys: SecretKeysDep, suppressions: SuppressionsDep) -> HTMLResponse:
-    if opt_out := read_unsubscribe_token(secret_keys, token):
-        contact = Contact(type="email", value=opt_out.address)
-        await suppressions.add(opt_out.client, contact, SuppressionReason.UNSUBSCRIBED, opt_out.category)
-        return _page("You are unsubscribed", f"<p>We will send no more {_what(opt_out)}.</p>")
-    return _broken_link()
-
-
-def _what(opt_out: OptOut) -> str:
+@router.api_route("/unsubscribe/{token}", methods=["GET", "POST"])
+async def unsubscribe(
+    request: Request, token: str, secret_keys: SecretKeysDep, suppressions: SuppressionsDep
+) -> HTMLResponse:
+    if not (opt_out := read_unsubscribe_token(secret_keys, token)):
+        advice = "<p>It may have been cut short. Try the link in a newer email.</p>"
+        return _page("This link does not work", advice, 404)
     # A category may be named `all`, which must not read as "all email".
-    return f"email in the category <b>{escape(opt_out.category)}</b> to <b>{escape(opt_out.address)}</b>"
-
-
-def _broken_link() -> HTMLResponse:
-    return _page(
-        "This link does not work", "<p>It may have been cut short. Try the link in a newer email.</p>", 404
-    )
+    what = f"email in the category <b>{escape(opt_out.category)}</b> to <b>{escape(opt_out.address)}</b>"
+    if request.method != "POST":
+        return _page("Unsubscribe?", f"<p>Stop sending {what}.</p>{_FORM}")
+    contact = Contact(type="email", value=opt_out.address)
+    await suppressions.add(opt_out.client, contact, SuppressionReason.UNSUBSCRIBED, opt_out.category)
+    return _page("You are unsubscribed", f"<p>We will send no more {what}.</p>")
 
 
 def _page(title: str, content: str, status: int = 200) -> HTMLResponse:

@@ -16,21 +16,12 @@ UNREADABLE_HEADERS = "x-tidings-unreadable-headers"
 #: Properties must fit one frame of 128 KiB, together with the headers that Tidings adds.
 MAX_HEADER_BYTES = 64 * 1024
 
-_Decoder = Callable[[bytes], tuple[int, Any]]
-
 
 def read_leniently() -> None:
     """pamqp has no hook for this but its table of decoders, which is shared by the whole process."""
-    for kind, strict, fallback in (
-        ("shortstr", decode.short_str, _escaped_text),
-        ("timestamp", decode.timestamp, lambda _: (8, None)),
-        (
-            "table",
-            decode.field_table,
-            lambda data: (4 + int.from_bytes(data[:4]), {UNREADABLE_HEADERS: True}),
-        ),
-    ):
-        decode.METHODS[kind] = _either(strict, fallback)
+    _fall_back("shortstr", _escaped_text)
+    _fall_back("timestamp", lambda _: (8, None))
+    _fall_back("table", lambda data: (4 + int.from_bytes(data[:4]), {UNREADABLE_HEADERS: True}))
 
 
 def keep_numbers_exact() -> None:
@@ -69,14 +60,16 @@ def writable(headers: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def _either(strict: _Decoder, fallback: _Decoder) -> _Decoder:
+def _fall_back(kind: str, fallback: Callable[[bytes], tuple[int, Any]]) -> None:
+    strict = decode.METHODS[kind]
+
     def read(data: bytes) -> tuple[int, Any]:
         try:
             return strict(data)
         except (ValueError, ArithmeticError, OSError, RecursionError, struct.error):
             return fallback(data)
 
-    return read
+    decode.METHODS[kind] = read
 
 
 def _escaped_text(data: bytes) -> tuple[int, str]:

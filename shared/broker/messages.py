@@ -31,16 +31,9 @@ _DIGITS = re.compile(r"\s*[0-9]{1,10}\s*")
 _NOT_FORWARDED = re.compile(
     r"x-(death|(first|last)-death-.*|delivery-count|acquired-count|tidings-letter|dead-reason|dead-error)|B?CC"
 )
-_FORWARDED_PROPERTIES = (
-    "content_type",
-    "content_encoding",
-    "correlation_id",
-    "reply_to",
-    "message_id",
-    "timestamp",
-    "message_type",
-    "app_id",
-)
+#: The properties that the broker acts on stay behind.
+_FOR_THE_BROKER = {"headers", "delivery_mode", "priority", "expiration", "user_id", "cluster_id"}
+_FORWARDED_PROPERTIES = set(Basic.Properties.attributes()) - _FOR_THE_BROKER
 
 
 class Outgoing(NamedTuple):
@@ -92,11 +85,8 @@ class Incoming:
             {name: value for name, value in self.headers.items() if not _NOT_FORWARDED.fullmatch(name)}
         )
         properties = {name: getattr(self.properties, name) for name in _FORWARDED_PROPERTIES}
-        return Outgoing(
-            queue,
-            self.body,
-            Basic.Properties(headers=kept | dict(headers), delivery_mode=_PERSISTENT, **properties),
-        )
+        properties |= {"headers": kept | dict(headers), "delivery_mode": _PERSISTENT}
+        return Outgoing(queue, self.body, Basic.Properties(**properties))
 
     def dead_letter(self, lane: Lane, reason: DeadReason, error: str | None) -> DeadLetter:
         dead = DeadLetter(reason, lane.name, error, self.retry_count, key=self.key, epoch=self.epoch)

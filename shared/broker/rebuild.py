@@ -55,14 +55,14 @@ async def rebuild_changed(admin: Admin, after: Callable[[], Awaitable[object]]) 
 
 async def _move(admin: Admin, source: str, target: str, *, bounded: bool) -> int:
     """Returns how many had no row. If `bounded`, it moves only as many as the source holds now."""
-    rowless = 0
+    without_row = 0
     depth = await admin.depth(source)
     async with admin.connection.channel(on_return_raises=True) as wrapper:
         channel = await wrapper.get_underlay_channel()
 
         async def forward(incoming: Incoming) -> None:
-            nonlocal rowless
-            rowless += incoming.key is None
+            nonlocal without_row
+            without_row += incoming.key is None
             message = incoming.forwarded(target, {})
             try:
                 await channel.basic_publish(
@@ -76,4 +76,4 @@ async def _move(admin: Admin, source: str, target: str, *, bounded: bool) -> int
         # A depth of 0 may be that of a queue too busy to answer.
         limit = max(1, depth.messages) if bounded and depth else inf
         await drain(admin, source, lambda batch: asyncio.gather(*map(forward, batch)), limit)
-    return rowless
+    return without_row

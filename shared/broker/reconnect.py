@@ -18,7 +18,7 @@ from shared.telemetry.logs import get_logger
 
 CONNECT_TIMEOUT = 5.0
 RECONNECT_PAUSE = 0.5
-#: The broker takes back a frozen process's messages after two or three missed beats.
+#: The broker takes back a frozen process's messages after two or three missed heartbeats.
 HEARTBEAT = 5
 
 log = get_logger("HealthCheck")

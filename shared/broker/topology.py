@@ -41,7 +41,7 @@ class Lane:
 
 
 def lanes_of(settings: BrokerSettings) -> list[Lane]:
-    """Tidings' own. Another program's lane is named only on the command line, so that no worker eats its work."""
+    """Tidings' own. Another program's lane is named only on the command line, so that no worker consumes its work."""
     return list(dict.fromkeys([Lane(), *map(Lane, settings.lanes)]))
 
 

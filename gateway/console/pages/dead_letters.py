@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from gateway.console.formats import counted, link
 from gateway.console.pages.notifications import One
 from gateway.console.render import Confirmation, confirm_again, page, redirect
-from gateway.console.visit import OPERATOR_ONLY, Form, Visit
+from gateway.console.visit import OPERATOR_ONLY, Visit
 from gateway.http.services import DeadLettersDep
 from shared.features.dead_letters.filters import DeadLetterPageQuery
 from shared.features.dead_letters.replay import Replayed
@@ -39,15 +39,15 @@ async def confirm(visit: Visit, dead_letters: DeadLettersDep, action: str) -> Re
     wanted = _selection(visit).pinned()
     causes = await dead_letters.causes(wanted)
     if action == "discard":
-        return page(visit.request, "confirm", action=action, causes=causes, until=wanted.until)
+        return page(visit.request, "discard", causes=causes, until=wanted.until)
     plan = await dead_letters.replay(wanted, dry_run=True)
     return page(visit.request, "replay", causes=causes, until=wanted.until, plan=plan, liftable=plan.liftable)
 
 
 @router.post("/letters/{action}")
-async def change(visit: Visit, dead_letters: DeadLettersDep, form: Form, action: str) -> Response:
+async def change(visit: Visit, dead_letters: DeadLettersDep, action: str) -> Response:
     _check(action)
-    wanted, confirmed = _selection(visit).pinned(), build(Confirmation, form)
+    wanted, confirmed = _selection(visit).pinned(), build(Confirmation, visit.form)
     if (await dead_letters.causes(wanted)).total > confirmed.count:
         return confirm_again(visit.request)
     if action == "discard":
@@ -55,9 +55,8 @@ async def change(visit: Visit, dead_letters: DeadLettersDep, form: Form, action:
         notice = f"Discarded {counted(discarded.count, 'dead letter')}."
     else:
         lift = confirmed.lift_suppressions
-        notice = _notice(
-            await dead_letters.replay(wanted, lift_suppressions=lift, sweep_timeout=_SWEEP_TIMEOUT)
-        )
+        replayed = await dead_letters.replay(wanted, lift_suppressions=lift, sweep_timeout=_SWEEP_TIMEOUT)
+        notice = _notice(replayed)
     return redirect(visit.request, link("/letters"), notice)
 
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Response
 
 from gateway.console.formats import link
 from gateway.console.render import page, redirect
-from gateway.console.visit import Form, Visit, json_field
+from gateway.console.visit import Visit, json_field
 from gateway.http.problems import problem_of
 from gateway.http.services import AcceptorDep, BrokerSettingsDep, TemplatesDep, ValidateDep
 from shared.broker.topology import lanes_of
@@ -39,10 +39,8 @@ async def ask(visit: Visit, choices: _Choices) -> Response:
 
 
 @router.post("/send")
-async def send(
-    visit: Visit, choices: _Choices, form: Form, validate: ValidateDep, acceptor: AcceptorDep
-) -> Response:
-    client = (await visit.clients()).get(visit.owner)
+async def send(visit: Visit, choices: _Choices, validate: ValidateDep, acceptor: AcceptorDep) -> Response:
+    client, form = (await visit.clients()).get(visit.owner), visit.form
     if client is None:
         raise NotFoundError(f"There is no client {visit.owner}.")
     try:
@@ -56,13 +54,8 @@ async def send(
 
 
 def _page(visit: Visit, choices: _Choices, form: dict[str, str], error: Exception | None = None) -> Response:
-    return page(
-        visit.request,
-        "send",
-        problem_of(error).status if error else 200,
-        # The form carries its id, so that a double click sends once.
-        form=form | {"id": f"test-{new_key()[-12:]}"},
-        error=error and str(error).replace("contacts[0].value", "address"),
-        owner=visit.owner,
-        **choices,
-    )
+    # The form carries its id, so that a double click sends once.
+    form = form | {"id": f"test-{new_key()[-12:]}"}
+    status = problem_of(error).status if error else 200
+    cause = error and str(error).replace("contacts[0].value", "address")
+    return page(visit.request, "send", status, form=form, error=cause, owner=visit.owner, **choices)

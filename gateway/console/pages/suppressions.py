@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 
 from gateway.console.formats import counted, link
 from gateway.console.render import Confirmation, confirm_again, page, redirect
-from gateway.console.visit import Form, Visit
+from gateway.console.visit import Visit
 from gateway.http.parameters import NO_REPEATS
 from gateway.http.services import KeysDep, SuppressionsDep
 from shared.features.suppressions.filters import LiftSelection, NewSuppression, SuppressionPageQuery
@@ -22,19 +22,19 @@ router = APIRouter(dependencies=[NO_REPEATS])
 
 @router.get("/suppressions")
 async def list_suppressions(visit: Visit, suppressions: SuppressionsDep) -> Response:
-    return await _page(visit, suppressions, {})
+    return await _page(visit, suppressions)
 
 
 @router.post("/suppressions")
-async def add(visit: Visit, keys: KeysDep, suppressions: SuppressionsDep, form: Form) -> Response:
+async def add(visit: Visit, keys: KeysDep, suppressions: SuppressionsDep) -> Response:
     """With no client chosen, the operator adds an entry for each."""
     await keys.require_client(visit.owner)
     clients = [visit.scope] if visit.scope else list(await visit.clients())
     try:
-        entry = build(NewSuppression, form)
+        entry = build(NewSuppression, visit.form)
         added = await asyncio.gather(*(suppressions.add_manual(client, entry) for client in clients))
     except InvalidInputError as error:
-        return await _page(visit, suppressions, form, str(error))
+        return await _page(visit, suppressions, str(error))
     return _back(visit, f"Suppressed {_describe(added[0], len(added))}.")
 
 
@@ -57,35 +57,24 @@ async def confirm(visit: Visit, suppressions: SuppressionsDep) -> Response:
     until = min(wanted.until or now, now)
     counts = await suppressions.count(selection.to_filter(visit.scope)._replace(until=until))
     kept = counts.pop(SuppressionReason.UNSUBSCRIBED, 0) if wanted.without_unsubscribes else 0
-    return page(
-        visit.request,
-        "lift_all",
-        selection=selection,
-        scope=visit.scope,
-        counts=counts,
-        total=counts.total(),
-        kept=kept,
-        until=until,
-    )
+    figures = {"counts": counts, "total": counts.total(), "kept": kept}
+    return page(visit.request, "lift_all", selection=selection, scope=visit.scope, until=until, **figures)
 
 
 @router.post("/suppressions/lift-all")
-async def lift_all(visit: Visit, suppressions: SuppressionsDep, form: Form) -> Response:
-    query = visit.filters(LiftSelection)
-    if (await suppressions.count(query.to_lift(visit.scope))).total() > build(Confirmation, form).count:
+async def lift_all(visit: Visit, suppressions: SuppressionsDep) -> Response:
+    wanted = visit.filters(LiftSelection).to_lift(visit.scope)
+    if (await suppressions.count(wanted)).total() > build(Confirmation, visit.form).count:
         return confirm_again(visit.request)
-    lifted = await suppressions.store.lift(query.to_lift(visit.scope))
+    lifted = await suppressions.store.lift(wanted)
     return _back(visit, f"Lifted {counted(lifted, 'suppression')}.")
 
 
-async def _page(
-    visit: Visit, suppressions: Suppressions, form: dict[str, str], error: str | None = None
-) -> Response:
-    shown: dict[str, Any] = {}
+async def _page(visit: Visit, suppressions: Suppressions, error: str | None = None) -> Response:
     try:
         query = visit.filters(SuppressionPageQuery)
         found, read_as = await suppressions.page(visit.scope, query)
-        shown = {"found": found, "read_as": read_as, "is_bulk": query.is_bulk}
+        shown: dict[str, Any] = {"found": found, "read_as": read_as, "is_bulk": query.is_bulk}
     except InvalidInputError as unreadable:
         shown = {"filter_error": str(unreadable)}
     given = {name: value for name, value in visit.query.items() if value.strip()}
@@ -97,7 +86,7 @@ async def _page(
         clients=list(await visit.clients()),
         scope=visit.scope,
         reasons=list(SuppressionReason),
-        form=form,
+        form=visit.form,
         error=error,
         **shown,
     )

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 
 from gateway.console.formats import link, pretty
 from gateway.console.render import page, preview, redirect
-from gateway.console.visit import Form, Visit, json_field
+from gateway.console.visit import Visit, json_field
 from gateway.http.bodies import refuse_repeated_keys
 from gateway.http.services import KeysDep, TemplatesDep
 from shared.features.templates.model import Parts, StaleVersionError, StoredTemplate
@@ -44,9 +44,9 @@ async def edit(visit: Visit, templates: TemplatesDep) -> Response:
 
 
 @router.post("/template")
-async def save(visit: Visit, keys: KeysDep, templates: TemplatesDep, form: Form) -> Response:
+async def save(visit: Visit, keys: KeysDep, templates: TemplatesDep) -> Response:
     await keys.require_client(visit.owner)
-    opened = visit.filters(TemplateQuery).name
+    opened, form = visit.filters(TemplateQuery).name, visit.form
     name = opened or form.get("name", "")
     # `replace` is the button that is offered after a refusal. 0 stands for "does not exist".
     expected = form.get("replace", form.get("version") if opened else "0")
@@ -73,7 +73,8 @@ async def empty_preview() -> Response:
 
 
 @router.post("/template/preview")
-async def preview_draft(visit: Visit, templates: TemplatesDep, form: Form) -> Response:
+async def preview_draft(visit: Visit, templates: TemplatesDep) -> Response:
+    form = visit.form
     try:
         sample = {"data": _json(form, "data"), "locale": form.get("locale"), "channel": form.get("channel")}
         wording = await templates.preview_draft(visit.owner, {"template": _template(form, None), **sample})
