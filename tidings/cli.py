@@ -13,7 +13,8 @@ from shared.model.errors import (
     SetupError,
     StoreUnavailableError,
 )
-from tidings.commands import clients, dev, dlq, notifications, operations, services, webhooks
+from tidings.commands import clients, dlq, notifications, operations, services, webhooks
+from tidings.commands.notifications import Exit
 
 app = typer.Typer(
     help="A self-hosted notification service that loses nothing it has accepted.",
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # importing Rich would double the time that --help takes
 )
-app.command()(dev.dev)
+app.command()(services.dev)
 app.command()(notifications.send)
 app.command()(notifications.status)
 app.command()(webhooks.webhook_secret)
@@ -40,7 +41,7 @@ app.add_typer(clients.app, name="clients")
 
 
 def main() -> None:
-    # Nearly everything dies by reference count; frequent collections would slow both start-up and sending.
+    # Nearly all is freed by reference counting; frequent collections would slow both start-up and sending.
     gc.set_threshold(50_000, 20, 20)
     try:
         app()
@@ -48,6 +49,4 @@ def main() -> None:
         sys.exit(f"tidings: {error}")
     except (InvalidInputError, ConflictError, NotFoundError) as error:
         print(f"tidings: {error}", file=sys.stderr)
-        sys.exit(
-            notifications.Exit.NOT_FOUND if isinstance(error, NotFoundError) else notifications.Exit.REFUSED
-        )
+        sys.exit(Exit.NOT_FOUND if isinstance(error, NotFoundError) else Exit.REFUSED)

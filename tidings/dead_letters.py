@@ -11,7 +11,7 @@ from shared.features.dead_letters.store import DeadLetterFilter
 from shared.model.errors import NotFoundError
 from tidings.client import report
 from tidings.operating import confirm, print_result, progress, table
-from tidings.terminal import inert
+from tidings.terminal import escaped
 from tidings.wiring import Services
 
 _PAGE = 1000
@@ -36,9 +36,9 @@ async def print_list(services: Services, wanted: DeadLetterFilter, limit: int | 
 
 def print_one(found: DeadLetterDetail, as_json: bool) -> None:
     detail = found.notification
-    history = ["", *report.describe(detail.model_dump(mode="json"))] if detail else []
+    history = ["", report.describe(detail.model_dump(mode="json"))] if detail else []
     print_result(
-        found, as_json, _table([found]), *history, "", inert(detail.message if detail else found.body)
+        found, as_json, _table([found]), *history, "", escaped(detail.message if detail else found.body)
     )
 
 
@@ -103,7 +103,7 @@ def _describe(result: Replayed) -> Iterator[str]:
     if result.lifted:
         yield f"{lifted} {result.lifted:,} suppressions."
     for each in result.skip_reasons:
-        examples = inert(", ".join(each.examples)) + (", …" if each.count > len(each.examples) else "")
+        examples = escaped(", ".join(each.examples)) + (", …" if each.count > len(each.examples) else "")
         hint = " Add --lift-suppressions." if each.reason is Skip.SUPPRESSED else ""
         yield f"{skipped} {each.count:,}, {each.reason} ({examples}): {each.explanation}{hint}"
 
@@ -136,4 +136,4 @@ def _table(dead_letters: list[DeadLetterView]) -> str:
         (f"{e.died_at:%F %T}Z", e.id, e.message_id, e.client, e.reason, e.channel, e.destination, e.error)
         for e in dead_letters
     ]
-    return table(("DIED", "LETTER", "ID", "CLIENT", "REASON", "CHANNEL", "DESTINATION", "ERROR"), rows)
+    return table(("DIED", "DEAD LETTER", "ID", "CLIENT", "REASON", "CHANNEL", "DESTINATION", "ERROR"), rows)

@@ -26,7 +26,7 @@ def _directory() -> Path:
 
 
 @contextmanager
-def announced(dev: RunningDev) -> Iterator[None]:
+def registered(dev: RunningDev) -> Iterator[None]:
     """The entry counts only while it is locked: the port of a killed dev may be another program's by now."""
     _directory().mkdir(mode=0o700, exist_ok=True)
     path = _directory() / f"{urlsplit(dev.url).port}.json"

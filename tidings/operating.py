@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
-from tidings.terminal import aligned, inert_json
+from tidings.terminal import aligned, escaped_json
 
 if TYPE_CHECKING:
     from tidings.wiring import Services
@@ -44,7 +44,7 @@ def confirm(question: str, yes: bool = False) -> None:
 def print_result(value: Any, as_json: bool, *lines: str) -> None:
     from pydantic_core import to_jsonable_python
 
-    typer.echo(inert_json(to_jsonable_python(value)) if as_json else "\n".join(lines))
+    typer.echo(escaped_json(to_jsonable_python(value)) if as_json else "\n".join(lines))
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:

@@ -1,4 +1,4 @@
-"""Text from senders and providers is shown in the terminal, never obeyed by it."""
+"""Text from senders and providers is shown in the terminal, and cannot control it."""
 
 import json
 from collections.abc import Iterable
@@ -15,17 +15,17 @@ _UNSAFE = [
 _ESCAPES = {code: f"\\u{code:04x}" for codes in _UNSAFE for code in codes} | {ord("\n"): "\\n"}
 
 
-def inert(value: object) -> str:
+def escaped(value: object) -> str:
     """One line, with whatever a terminal would act on written as JSON escapes it."""
     return str(value).translate(_ESCAPES)
 
 
-def inert_json(value: Any) -> str:
-    return "\n".join(map(inert, json.dumps(value, ensure_ascii=False, indent=2).split("\n")))
+def escaped_json(value: Any) -> str:
+    return "\n".join(map(escaped, json.dumps(value, ensure_ascii=False, indent=2).split("\n")))
 
 
 def aligned(rows: Iterable[Iterable[object]]) -> list[str]:
-    """One line for each row, with the inert cells in columns."""
-    cells = [list(map(inert, row)) for row in rows]
+    """One line for each row, with the escaped cells in columns."""
+    cells = [list(map(escaped, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -17,7 +17,7 @@ class Servers:
     def __init__(self, postgres, rabbitmq):
         self.postgres = postgres
         self.rabbitmq = rabbitmq
-        self.pids = {"PostgreSQL": postgres.pid, "RabbitMQ": rabbitmq.pid}
+        self.pids = {"PostgreSQL": postgres.process.popen.pid, "RabbitMQ": rabbitmq.process.popen.pid}
 
     async def versions(self):
         return {

@@ -60,7 +60,7 @@ class Stack:
         for role, process in self.processes.items():
             if not process.running:
                 tail = self._log(role).read_text()[-1000:]
-                raise RunError(f"{role} {process.ending}:\n{tail}")
+                raise RunError(f"{role} {process.exit_description}:\n{tail}")
 
     @asynccontextmanager
     async def profiled(self, command):

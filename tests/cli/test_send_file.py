@@ -85,7 +85,7 @@ def test_an_id_ignores_spelling_but_not_an_items_own_time_or_the_campaign():
 def test_a_bad_line_spoils_no_other(monkeypatch):
     monkeypatch.setattr(items, "MAX_BODY_BYTES", 100)
     content = b'{"a":\n\n{"a": "\xff"}\n{"a": "' + b"x" * 500 + b'"}\n{"a": 1}\n{"a": "cut'
-    assert [(item.place.number, item.fault or item.value) for item in read(content)] == [
+    assert [(item.position.number, item.fault or item.value) for item in read(content)] == [
         (1, "is not JSON: Expecting value (column 6)"),
         (3, "is not UTF-8 text; save the file as UTF-8"),
         (4, items._TOO_LARGE),

@@ -8,7 +8,7 @@ import pytest
 from shared.model.errors import SetupError
 from tidings.client.gateway import Gateway
 from tidings.client.target import find_gateway, find_secret_key
-from tidings.discovery import RunningDev, announced
+from tidings.discovery import RunningDev, registered
 
 DEV = RunningDev("http://127.0.0.1:8000", "dev-key", "dev-secret")
 OTHER_DEV = RunningDev("http://127.0.0.1:8001", "other-key", "other-secret")
@@ -17,7 +17,7 @@ PRODUCTION = "https://tidings.example.com"
 
 @pytest.fixture
 def dev():
-    with announced(DEV):
+    with registered(DEV):
         yield
 
 
@@ -49,7 +49,7 @@ def test_another_key_goes_to_no_guessed_url(dev, monkeypatch):
 
 
 def test_two_devs_need_a_choice(dev, monkeypatch):
-    with announced(OTHER_DEV):
+    with registered(OTHER_DEV):
         with pytest.raises(SetupError, match="choose with --url"):
             find_gateway(None)
         assert find_gateway(OTHER_DEV.url).api_key == "other-key"

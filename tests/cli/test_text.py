@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tidings.client.contacts import parse_contact
-from tidings.terminal import inert, inert_json
+from tidings.client.content import parse_contact
+from tidings.terminal import escaped, escaped_json
 
 quick = settings(derandomize=True, max_examples=100, deadline=None)
 
@@ -37,12 +37,12 @@ def test_an_ambiguous_contact_is_not_guessed(text):
 @quick
 @given(st.text())
 def test_no_control_character_reaches_the_terminal(text):
-    assert "Cc" not in map(unicodedata.category, inert(text))
+    assert "Cc" not in map(unicodedata.category, escaped(text))
 
 
 @quick
 @given(st.dictionaries(st.text(), st.text()))
 def test_json_stays_the_same_json(document):
-    printed = inert_json(document)
+    printed = escaped_json(document)
     assert json.loads(printed) == document
     assert "Cc" not in map(unicodedata.category, printed.replace("\n", ""))

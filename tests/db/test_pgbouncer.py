@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support.scratch import scratch_directory
 from tests.support.waiting import eventually
-from tidings.local.files import scratch_directory
 from tidings.local.ports import Port, first_reply
 from tidings.local.process import Process
 
@@ -44,7 +44,7 @@ def pooled_url(servers):
             eventually(lambda: first_reply(port.number, SSL_REQUEST))
             yield url.geturl().replace(f":{url.port}/", f":{port.number}/")
         finally:
-            pgbouncer.stop(patience=0)
+            pgbouncer.stop(timeout=0)
 
 
 def test_it_migrates_sends_retries_and_replays(new_system, new_receiver, pooled_url):

@@ -16,8 +16,8 @@ from shared.db.url import target_of
 from shared.model.errors import StoreUnavailableError
 from shared.settings import DatabaseSettings
 from tests.support.database import diagnose, execute, migrate
+from tests.support.scratch import scratch_directory
 from tests.support.waiting import eventually, run
-from tidings.local.files import scratch_directory
 from tidings.local.postgres import Postgres
 
 PASSWORD = "hunter@2#${b}:[x]"

@@ -16,7 +16,7 @@ def cluster(directory):
         epmd = stack.enter_context(Epmd(directory / "epmd"))
         nodes = [RabbitMQ(directory / name, name=name, epmd=epmd) for name in NAMES]
         for node in nodes:
-            stack.callback(node.close, patience=0)
+            stack.callback(node.close, timeout=0)
             node.start()
         for node in nodes[1:]:
             node.ctl("join_cluster", nodes[0].node)

@@ -1,6 +1,7 @@
 import pytest
 
-from tidings.local.files import make_directory, scratch_directory
+from tests.support.scratch import scratch_directory
+from tidings.local.files import make_directory
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pytest
 import rattler
 
 from tidings.local import programs
-from tidings.local.download import download
 from tidings.local.files import make_directory
+from tidings.local.programs import download
 
 
 @pytest.fixture

@@ -115,6 +115,16 @@ def test_servers_end_when_their_parent_is_killed(place):
     eventually(lambda: not processes_in(place))
 
 
+def test_a_child_ends_when_its_parent_dies_right_after_starting_it(place):
+    program = (
+        "import os, psutil, sys; from tidings.local.process import Process;"
+        "psutil.Process = lambda pid: os._exit(7);"
+        "Process(['sleep', '60'], cwd=sys.argv[1])"
+    )
+    assert subprocess.run([sys.executable, "-c", program, place]).returncode == 7
+    eventually(lambda: not processes_in(place))
+
+
 def test_a_reserved_port_is_not_given_out_again_until_it_is_released():
     reserved = Port()
     assert Port(preferred=reserved.number).number != reserved.number

@@ -15,9 +15,9 @@ import asyncpg
 from yarl import URL
 
 from tests.support.commands import command
+from tests.support.scratch import scratch_directory
 from tests.support.waiting import run
 from tidings.local import postgres, rabbitmq
-from tidings.local.files import scratch_directory
 
 _RAM = Path("/dev/shm")
 _GRANT_ALL = """

@@ -8,8 +8,8 @@ from multiprocessing.connection import Client, Listener
 import pytest
 
 from tests.support.commands import fork_server
+from tests.support.scratch import scratch_directory
 from tests.support.servers import Servers
-from tidings.local.files import scratch_directory
 
 _ADDRESS = "TESTS_SERVERS"
 

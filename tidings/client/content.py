@@ -1,5 +1,6 @@
-"""The parts of a notification that `tidings send` reads from standard input, files and JSON options."""
+"""The parts of a notification that `tidings send` reads from its options, standard input and files."""
 
+import re
 import sys
 from base64 import b64encode
 from collections.abc import Iterable
@@ -8,8 +9,24 @@ from typing import Any
 
 import typer
 
+from shared.channels.pasted import split_channel, trim
 from shared.model import exact_json
 from shared.model.notification import MAX_ATTACHMENT_BYTES, MAX_MESSAGE_LENGTH
+
+_EMAIL = re.compile(r"[^/]*[^/@\s]@[^/@\s]+")
+
+
+def parse_contact(text: str) -> dict[str, str]:
+    """The gateway checks the type and the address."""
+    text = trim(text)
+    if text.lower().startswith(("http://", "https://")):
+        return {"type": "webhook", "value": text}
+    channel, address = split_channel(text)
+    if re.fullmatch("[a-z]+", channel) and address and not address.startswith("//"):
+        return {"type": "email" if channel == "mailto" else channel, "value": address}
+    if _EMAIL.fullmatch(text):
+        return {"type": "email", "value": text}
+    raise ValueError(f"cannot tell the channel of {text!r}; write TYPE:ADDRESS, as in email:user@example.com")
 
 
 def read_message() -> str:

@@ -13,7 +13,7 @@ from shared.model.errors import InvalidInputError
 from shared.model.fields import FieldNames
 from shared.model.intake import read_notification
 from shared.model.request import Notification
-from tidings.client.items import Item, Place
+from tidings.client.items import Item, Position
 
 #: Options left out of an id: a second run with a `--send-at` worked out anew must not send everything again.
 _HOW_AND_WHEN = {"lane", "sendAt", "expiresAt", "isImmediate", "strategy"}
@@ -26,7 +26,7 @@ _canonical = json.JSONEncoder(
 
 
 class Entry(NamedTuple):
-    place: Place
+    position: Position
     body: bytes = b""
     id_is_derived: bool = False
     fault: str | None = None
@@ -41,16 +41,16 @@ def check_defaults(defaults: Mapping[str, Any]) -> None:
 def prepare(items: Iterable[Item], defaults: Mapping[str, Any]) -> Iterator[Entry]:
     """`defaults` fill in the fields that an item lacks.
 
-    An id comes from the filled-in item and from how many like it came before, never from its place or the
+    An id comes from the filled-in item and from how many like it came before, never from its position or the
     file's name, so that editing one line changes no other line's id.
     """
     content = {name: defaults[name] for name in defaults.keys() - _HOW_AND_WHEN}
     # A nameless database is a temporary file, which keeps these counts out of memory.
     with closing(sqlite3.connect("")) as seen:
         seen.execute("CREATE TABLE seen (hash BLOB PRIMARY KEY, times INTEGER) WITHOUT ROWID")
-        for place, value, fault in items:
+        for position, value, fault in items:
             if fault:
-                yield Entry(place, fault=fault)
+                yield Entry(position, fault=fault)
                 continue
             try:
                 fields = {name: given for name, given in _FIELDS.read(value).items() if given != ""}
@@ -60,13 +60,13 @@ def prepare(items: Iterable[Item], defaults: Mapping[str, Any]) -> Iterator[Entr
                     fields["id"] = f"file-{content_hash.hex()}-{_count(seen, content_hash)}"
                 body = exact_json.dumps({**defaults, **fields})
             except UnicodeEncodeError:
-                yield Entry(place, fault="holds half of a surrogate pair")
+                yield Entry(position, fault="holds half of a surrogate pair")
             except InvalidInputError as error:
-                yield Entry(place, fault=str(error))
+                yield Entry(position, fault=str(error))
             except RecursionError:
-                yield Entry(place, fault="nests too deeply")
+                yield Entry(position, fault="nests too deeply")
             else:
-                yield Entry(place, body, derived)
+                yield Entry(position, body, derived)
 
 
 def _hash(item: dict[str, Any], campaign: str | None) -> bytes:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from shared.model import exact_json
 from shared.model.errors import SetupError
-from tidings.terminal import inert
+from tidings.terminal import escaped
 
 TIMEOUT = 120  # an immediate send may try several contacts in turn
 
@@ -71,17 +71,14 @@ class Connection:
             content = response.read()
         except (OSError, HTTPException, UnicodeError) as error:
             self.close()
-            raise failure(f"no answer from {self._url}: {inert(error)}") from None
+            raise failure(f"no answer from {self._url}: {escaped(error)}") from None
         try:
             document = json.loads(content)
         except ValueError:
             document = None
         wait = response.getheader("Retry-After", "")
-        return Answer(
-            response.status,
-            document if isinstance(document, dict) else None,
-            float(wait) if wait.isdecimal() else 1.0,
-        )
+        seconds = float(wait) if wait.isdecimal() else 1.0
+        return Answer(response.status, document if isinstance(document, dict) else None, seconds)
 
     def close(self) -> None:
         if self._http:

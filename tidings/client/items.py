@@ -27,7 +27,7 @@ class UnreadableError(Exception):
     """Nothing after this point of the file can be read."""
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     unit: str
     number: int
 
@@ -36,7 +36,7 @@ class Place(NamedTuple):
 
 
 class Item(NamedTuple):
-    place: Place
+    position: Position
     value: Any = None
     fault: str | None = None
 
@@ -83,26 +83,26 @@ def _starts_with_value(text: str) -> bool:
 
 def _lines(lines: Iterator[str], first_number: int) -> Iterator[Item]:
     for number, line in enumerate(lines, first_number):
-        place = Place("line", number)
+        position = Position("line", number)
         if len(line) >= MAX_BODY_BYTES:
             while not line.endswith("\n"):
                 line = next(lines, "\n")
-            yield Item(place, fault=_TOO_LARGE)
+            yield Item(position, fault=_TOO_LARGE)
         # Files that were joined keep their byte order marks.
         elif (line := line.removeprefix("\ufeff")).strip():
-            yield _line(place, line)
+            yield _line(position, line)
 
 
-def _line(place: Place, line: str) -> Item:
+def _line(position: Position, line: str) -> Item:
     if not line.isascii() and _UNDECODED.search(line):
-        return Item(place, fault=_NOT_TEXT)
+        return Item(position, fault=_NOT_TEXT)
     try:
-        return Item(place, exact_json.parse(line.rstrip()))
+        return Item(position, exact_json.parse(line.rstrip()))
     except json.JSONDecodeError as error:
         hint = "" if line.endswith("\n") else "; is the file cut short?"
-        return Item(place, fault=f"is not JSON: {error.msg} (column {error.colno}){hint}")
+        return Item(position, fault=f"is not JSON: {error.msg} (column {error.colno}){hint}")
     except (ValueError, RecursionError):
-        return Item(place, fault="nests too deeply, or holds a number with too many digits")
+        return Item(position, fault="nests too deeply, or holds a number with too many digits")
 
 
 def _values(chunks: Iterable[str], line: int, prefix: str) -> Iterator[Item]:
@@ -132,7 +132,7 @@ def _feed(
             cause = f"the file is not JSON: {re.sub(r'( at [0-9]+| at: .*)$', '', str(error))[:100]}"
         for value in found:
             count, size = count + 1, 0
-            yield Item(Place("item", count), value)
+            yield Item(Position("item", count), value)
         found.clear()
         last_line = line + piece.count("\n")
         if cause or size > MAX_BODY_BYTES:
@@ -144,4 +144,4 @@ def _feed(
     except (ijson.JSONError, ValueError):
         raise UnreadableError(f"the file is cut short: its JSON is unfinished after item {count}") from None
     for number, value in enumerate(found, count + 1):
-        yield Item(Place("item", number), value)
+        yield Item(Position("item", number), value)

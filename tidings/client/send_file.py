@@ -15,11 +15,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from shared.model.errors import SetupError
-from tidings.client.entries import prepare
+from tidings.client.entries import Entry, prepare
 from tidings.client.gateway import Gateway
 from tidings.client.items import Item, UnreadableError, read_items
-from tidings.client.upload import EntryResult, Upload
-from tidings.terminal import inert
+from tidings.client.upload import Upload
+from tidings.terminal import escaped
 
 _NOTICE_INTERVAL = 30.0
 _KNOWN = (
@@ -81,8 +81,8 @@ class FileSend:
         try:
             with self._progress, closing(arrays):
                 for array in arrays:
-                    for outcome in array:
-                        self._record(outcome)
+                    for entry, result in array:
+                        self._record(entry, result)
                     done = self._source.tell() * summary.total / self._items_read if size else 0
                     self._progress.update(task, completed=done, description=str(summary))
         except SetupError as error:
@@ -103,25 +103,23 @@ class FileSend:
         except UnreadableError as error:
             self._summary.unreadable = str(error)
 
-    def _record(self, outcome: EntryResult) -> None:
-        (entry, result), summary = outcome, self._summary
+    def _record(self, entry: Entry, result: dict[str, Any]) -> None:
+        summary = self._summary
         # A derived id covers what is sent, so only a spelling, or how and when to send, can have changed.
         if entry.id_is_derived and "existing" in result:
             result = {"id": result["id"], **result["existing"], "repeated": True}
         if "error" in result:
             summary.refused += 1
-            self._warn(f"{entry.place}: {result['error']['detail']}")
+            _warn(f"{entry.position}: {result['error']['detail']}")
         elif result["code"] == 424:
             summary.unsent += 1
-            self._warn(
-                f"{entry.place}: {result['id']} {result['status']} {result.get('detail', '')}".rstrip()
-            )
+            _warn(f"{entry.position}: {result['id']} {result['status']} {result.get('detail', '')}".rstrip())
         elif result.get("repeated"):
             summary.known += 1
         else:
             summary.accepted += 1
         if self._as_json:
-            print(json.dumps({entry.place.unit: entry.place.number, **result}))
+            print(json.dumps({entry.position.unit: entry.position.number, **result}))
 
     def _conclude(self) -> None:
         summary = self._summary
@@ -130,17 +128,17 @@ class FileSend:
         else:
             print(f"{summary}\n{_KNOWN}" if summary.known else summary)
         for cause in filter(None, (summary.unreadable, summary.unavailable)):
-            self._warn(f"tidings: {cause}")
+            _warn(f"tidings: {cause}")
         if summary.unsent:
-            self._warn(_UNSENT)
+            _warn(_UNSENT)
         if summary.unavailable or summary.refused or (summary.unreadable and summary.total):
-            self._warn(_SAFE)
+            _warn(_SAFE)
 
     def _note_wait(self, cause: str) -> None:
         if time.monotonic() >= self._next_notice:
             self._next_notice = time.monotonic() + _NOTICE_INTERVAL
-            self._warn(f"waiting: {cause}")
+            _warn(f"waiting: {cause}")
 
-    @staticmethod
-    def _warn(text: str) -> None:
-        sys.stderr.write(f"{inert(text)}\n")
+
+def _warn(text: str) -> None:
+    sys.stderr.write(f"{escaped(text)}\n")

@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 
 from shared.model.errors import SetupError
 from shared.model.intake import MAX_ARRAY_LENGTH, MAX_BODY_BYTES
 from tidings.client.entries import Entry
 from tidings.client.gateway import Answer, Connection, Gateway, NoAnswerError
-from tidings.terminal import inert
+from tidings.terminal import escaped
 
 IN_FLIGHT = 3
 ARRAY_LENGTH = MAX_ARRAY_LENGTH // 2
@@ -21,15 +21,10 @@ ARRAY_BYTES = 1_000_000  # proxies commonly refuse more than 1 MiB
 STALL_TIMEOUT = 120.0
 LONGEST_WAIT = 60.0
 
-_NOT_NOW = (408, 429, 502, 503, 504)
+_RETRYABLE = (408, 429, 502, 503, 504)
 
-#: One item of the gateway's `results`.
-Result = dict[str, Any]
-
-
-class EntryResult(NamedTuple):
-    entry: Entry
-    result: Result
+#: An entry, and its item in the gateway's `results`.
+EntryResult = tuple[Entry, dict[str, Any]]
 
 
 class Upload:
@@ -58,14 +53,14 @@ class Upload:
             self._connections.get().close()
 
     def _post_array(self, array: list[Entry]) -> list[EntryResult]:
-        results = {entry.place: _refusal(422, entry.fault) for entry in array if entry.fault}
+        results = {entry.position: _error_result(422, entry.fault) for entry in array if entry.fault}
         connection = self._connections.get()
         try:
             for entry, result in self._post(connection, [entry for entry in array if not entry.fault]):
-                results[entry.place] = result
+                results[entry.position] = result
         finally:
             self._connections.put(connection)
-        return [EntryResult(entry, results[entry.place]) for entry in array]
+        return [(entry, results[entry.position]) for entry in array]
 
     def _post(self, connection: Connection, entries: list[Entry]) -> Iterator[EntryResult]:
         """Every entry has an id, so posting it again is always safe."""
@@ -74,29 +69,29 @@ class Upload:
             answer = self._call(connection, entries)
             results = (answer.document or {}).get("results")
             if isinstance(results, list) and len(results) == len(entries):
-                pairs = [EntryResult(*pair) for pair in zip(entries, results, strict=True)]
-                later = [pair for pair in pairs if pair.result["code"] in _NOT_NOW]
-                yield from (pair for pair in pairs if pair.result["code"] not in _NOT_NOW)
+                pairs = list(zip(entries, results, strict=True))
+                later = {entry: result for entry, result in pairs if result["code"] in _RETRYABLE}
+                yield from ((entry, result) for entry, result in pairs if result["code"] not in _RETRYABLE)
                 if not later:
                     return
                 if len(later) < len(entries):
                     deadline = time.monotonic() + STALL_TIMEOUT
-                entries = [pair.entry for pair in later]
-                code, cause = later[0].result["code"], later[0].result["error"]["detail"]
+                entries = list(later)
+                code, cause = later[entries[0]]["code"], later[entries[0]]["error"]["detail"]
             else:
                 code, cause = answer.code, (answer.document or {}).get("detail", "an unexpected reply")
             # Halving finds a proxy's limit, or the one item that spoils a whole body.
             if code == 413 or (code == 400 and answer.document):
                 if len(entries) == 1:
-                    yield EntryResult(entries[0], _refusal(code, cause))
+                    yield entries[0], _error_result(code, cause)
                 else:
                     yield from self._post(connection, entries[: len(entries) // 2])
                     yield from self._post(connection, entries[len(entries) // 2 :])
                 return
-            cause = f"{inert(cause)} (HTTP {code})" if code else cause
+            cause = f"{escaped(cause)} (HTTP {code})" if code else cause
             if code == 429:
                 deadline = time.monotonic() + STALL_TIMEOUT
-            if (code and code not in _NOT_NOW) or time.monotonic() > deadline:
+            if (code and code not in _RETRYABLE) or time.monotonic() > deadline:
                 raise SetupError(cause)
             self._on_wait(cause)
             self._stopped.wait(min(max(answer.retry_after, 0.1), LONGEST_WAIT))
@@ -105,10 +100,9 @@ class Upload:
         """The code is 0 if there was no answer."""
         if self._stopped.is_set():
             raise SetupError("stopped")
+        body = b"[%b]" % b",".join(entry.body for entry in entries)
         try:
-            answer = connection.request(
-                "POST", "/notifications", b"[%b]" % b",".join(e.body for e in entries)
-            )
+            answer = connection.request("POST", "/notifications", body)
         except SetupError as error:
             if not self._has_answered and not isinstance(error, NoAnswerError):
                 raise
@@ -122,7 +116,7 @@ def _arrays(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     size = 0
     for entry in entries:
         if len(entry.body) + 2 > MAX_BODY_BYTES:
-            entry = Entry(entry.place, fault=f"is larger than {MAX_BODY_BYTES:,} bytes")
+            entry = Entry(entry.position, fault=f"is larger than {MAX_BODY_BYTES:,} bytes")
         if array and (len(array) == ARRAY_LENGTH or size + len(entry.body) > ARRAY_BYTES):
             yield array
             array, size = [], 0
@@ -132,5 +126,5 @@ def _arrays(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
         yield array
 
 
-def _refusal(code: int, cause: str) -> Result:
+def _error_result(code: int, cause: str) -> dict[str, Any]:
     return {"id": None, "code": code, "error": {"status": code, "detail": cause}}

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from shared.model.units import Rate, parse_duration, parse_rate
 from tidings.commands.options import AsJson, reading
@@ -13,11 +14,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Add clients, and manage their keys.", no_args_is_help=True, rich_markup_mode=None)
 
-Name = Annotated[str, typer.Argument(help="Up to 64 of a-z, 0-9, _ . and -")]
-RateText = Annotated[
-    str | None, typer.Option("--rate", help="Notifications per period, as in 100/s; or off.")
-]
-CallbackUrl = Annotated[str | None, typer.Option(help="Gets each final status and receipt; or off.")]
+Name = Annotated[str, Argument(help="Up to 64 of a-z, 0-9, _ . and -")]
+RateText = Annotated[str | None, Option("--rate", help="Notifications per period, as in 100/s; or off.")]
+CallbackUrl = Annotated[str | None, Option(help="Gets each final status and receipt; or off.")]
 
 
 @app.command()
@@ -64,7 +63,7 @@ def update(name: Name, rate: RateText = None, callback_url: CallbackUrl = None) 
 
 @app.command()
 def rotate(
-    name: Name, overlap: Annotated[str, typer.Option(help="How long the old key goes on working.")] = "24h"
+    name: Name, overlap: Annotated[str, Option(help="How long the old key goes on working.")] = "24h"
 ) -> None:
     """Print a new key for a client."""
     from shared.features.clients.service import rotate_key

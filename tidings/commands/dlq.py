@@ -6,6 +6,7 @@ from inspect import Signature, signature
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument, Option
 
 from shared.model.messages import DeadReason
 from tidings.commands.options import AsJson, Time, Yes, given, moment, name, reading
@@ -18,27 +19,27 @@ app = typer.Typer(
     help="List, show, replay or discard dead letters.", no_args_is_help=True, rich_markup_mode=None
 )
 
-Everything = Annotated[bool, typer.Option("--all", help="Needed when there is no filter.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count them.")]
+Everything = Annotated[bool, Option("--all", help="Needed when there is no filter.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only count them.")]
 Lift = Annotated[
-    bool, typer.Option("--lift-suppressions", help="Of the dead contacts to send to. Opt-outs always stay.")
+    bool, Option("--lift-suppressions", help="Of the dead contacts to send to. Opt-outs always stay.")
 ]
 
 
 def _read_filter(
     ids: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[ID]...", help="Of notifications, messages or dead letters."),
+        Argument(metavar="[ID]...", help="Of notifications, messages or dead letters."),
     ] = None,
-    reason: Annotated[DeadReason | None, typer.Option(case_sensitive=False)] = None,
+    reason: Annotated[DeadReason | None, Option(case_sensitive=False)] = None,
     channel: str | None = None,
     destination: Annotated[
-        str | None, typer.Option(help="A URL's origin, as in https://hooks.example.com.")
+        str | None, Option(help="A URL's origin, as in https://hooks.example.com.")
     ] = None,
     client: str | None = None,
     lane: str | None = None,
-    error: Annotated[str | None, typer.Option(help="A part of the error, in any letter case.")] = None,
-    cause: Annotated[str | None, typer.Option(help="A group's cause, whole.")] = None,
+    error: Annotated[str | None, Option(help="A part of the error, in any letter case.")] = None,
+    cause: Annotated[str | None, Option(help="A group's cause, whole.")] = None,
     since: Time = None,
     until: Time = None,
 ) -> "DeadLetterFilter":
@@ -77,8 +78,8 @@ def _with_filter(command: Callable[..., None]) -> Callable[..., None]:
 @_with_filter
 def list_dead_letters(
     wanted: "DeadLetterFilter",
-    limit: Annotated[int, typer.Option(min=0, help="How many dead letters to show below the counts.")] = 20,
-    everything: Annotated[bool, typer.Option("--all", help="Show every dead letter.")] = False,
+    limit: Annotated[int, Option(min=0, help="How many dead letters to show below the counts.")] = 20,
+    everything: Annotated[bool, Option("--all", help="Show every dead letter.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Count dead letters by destination and cause, and show the newest."""
@@ -89,9 +90,7 @@ def list_dead_letters(
 
 @app.command()
 def show(
-    any_id: Annotated[
-        str, typer.Argument(metavar="ID", help="Of a notification, a message or a dead letter.")
-    ],
+    any_id: Annotated[str, Argument(metavar="ID", help="Of a notification, a message or a dead letter.")],
     client: str | None = None,
     as_json: AsJson = False,
 ) -> None:

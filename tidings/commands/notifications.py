@@ -2,21 +2,22 @@
 
 import sys
 import uuid
+from collections.abc import Callable
 from enum import IntEnum
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
+from typer import Argument, Option
 
 from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.errors import SetupError
 from tidings.client import report
-from tidings.client.contacts import parse_contact
-from tidings.commands.options import GatewayUrl, reading
-from tidings.terminal import inert, inert_json
+from tidings.commands.options import GatewayUrl, given, reading
+from tidings.terminal import escaped, escaped_json
 
-ReplyAsJson = Annotated[bool, typer.Option("--json", help="Print the gateway's reply as JSON.")]
+ReplyAsJson = Annotated[bool, Option("--json", help="Print the gateway's reply as JSON.")]
 
 
 class Exit(IntEnum):
@@ -30,49 +31,47 @@ _EXIT_OF_PROBLEM = dict.fromkeys((400, 409, 413, 422), Exit.REFUSED) | {404: Exi
 
 
 def send(
-    message: Annotated[
-        str | None, typer.Argument(help="Plain text, or - to read it from standard input.")
-    ] = None,
+    message: Annotated[str | None, Argument(help="Plain text, or - to read it from standard input.")] = None,
     to: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="CONTACT",
             help="TYPE:ADDRESS, an email address or a webhook's URL. Repeat for the same recipient.",
         ),
     ] = None,
     file: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="PATH|-",
             help="Send each notification in a JSON or JSON Lines file. Other options fill in what one lacks. "
             "Running it again sends nothing twice.",
         ),
     ] = None,
-    subject: Annotated[str | None, typer.Option(help="One line.")] = None,
-    template: Annotated[str | None, typer.Option(metavar="NAME", help="In place of MESSAGE.")] = None,
+    subject: Annotated[str | None, Option(help="One line.")] = None,
+    template: Annotated[str | None, Option(metavar="NAME", help="In place of MESSAGE.")] = None,
     data: Annotated[
-        str | None, typer.Option(metavar="JSON", help="An object, for a template, a webhook or a push.")
+        str | None, Option(metavar="JSON", help="An object, for a template, a webhook or a push.")
     ] = None,
-    locale: Annotated[str | None, typer.Option(help="The template's wording, as in pt-BR.")] = None,
+    locale: Annotated[str | None, Option(help="The template's wording, as in pt-BR.")] = None,
     attach: Annotated[
-        list[Path] | None, typer.Option(metavar="PATH", help="A file for an email. Repeat for more.")
+        list[Path] | None, Option(metavar="PATH", help="A file for an email. Repeat for more.")
     ] = None,
     notification_id: Annotated[
-        str | None, typer.Option("--id", help="Makes a repeat of this command send nothing.")
+        str | None, Option("--id", help="Makes a repeat of this command send nothing.")
     ] = None,
     correlation_id: Annotated[
         str | None,
-        typer.Option(
+        Option(
             help="Names a campaign, for `tidings cancel`. With a new one, --file sends again. "
             "An item with a correlationId of its own stays outside the campaign."
         ),
     ] = None,
-    lane: Annotated[str | None, typer.Option(help="One of TIDINGS_LANES.")] = None,
-    send_at: Annotated[str | None, typer.Option(metavar="TIME", help="As in 2027-01-02T15:04:05Z.")] = None,
-    expires_at: Annotated[str | None, typer.Option(metavar="TIME", help="Send nothing after it.")] = None,
-    immediate: Annotated[bool, typer.Option("--immediate", help="Wait for the provider's answer.")] = False,
+    lane: Annotated[str | None, Option(help="One of TIDINGS_LANES.")] = None,
+    send_at: Annotated[str | None, Option(metavar="TIME", help="As in 2027-01-02T15:04:05Z.")] = None,
+    expires_at: Annotated[str | None, Option(metavar="TIME", help="Send nothing after it.")] = None,
+    immediate: Annotated[bool, Option("--immediate", help="Wait for the provider's answer.")] = False,
     strategy: Annotated[
-        str, typer.Option(metavar="first|any|all", help="Which of several contacts must be reached.")
+        str, Option(metavar="first|any|all", help="Which of several contacts must be reached.")
     ] = "first",
     url: GatewayUrl = None,
     as_json: ReplyAsJson = False,
@@ -104,27 +103,23 @@ def send(
     if message is None and not template:
         raise typer.BadParameter("give MESSAGE, or --template NAME")
     with reading("--to"):
-        fields["contacts"] = [parse_contact(text) for text in to]
+        fields["contacts"] = [content.parse_contact(text) for text in to]
     # Chosen here, so that a call whose answer is lost can be repeated safely.
     fields["id"] = notification_id or str(uuid.uuid4())
     return _send_one(message, fields, url, as_json)
 
 
 def status(
-    notification_id: Annotated[str, typer.Argument(metavar="ID", help="The notification's id.")],
+    notification_id: Annotated[str, Argument(metavar="ID", help="The notification's id.")],
     url: GatewayUrl = None,
     as_json: ReplyAsJson = False,
 ) -> None:
     """Show a notification's status, contacts, attempts and events."""
     from tidings.client.target import find_gateway
 
-    if not notification_id.strip():
-        raise typer.BadParameter("it is empty", param_hint="ID")
-    path = f"/notifications/{quote(notification_id.strip(), safe='', errors='surrogateescape')}"
-    code, body = find_gateway(url).call("GET", path)
-    _check(code, body, as_json)
-    typer.echo(inert_json(body) if as_json else "\n".join(report.describe(body)))
-    _exit_if_unsent(body)
+    quoted = quote(given(notification_id, "ID") or "", safe="", errors="surrogateescape")
+    code, body = find_gateway(url).call("GET", f"/notifications/{quoted}")
+    _print_reply(code, body, as_json, report.describe)
 
 
 def _send_one(message: str | None, notification: dict[str, Any], url: str | None, as_json: bool) -> None:
@@ -138,13 +133,9 @@ def _send_one(message: str | None, notification: dict[str, Any], url: str | None
     try:
         code, body = gateway.call("POST", "/notifications", notification)
     except NoAnswerError as error:
-        advice = f"It may have been accepted; repeating with --id {inert(notification['id'])} is safe."
+        advice = f"It may have been accepted; repeating with --id {escaped(notification['id'])} is safe."
         raise SetupError(f"{error}\n{advice}") from None
-    _check(code, body, as_json)
-    typer.echo(inert_json(body) if as_json else report.headline(body))
-    if body.get("repeated"):
-        typer.echo("This id was already known, so nothing was sent again.", err=True)
-    _exit_if_unsent(body)
+    _print_reply(code, body, as_json, report.headline)
 
 
 def _send_file(path: str, defaults: dict[str, Any], url: str | None, as_json: bool) -> None:
@@ -168,16 +159,16 @@ def _send_file(path: str, defaults: dict[str, Any], url: str | None, as_json: bo
         raise typer.Exit(Exit.UNSENT)
 
 
-def _check(code: int, body: dict[str, Any], as_json: bool) -> None:
-    """Exits unless the reply is about a notification."""
-    if code in (200, 202, 424) and {"id", "status"} <= body.keys():
-        return
+def _print_reply(code: int, body: dict[str, Any], as_json: bool, describe: Callable[[Any], str]) -> None:
+    """Exits with an error unless the reply is about a notification that was sent or still may be."""
     if as_json:
-        typer.echo(inert_json(body))
-    typer.echo(f"tidings: {inert(body.get('detail', 'an unexpected reply'))} (HTTP {code})", err=True)
-    raise typer.Exit(_EXIT_OF_PROBLEM.get(code, Exit.UNAVAILABLE))
-
-
-def _exit_if_unsent(notification: dict[str, Any]) -> None:
-    if notification["status"] not in {Status.SENT, *UNFINISHED}:
+        typer.echo(escaped_json(body))
+    if code not in (200, 202, 424) or not {"id", "status"} <= body.keys():
+        typer.echo(f"tidings: {escaped(body.get('detail', 'an unexpected reply'))} (HTTP {code})", err=True)
+        raise typer.Exit(_EXIT_OF_PROBLEM.get(code, Exit.UNAVAILABLE))
+    if not as_json:
+        typer.echo(describe(body))
+    if body.get("repeated"):
+        typer.echo("This id was already known, so nothing was sent again.", err=True)
+    if body["status"] not in {Status.SENT, *UNFINISHED}:
         raise typer.Exit(Exit.UNSENT)

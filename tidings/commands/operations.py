@@ -4,16 +4,17 @@ import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from shared.model.errors import NotFoundError
 from tidings.commands.options import AsJson, Time, Yes, given, moment, name
 from tidings.operating import confirm, operate, print_result, progress
-from tidings.terminal import inert
+from tidings.terminal import escaped
 
 if TYPE_CHECKING:
     from tidings.wiring import Services
 
-OneClient = Annotated[str | None, typer.Option("--client", help="By default, every client's.")]
+OneClient = Annotated[str | None, Option("--client", help="By default, every client's.")]
 
 
 def doctor(as_json: AsJson = False) -> None:
@@ -26,7 +27,7 @@ def doctor(as_json: AsJson = False) -> None:
         async for finding in examine():
             findings.append(finding)
             if not as_json:
-                detail = f"\n{'':20}".join(map(inert, finding.detail.splitlines()))
+                detail = f"\n{'':20}".join(map(escaped, finding.detail.splitlines()))
                 typer.echo(f"{finding.grade:9}{finding.check:11}{detail}")
         return findings
 
@@ -48,9 +49,7 @@ def reconcile() -> None:
 
 
 def retry_now(
-    channel: Annotated[
-        str | None, typer.Option(help="Only those whose last try failed on this channel.")
-    ] = None,
+    channel: Annotated[str | None, Option(help="Only those whose last try failed on this channel.")] = None,
 ) -> None:
     """Retry at once every notification that waits for a retry."""
 
@@ -62,9 +61,9 @@ def retry_now(
 
 
 def cancel(
-    notification_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One notification.")] = None,
-    correlation_id: Annotated[str | None, typer.Option(help="Every unfinished one of a campaign.")] = None,
-    client: Annotated[str, typer.Option(help="Whose they are.")] = "default",
+    notification_id: Annotated[str | None, Argument(metavar="[ID]", help="One notification.")] = None,
+    correlation_id: Annotated[str | None, Option(help="Every unfinished one of a campaign.")] = None,
+    client: Annotated[str, Option(help="Whose they are.")] = "default",
     as_json: AsJson = False,
 ) -> None:
     """Cancel a notification, or a whole campaign."""
@@ -91,7 +90,7 @@ def cancel(
 
 
 def erase(
-    contact: Annotated[str, typer.Argument(help="As in email:user@example.com.")],
+    contact: Annotated[str, Argument(help="As in email:user@example.com.")],
     client: OneClient = None,
     yes: Yes = False,
     as_json: AsJson = False,
@@ -107,7 +106,7 @@ def erase(
 
 
 def export(
-    kind: Annotated[Literal["jsonl", "csv"], typer.Option("--format", case_sensitive=False)] = "jsonl",
+    kind: Annotated[Literal["jsonl", "csv"], Option("--format", case_sensitive=False)] = "jsonl",
     client: OneClient = None,
     correlation_id: str | None = None,
     since: Time = None,

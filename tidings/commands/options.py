@@ -6,16 +6,17 @@ from datetime import datetime
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from shared.model.errors import InvalidInputError
 from shared.model.moments import parse_moment
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 GatewayUrl = Annotated[
-    str | None, typer.Option("--url", help="The gateway. By default TIDINGS_URL, or a running `tidings dev`.")
+    str | None, Option("--url", help="The gateway. By default TIDINGS_URL, or a running `tidings dev`.")
 ]
-Time = Annotated[str | None, typer.Option(help="An ISO 8601 time or date, or how long ago, as in 2h.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Time = Annotated[str | None, Option(help="An ISO 8601 time or date, or how long ago, as in 2h.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
 
 
 @contextmanager

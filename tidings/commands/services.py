@@ -1,27 +1,45 @@
 """Commands that run or prepare the service itself."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+from typer import Option
 
 from tidings.commands.options import reading
 
-Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Host = Annotated[str, Option(help="The address to listen on.")]
 Lanes = list[str] | None
-Target = Literal["db", "broker"]
+Server = Literal["db", "broker"]
 Role = Literal["batch", "retry", "relay"]
 
 
+def dev(
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="The gateway's port. By default 8000, if it is free.")
+    ] = None,
+    data_dir: Annotated[Path | None, Option(file_okay=False, help="Keep the data and the keys here.")] = None,
+) -> None:
+    """Run all of Tidings on this machine.
+
+    Starts a private RabbitMQ, PostgreSQL and Mailpit inbox, migrates, and runs a gateway and a worker.
+    """
+    from tidings.local.stack import run
+    from tidings.places import home_directory
+
+    run((data_dir or home_directory() / "dev").expanduser().resolve(), port)
+
+
 def migrate(
-    only: Annotated[Target | None, typer.Option(case_sensitive=False, help="Leave the other alone.")] = None,
+    only: Annotated[Server | None, Option(case_sensitive=False, help="Leave the other alone.")] = None,
     rebuild: Annotated[
         bool,
-        typer.Option(
+        Option(
             "--rebuild", help="Apply changed queue settings, keeping every message. Stop the workers first."
         ),
     ] = False,
     lanes: Annotated[
-        Lanes, typer.Option("--lane", help="Also make the retry queues of another program's lane.")
+        Lanes, Option("--lane", help="Also make the retry queues of another program's lane.")
     ] = None,
 ) -> None:
     """Create or upgrade the tables and the queues. Safe to repeat."""
@@ -37,7 +55,7 @@ def migrate(
 
 def gateway(
     host: Host = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8000,
+    port: Annotated[int, Option(min=1, max=65535, help="The port to listen on.")] = 8000,
 ) -> None:
     """Serve the HTTP API."""
     from gateway.main import run
@@ -47,13 +65,13 @@ def gateway(
 
 def worker(
     only: Annotated[
-        Role | None, typer.Option(case_sensitive=False, help="Run one consumer. The relay always runs.")
+        Role | None, Option(case_sensitive=False, help="Run one consumer. The relay always runs.")
     ] = None,
     lanes: Annotated[
-        Lanes, typer.Option("--lane", help="Serve only this lane. By default, all in TIDINGS_LANES.")
+        Lanes, Option("--lane", help="Serve only this lane. By default, all in TIDINGS_LANES.")
     ] = None,
     host: Host = "127.0.0.1",
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve health and metrics here.")] = None,
+    port: Annotated[int | None, Option(min=1, max=65535, help="Serve health and metrics here.")] = None,
 ) -> None:
     """Send what is queued, route retries and relay the outbox."""
     from worker.main import Consumers, run

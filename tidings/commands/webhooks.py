@@ -3,19 +3,20 @@
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from shared.model.errors import NotFoundError, SetupError
 from tidings.commands.options import GatewayUrl, given, reading
 from tidings.operating import operate
-from tidings.terminal import inert
+from tidings.terminal import escaped
 
 
 def webhook_secret(
     receiver: Annotated[
         str,
-        typer.Argument(metavar="URL", help="The receiver. A bare origin's secret holds for all of its URLs."),
+        Argument(metavar="URL", help="The receiver. A bare origin's secret holds for all of its URLs."),
     ],
-    client: Annotated[str, typer.Option(metavar="NAME", help="The client that sends them.")] = "default",
+    client: Annotated[str, Option(metavar="NAME", help="The client that sends them.")] = "default",
     url: GatewayUrl = None,
 ) -> None:
     """Print the secret that verifies a receiver's webhooks, from the newest TIDINGS_SECRET_KEY."""
@@ -58,5 +59,5 @@ def _is_known_to_gateway(name: str, url: str | None) -> bool:
     code, body = gateway.call("GET", f"/suppressions?limit=1&client={name}")
     detail = str(body.get("detail"))
     if code != 200 and not (code == 404 and f"`{name}`" in detail):
-        raise SetupError(f"{gateway.url} answered {code}: {inert(detail)}")
+        raise SetupError(f"{gateway.url} answered {code}: {escaped(detail)}")
     return code == 200

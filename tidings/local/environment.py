@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from shared.settings import PREFIX, Section, load
-from tidings.local.files import remembered
+from tidings.local.files import json_file
 
 
 class Overrides(Section):
@@ -26,10 +26,10 @@ class _Twilio(Section):
 
 
 def environment(
-    data: Path, *, database_url: str, amqp_url: str, smtp_url: str, gateway_url: str | None = None
+    data: Path, database_url: str, amqp_url: str, smtp_url: str, gateway_url: str | None = None
 ) -> dict[str, str]:
     """The children read `.env` themselves; what is set here wins over it."""
-    with remembered(data / "keys.json") as keys:
+    with json_file(data / "keys.json") as keys:
         keys.setdefault("api_key", f"dev_{secrets.token_hex(16)}")
         keys.setdefault("secret_key", secrets.token_hex(32))
     # Twilio is told to send its receipts to the public URL, and cannot reach this machine's loopback.
@@ -45,5 +45,5 @@ def environment(
         "amqp_url": amqp_url,
     }
     ours = {f"{PREFIX}{name}".upper(): value for name, value in settings.items()}
-    # Settings are read in any letter case, so a lower-case twin has to go too.
+    # Settings are read in any letter case, so a lower-case duplicate has to go too.
     return {name: value for name, value in os.environ.items() if name.upper() not in ours} | ours

@@ -10,7 +10,7 @@ from typing import Any
 from tidings.places import is_root
 
 # Others may pass through but not list: under root, PostgreSQL's user has to reach its own files.
-_PASSABLE = 0o711
+_TRAVERSABLE = 0o711
 
 
 def make_directory(path: Path) -> None:
@@ -19,7 +19,7 @@ def make_directory(path: Path) -> None:
         make_directory(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
         if is_root():
-            path.chmod(_PASSABLE)
+            path.chmod(_TRAVERSABLE)
 
 
 def write_private(path: Path, text: str) -> None:
@@ -30,17 +30,8 @@ def write_private(path: Path, text: str) -> None:
 
 
 @contextmanager
-def remembered(path: Path) -> Iterator[dict[str, Any]]:
+def json_file(path: Path) -> Iterator[dict[str, Any]]:
     """Values that outlive a restart. Changes are saved on leaving."""
     values: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else {}
     yield values
     write_private(path, json.dumps(values, indent=2))
-
-
-@contextmanager
-def scratch_directory() -> Iterator[Path]:
-    """A temporary directory that can hold a PostgreSQL, also under root, whose TMPDIR may be private."""
-    with tempfile.TemporaryDirectory(prefix="tidings-", dir="/tmp" if is_root() else None) as name:
-        if is_root():
-            Path(name).chmod(_PASSABLE)
-        yield Path(name)

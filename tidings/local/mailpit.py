@@ -6,15 +6,15 @@ from tidings.local.ports import LOOPBACK, answers_ok, first_reply
 from tidings.local.process import Command
 from tidings.local.server import Server
 
-DEFAULT_VERSION = "1"
+VERSION = "1"
 
 
 class Mailpit(Server):
     title = "Mailpit"
     package = "mailpit"
 
-    def __init__(self, directory: Path, version: str = DEFAULT_VERSION) -> None:
-        super().__init__(directory, version)
+    def __init__(self, directory: Path) -> None:
+        super().__init__(directory, VERSION)
         self.port = self._port("port")
         self._inbox_port = self._port("inbox_port")
         self.url = f"smtp://{LOOPBACK}:{self.port}"

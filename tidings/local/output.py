@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tidings.discovery import RunningDev
-from tidings.terminal import inert
+from tidings.terminal import escaped
 
 EXAMPLE = {
     "id": "notif-123",
@@ -16,7 +16,7 @@ EXAMPLE = {
     "message": "Ваш заказ обработан",
     "isImmediate": False,
 }
-_NOISE = {"service", "eventType", "traceId", "spanId"}
+_HIDDEN_FIELDS = {"service", "eventType", "traceId", "spanId"}
 _printing = threading.Lock()
 
 
@@ -33,14 +33,14 @@ def readable(source: str, line: str) -> str:
         fields = json.loads(line)
         time, level, message = fields.pop("timestamp")[11:19], fields.pop("level"), fields.pop("message")
     except (ValueError, KeyError, TypeError, AttributeError):
-        return f"{source:7} | {inert(line)}"
+        return f"{source:7} | {escaped(line)}"
     stack = [f"  {frame}" for frame in fields.pop("stack", [])]
-    details = [f"{name}={value}" for name, value in fields.items() if name not in _NOISE]
+    details = [f"{name}={value}" for name, value in fields.items() if name not in _HIDDEN_FIELDS]
     lines = [" ".join([time, level, str(message), *details]), *stack]
-    return "\n".join(f"{source:7} | {inert(line)}" for line in lines)
+    return "\n".join(f"{source:7} | {escaped(line)}" for line in lines)
 
 
-def welcome(dev: RunningDev, console: str, inbox: str, data: Path) -> str:
+def banner(dev: RunningDev, console: str, inbox: str, data: Path) -> str:
     curl = f"curl -H {shlex.quote(f'Authorization: Bearer {dev.api_key}')}"
     example = shlex.quote(json.dumps(EXAMPLE, ensure_ascii=False))
     return f"""

@@ -19,15 +19,15 @@ class Port:
 
     def __init__(self, preferred: int | None = None) -> None:
         for number in filter(None, [preferred, *random.SystemRandom().sample(_CANDIDATES, 200)]):
-            token = socket.socket(type=socket.SOCK_DGRAM)
+            reservation = socket.socket(type=socket.SOCK_DGRAM)
             try:
-                token.bind((LOOPBACK, number))
+                reservation.bind((LOOPBACK, number))
                 socket.create_server((LOOPBACK, number)).close()
             except OSError:
-                token.close()
+                reservation.close()
                 continue
             self.number = number
-            self.release = weakref.finalize(self, token.close)
+            self.release = weakref.finalize(self, reservation.close)
             return
         raise SetupError(f"no port from {_CANDIDATES[0]} to {_CANDIDATES[-1]} is free on {LOOPBACK}")
 

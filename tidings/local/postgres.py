@@ -31,10 +31,10 @@ class Postgres(Server):
         self._password = self._secret("password")
         self.url = f"postgresql://{USER}:{self._password}@{LOOPBACK}:{self.port}/{DATABASE}"
         self._data = self.directory / "data"
-        self._account = pwd.getpwnam("nobody") if is_root() else None  # PostgreSQL refuses to run as root
+        self._os_user = pwd.getpwnam("nobody") if is_root() else None  # PostgreSQL refuses to run as root
 
     def _prepare(self) -> Command:
-        if self._account:
+        if self._os_user:
             self._check_reachable(self.prefix, "TIDINGS_CACHE_DIR")
             self._check_reachable(self.directory, "the data directory")
         if not self._data.exists():
@@ -55,8 +55,8 @@ class Postgres(Server):
 
     def _process_options(self) -> dict[str, Any]:
         options = super()._process_options()
-        if self._account:
-            options |= {"user": self._account.pw_uid, "group": self._account.pw_gid, "extra_groups": []}
+        if self._os_user:
+            options |= {"user": self._os_user.pw_uid, "group": self._os_user.pw_gid, "extra_groups": []}
         return options
 
     def _check_reachable(self, path: Path, remedy: str) -> None:
@@ -74,9 +74,9 @@ class Postgres(Server):
             shutil.rmtree(draft)
         draft.mkdir(mode=0o700)
         write_private(password_file, self._password)
-        if self._account:
+        if self._os_user:
             for path in (draft, password_file):
-                os.chown(path, self._account.pw_uid, self._account.pw_gid)
+                os.chown(path, self._os_user.pw_uid, self._os_user.pw_gid)
         login = [f"--username={USER}", f"--pwfile={password_file}", "--auth=scram-sha-256"]
         initdb = self._spawn([self.prefix / "bin/initdb", "-D", draft, "-E", "UTF8", "--locale=C", *login])
         if initdb.popen.wait() != 0:

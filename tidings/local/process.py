@@ -12,8 +12,10 @@ import psutil
 
 from tidings.local import tree
 
+STOP_TIMEOUT = 20
+
 Command = Sequence[str | Path]
-Pause = Callable[[float], None]  # sleeps, or raises to give the wait up
+Sleep = Callable[[float], None]  # sleeps, or raises to give the wait up
 
 
 def python_module(name: str, *arguments: str | Path) -> Command:
@@ -34,38 +36,37 @@ class Process:
     ) -> None:
         """`locks` are descriptors to keep open until the child has been stopped; `options` go to Popen."""
         self._stop_signal = stop_signal
-        self.popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
-        self._root = psutil.Process(self.popen.pid)
-        self._guardian = subprocess.Popen(
-            python_module("tidings.local.guardian", str(self.popen.pid), str(int(stop_signal))),
+        self._watchdog = subprocess.Popen(
+            python_module("tidings.local.tree", str(int(stop_signal))),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             pass_fds=locks,
             start_new_session=True,
         )
+        # The child gives the watchdog its own pid, so that no moment exists at which we could die and leave it.
+        wrapped = ["/bin/sh", "-c", 'echo $$ >&0 && exec "$@" </dev/null', "sh", *command]
+        self.popen = subprocess.Popen(wrapped, stdin=self._watchdog.stdin, start_new_session=True, **options)
+        self.root = psutil.Process(self.popen.pid)
 
     @property
     def running(self) -> bool:
         return self.popen.poll() is None
 
     @property
-    def ending(self) -> str:
+    def exit_description(self) -> str:
         code = self.popen.wait()
         return f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
 
-    def send_signal(self, number: int) -> None:
-        tree.send_to_all(self._root, number)
-
-    def wait(self, pause: Pause = time.sleep) -> int:
+    def wait(self, sleep: Sleep = time.sleep) -> int:
         try:
             while self.running:
-                pause(0.05)
+                sleep(0.05)
             return self.popen.returncode
         finally:
-            self.stop(patience=0)
+            self.stop(timeout=0)
 
-    def stop(self, patience: float = 20) -> None:
-        tree.end(self._root, self._stop_signal, patience)
+    def stop(self, timeout: float = STOP_TIMEOUT) -> None:
+        tree.end(self.root, self._stop_signal, timeout)
         self.popen.wait()
-        with self._guardian:
-            self._guardian.kill()
+        with self._watchdog:
+            self._watchdog.kill()

@@ -7,7 +7,7 @@ from pathlib import Path
 from shared.model.errors import SetupError
 from tidings.local.files import write_private
 from tidings.local.ports import LOOPBACK, first_reply
-from tidings.local.process import Command
+from tidings.local.process import STOP_TIMEOUT, Command
 from tidings.local.server import Server
 
 DEFAULT_VERSION = "4.2"
@@ -79,13 +79,13 @@ class RabbitMQ(Server):
             raise SetupError(f"rabbitmqctl {arguments[0]} failed:\n{result.stdout}{result.stderr}")
         return str(result.stdout)
 
-    def stop(self, patience: float = 20) -> None:
-        super().stop(patience)
+    def stop(self, timeout: float = STOP_TIMEOUT) -> None:
+        super().stop(timeout)
         if self._owns_epmd:
             self._epmd.stop()
 
-    def close(self, patience: float = 20) -> None:
-        super().close(patience)
+    def close(self, timeout: float = STOP_TIMEOUT) -> None:
+        super().close(timeout)
         if self._owns_epmd:
             self._epmd.close()
 

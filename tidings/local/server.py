@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from shared.model.errors import SetupError
-from tidings.local import programs
-from tidings.local.files import make_directory, remembered
+from tidings.local import programs, tree
+from tidings.local.files import json_file, make_directory
 from tidings.local.ports import Port
-from tidings.local.process import Command, Pause, Process
+from tidings.local.process import STOP_TIMEOUT, Command, Process, Sleep
 from tidings.locks import try_lock
 
 START_TIMEOUT = 90
@@ -44,12 +44,8 @@ class Server(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def pid(self) -> int:
-        return self._started().popen.pid
-
-    def install(self, pause: Pause = time.sleep) -> None:
-        programs.install(self.package, self.version, pause)
+    def install(self, sleep: Sleep = time.sleep) -> None:
+        programs.install(self.package, self.version, sleep)
 
     def start(self) -> None:
         """Returns when the server answers. After a stop or a kill, it has the same ports and data."""
@@ -63,29 +59,30 @@ class Server(ABC):
             deadline = time.monotonic() + START_TIMEOUT
             while not self._answers():
                 if not process.running:
-                    raise self.failure(f"{process.ending} while starting")
+                    raise self.failure(f"{process.exit_description} while starting")
                 if time.monotonic() > deadline:
                     raise self.failure(f"did not answer within {START_TIMEOUT} s")
                 time.sleep(0.05)
         except BaseException:
-            self.stop(patience=1)
+            self.stop(timeout=1)
             raise
 
-    def stop(self, patience: float = 20) -> None:
+    def stop(self, timeout: float = STOP_TIMEOUT) -> None:
         with self._lock:
             if self.process:
-                self.process.stop(patience)
+                self.process.stop(timeout)
 
-    def close(self, patience: float = 20) -> None:
+    def close(self, timeout: float = STOP_TIMEOUT) -> None:
         """Stops for good and frees the ports. A `start` under way in another thread fails."""
         self._closed = True
-        self.stop(patience)
+        self.stop(timeout)
         for port in self._ports:
             port.release()
 
     def send_signal(self, number: int) -> None:
         """Signals every process of this server. After SIGKILL, they are gone when this returns."""
-        self._started().send_signal(number)
+        if self.process:
+            tree.send_to_all(self.process.root, number)
 
     def failure(self, what: str) -> SetupError:
         with self.log.open("rb") as log:
@@ -112,7 +109,7 @@ class Server(ABC):
             if self._closed:
                 raise SetupError(f"{self.title} has been closed")
             if self.process:
-                self.process.stop(patience=0)
+                self.process.stop(timeout=0)
             # The server of a parent that was killed a moment ago may still be stopping.
             if not try_lock(lock, timeout=6):
                 raise SetupError(f"another {self.title} is using {self.directory}")
@@ -126,19 +123,14 @@ class Server(ABC):
             )
             return self.process
 
-    def _started(self) -> Process:
-        if not self.process:
-            raise RuntimeError(f"{self.title} has not been started")
-        return self.process
-
     def _port(self, name: str) -> int:
         """The port that this directory had last time, if it is still free."""
-        with remembered(self.directory / "server.json") as values:
+        with json_file(self.directory / "server.json") as values:
             port = Port(values.get(name))
             values[name] = port.number
         self._ports.append(port)
         return port.number
 
     def _secret(self, name: str) -> str:
-        with remembered(self.directory / "server.json") as values:
+        with json_file(self.directory / "server.json") as values:
             return str(values.setdefault(name, secrets.token_hex(16)))

@@ -10,13 +10,14 @@ from pathlib import Path
 from gateway.console.tokens import sign_in_link
 from shared.model.errors import SetupError
 from shared.settings import SigningSettings
-from tidings.discovery import RunningDev, announced
+from tidings.discovery import RunningDev, registered
 from tidings.local.environment import environment
 from tidings.local.files import make_directory
 from tidings.local.mailpit import Mailpit
-from tidings.local.output import say, welcome
+from tidings.local.output import banner, say
 from tidings.local.ports import LOOPBACK, Port, answers_ok
 from tidings.local.postgres import Postgres
+from tidings.local.process import STOP_TIMEOUT
 from tidings.local.rabbitmq import RabbitMQ
 from tidings.local.server import START_TIMEOUT, Server
 from tidings.local.service import Service
@@ -58,27 +59,21 @@ class _Stack:
         rabbitmq = RabbitMQ(self._data / "rabbitmq")
         mailpit = Mailpit(self._data / "mailpit")
         url = f"http://{LOOPBACK}:{gateway_port.number}"
-        settings = environment(
-            self._data,
-            database_url=postgres.url,
-            amqp_url=rabbitmq.url,
-            smtp_url=mailpit.url,
-            gateway_url=url,
-        )
+        settings = environment(self._data, postgres.url, rabbitmq.url, mailpit.url, gateway_url=url)
         self._start_servers([postgres, rabbitmq, mailpit])
         self._migrate(settings)
         self._start_services(settings, {"worker": worker_port, "gateway": gateway_port})
 
         ours = {name: value for name, value in settings.items() if name.upper().startswith("TIDINGS_")}
         dev = RunningDev(url, settings["TIDINGS_API_KEY"], settings["TIDINGS_SECRET_KEY"], ours)
-        self._cleanup.enter_context(announced(dev))
+        self._cleanup.enter_context(registered(dev))
         inbox = mailpit.inbox_url
         if settings["TIDINGS_SMTP_URL"] != mailpit.url:
             inbox += " (unused: email goes to your TIDINGS_SMTP_URL)"
-        secret_keys = SigningSettings.model_validate({"secret_key": dev.secret_key}).keys
-        say(welcome(dev, sign_in_link(url, secret_keys, dev.api_key), inbox, self._data))
+        secret_keys = SigningSettings(secret_key=dev.secret_key).keys
+        say(banner(dev, sign_in_link(url, secret_keys, dev.api_key), inbox, self._data))
         while True:
-            self._pause(0.2)
+            self._sleep(0.2)
 
     def _catch_signals(self) -> None:
         # The handler only takes note: an exception could strike between starting a child and recording it.
@@ -106,30 +101,28 @@ class _Stack:
 
     def _start_servers(self, servers: list[Server]) -> None:
         for server in servers:
-            server.install(self._pause)
+            server.install(self._sleep)
         say(f"Starting {', '.join(server.title for server in servers)}")
         threads = self._cleanup.enter_context(ThreadPoolExecutor(len(servers)))
         for server in servers:
             self._cleanup.callback(self._close, server)
         starting = {threads.submit(server.start): server for server in servers}
         while starting:
-            self._pause(0.05)
+            self._sleep(0.05)
             for start in [start for start in starting if start.done()]:
                 start.result()
                 self._servers.append(starting.pop(start))
 
     def _close(self, server: Server) -> None:
-        if server in self._servers:
-            server.close()
-        else:
-            server.close(patience=1)  # RabbitMQ would finish booting first
+        # A RabbitMQ that is still starting would finish booting first.
+        server.close(STOP_TIMEOUT if server in self._servers else 1)
 
     def _migrate(self, settings: dict[str, str]) -> None:
         # No worker runs yet, so this is the moment to apply a changed setting such as the retry delays.
         migration = Service("migrate", "--rebuild", environment=settings)
         self._cleanup.callback(migration.stop)
-        if migration.process.wait(self._pause) != 0:
-            raise SetupError(f"`tidings migrate` {migration.process.ending}; the cause is above")
+        if migration.wait(self._sleep) != 0:
+            raise SetupError(f"`tidings migrate` {migration.exit_description}; the cause is above")
 
     def _start_services(self, settings: dict[str, str], ports: dict[str, Port]) -> None:
         for name, port in ports.items():
@@ -141,9 +134,9 @@ class _Stack:
             while not answers_ok(port.number, "/health/ready"):
                 if time.monotonic() > deadline:
                     raise SetupError(f"the {name} was not ready within {START_TIMEOUT} s")
-                self._pause(0.1)
+                self._sleep(0.1)
 
-    def _pause(self, seconds: float) -> None:
+    def _sleep(self, seconds: float) -> None:
         """Sleeps, then raises if we were told to stop or a child has died."""
         time.sleep(seconds)
         if self._interrupted:
@@ -151,7 +144,7 @@ class _Stack:
             raise _Interrupted
         for server in self._servers:
             if server.process and not server.process.running:
-                raise server.failure(server.process.ending)
+                raise server.failure(server.process.exit_description)
         for service in self._services:
-            if not service.process.running:
-                raise SetupError(f"the {service.name} {service.process.ending}; its log is above")
+            if not service.running:
+                raise SetupError(f"the {service.name} {service.exit_description}; its log is above")

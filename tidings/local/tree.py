@@ -1,6 +1,11 @@
-"""Signals a process with all its descendants. A process group would miss those that call setsid."""
+"""Signals a process with all its descendants. A process group would miss those that call setsid.
+
+As a program, `tree SIGNAL` is a watchdog: it reads a pid, and ends that process when standard input closes, as it does
+when our parent is killed. Linux's parent-death signal fires when the starting thread ends, and reaches one process.
+"""
 
 import signal
+import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -30,12 +35,12 @@ def send_to_all(root: psutil.Process, number: int) -> None:
         _wait(processes, 10)
 
 
-def end(root: psutil.Process, polite_signal: int, patience: float) -> None:
+def end(root: psutil.Process, stop_signal: int, timeout: float) -> None:
     """Asks the root to stop, even a frozen one, and kills whatever is left when it has or time is up."""
     processes = members(root)
     send(processes, signal.SIGCONT)
-    send([root], polite_signal)
-    _wait([root], patience)
+    send([root], stop_signal)
+    _wait([root], timeout)
     for process in filter(_is_alive, processes):
         send_to_all(process, signal.SIGKILL)
 
@@ -55,3 +60,10 @@ def _wait(processes: list[psutil.Process], timeout: float) -> None:
     deadline = time.monotonic() + timeout
     while any(map(_is_alive, processes)) and time.monotonic() < deadline:
         time.sleep(0.01)
+
+
+if __name__ == "__main__" and (pid := sys.stdin.readline()):
+    with suppress(psutil.NoSuchProcess):
+        watched = psutil.Process(int(pid))
+        sys.stdin.read()
+        end(watched, int(sys.argv[1]), timeout=3)
