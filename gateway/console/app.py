@@ -19,8 +19,7 @@ from gateway.console.render import own_url, page, redirect
 from gateway.console.tokens import ROOT
 from gateway.console.visit import SignedOutError, Visit
 from gateway.http.problems import EXPECTED, HttpError, problem_of
-from shared.features.templates.errors import NotRenderedError
-from shared.model.errors import StoreFaultError, StoreUnavailableError
+from shared.model.errors import NotRenderedError, StoreFaultError, StoreUnavailableError
 
 _TITLES = {
     403: "That is not allowed",

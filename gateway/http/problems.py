@@ -10,13 +10,13 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from shared.features.templates.errors import NotRenderedError
 from shared.features.templates.model import StaleVersionError
 from shared.model.errors import (
     ConflictError,
     InvalidInputError,
     MalformedBodyError,
     NotFoundError,
+    NotRenderedError,
     OverRateError,
     StoreFaultError,
     StoreUnavailableError,

@@ -25,7 +25,9 @@ class ContactSearch(NamedTuple):
     fault: str | None
 
 
-async def read_contact_search(text: str, channels: Mapping[str, Channel]) -> ContactSearch:
+async def read_contact_search(text: str | None, channels: Mapping[str, Channel]) -> ContactSearch:
+    if not text:
+        return ContactSearch([], [], [], None)
     text = clean_pasted(text)
     kind, address = split_channel(text)
     number = _NUMBER_WITHOUT_PLUS.fullmatch(address if kind in ("sms", "tel") else text)

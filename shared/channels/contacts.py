@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from shared.channels.base import Channel
 from shared.channels.pasted import clean_pasted, split_channel
 from shared.model.errors import InvalidInputError
-from shared.model.fields import printable, suggest
+from shared.model.fields import printable, read_with, suggest
 from shared.model.notification import ERASED, Contact
 
 
@@ -22,10 +22,7 @@ def clean_contact(contact: Contact, channels: Mapping[str, Channel], path: str =
     if not contact.type.isascii():
         contact.type = clean_pasted(contact.type)
     channel = channel_named(contact.type, channels, f"{path}type")
-    try:
-        address = channel.parse(clean_pasted(contact.value))
-    except ValueError as error:
-        raise InvalidInputError.of(f"{path}value", str(error)) from None
+    address = read_with(channel.parse, clean_pasted(contact.value), f"{path}value")
     if address != contact.value:
         contact.value = address
     return channel

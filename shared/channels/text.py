@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 
 # Put inside a piece of markup, it stops the markup from working and is not seen.
-INVISIBLE = "\N{ZERO WIDTH SPACE}"
+ZERO_WIDTH_SPACE = "\N{ZERO WIDTH SPACE}"
 _JOINER = "\N{ZERO WIDTH JOINER}"
 
 

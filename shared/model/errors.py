@@ -23,6 +23,10 @@ class StoreDataError(StoreFaultError):
     """The fault lies in the values, so the same statement may succeed with others."""
 
 
+class NotRenderedError(StoreUnavailableError):
+    """Neither the template nor the data is at fault. As after an outage, the same request may succeed later."""
+
+
 class BrokerUnavailableError(Exception):
     """RabbitMQ did not answer."""
 

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -36,6 +36,7 @@ _NAMES_ELSEWHERE = {
     "cid": "contentid",
 }
 
+_Value = TypeVar("_Value")
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -86,6 +87,14 @@ def printable(text: str, limit: int = 100) -> str:
 def kind_of(value: Any) -> str:
     kinds = {dict: "an object", list: "an array", str: "text", bool: "true or false", type(None): "null"}
     return kinds.get(type(value), "a number")
+
+
+def read_with(parse: Callable[[str], _Value], text: str, field: str) -> _Value:
+    """Names the field in the ValueError of `parse`."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise InvalidInputError.of(field, str(error)) from None
 
 
 def read_text(value: Any, field: str) -> str:

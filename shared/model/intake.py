@@ -93,7 +93,7 @@ def read_data(value: Any, field: str) -> Any:
     return value
 
 
-def read_contact(raw: Any, path: str = "") -> dict[str, str]:
+def _contact(raw: Any, path: str) -> dict[str, str]:
     contact = _CONTACT_FIELDS.read(raw, path)
     for name, value in contact.items():
         contact[name] = read_text(value, path + name).strip()
@@ -112,7 +112,7 @@ def _items(raw: Any, field: str, single: type) -> list[Any]:
 
 
 def _contacts(raw: Any, field: str) -> list[dict[str, str]]:
-    return [read_contact(item, f"{field}[{index}].") for index, item in enumerate(_items(raw, field, dict))]
+    return [_contact(item, f"{field}[{index}].") for index, item in enumerate(_items(raw, field, dict))]
 
 
 def _addresses(raw: Any, field: str) -> list[str] | None:

@@ -29,7 +29,9 @@ DEFAULT_CLIENT = "default"
 DEFAULT_LANE = "default"
 ERASED = "[erased]"
 
-_FIELDS = ConfigDict(extra="forbid", alias_generator=to_camel, serialize_by_alias=True)
+
+class CamelModel(BaseModel):
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, serialize_by_alias=True)
 
 
 class Strategy(StrEnum):
@@ -42,18 +44,14 @@ class NewerFormatError(Exception):
     """A newer version of Tidings stored this, and only such a version may send or change it."""
 
 
-class Contact(BaseModel):
-    model_config = _FIELDS
-
+class Contact(CamelModel):
     type: str
     value: str
     #: The display name that was given with an email address.
     name: str | None = None
 
 
-class Attachment(BaseModel):
-    model_config = _FIELDS
-
+class Attachment(CamelModel):
     filename: str
     #: Empty except on its way in and out: the bytes are stored beside the notification, never in it.
     content: bytes = Field(default=b"", exclude=True)
@@ -71,9 +69,7 @@ class Wording(BaseModel):
     html: str | None = None
 
 
-class Notification(BaseModel):
-    model_config = _FIELDS
-
+class Notification(CamelModel):
     id: str = ""
     contacts: list[Contact] = Field(min_length=1)
     message: str = ""

@@ -1,6 +1,6 @@
 """What a provider reports, some time later, about a message that it accepted."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 DELIVERED = "delivered"
@@ -19,7 +19,6 @@ class Receipt:
     dead_contact: bool = False
 
 
-def final_state(receipts: Iterable[Receipt]) -> str | None:
+def final_status(statuses: Collection[str]) -> str | None:
     """The same in any order. Of a message that went twice, one copy that arrived is enough."""
-    statuses = {receipt.status for receipt in receipts}
-    return next((state for state in (DELIVERED, UNDELIVERED) if state in statuses), None)
+    return next((each for each in (DELIVERED, UNDELIVERED) if each in statuses), None)

@@ -2,7 +2,7 @@
 
 import json
 from decimal import Decimal
-from typing import Any
+from functools import partial
 
 _FROM_TEMPLATE = ("subject", "message", "html", "wordings", "templateVersion", "pushData")
 
@@ -11,10 +11,10 @@ def same_request(stored_body: str, stored_format: int, new_body: bytes) -> bool:
     """What Tidings made from a request is no part of it: that changes with the template, and with the version."""
     # Format 1 rounded numbers, and did not note where its message came from.
     is_first_format = stored_format == 1
-    stored, new = (
-        json.loads(body, parse_float=float if is_first_format else Decimal)
-        for body in (stored_body, new_body)
-    )
+    fraction = float if is_first_format else Decimal
+    # To Python, `true`, `1` and `1.0` are equal, so each number is paired with its type.
+    parse = partial(json.loads, parse_int=lambda n: (int, int(n)), parse_float=lambda n: (float, fraction(n)))
+    stored, new = parse(stored_body), parse(new_body)
     made = [*_FROM_TEMPLATE] if "template" in new else []
     if "messageFromHtml" in new:
         made += ["message", "messageFromHtml"] if is_first_format else ["message"]
@@ -23,15 +23,4 @@ def same_request(stored_body: str, stored_format: int, new_body: bytes) -> bool:
     # A display name does not make another contact.
     for contact in (*stored["contacts"], *new["contacts"]):
         contact.pop("name", None)
-    return _equal(stored, new)
-
-
-def _equal(first: Any, second: Any) -> bool:
-    """To Python, `true` equals `1`."""
-    if type(first) is not type(second):
-        return False
-    if isinstance(first, dict):
-        return first.keys() == second.keys() and all(_equal(first[name], second[name]) for name in first)
-    if isinstance(first, list):
-        return len(first) == len(second) and all(map(_equal, first, second))
-    return bool(first == second)
+    return bool(stored == new)

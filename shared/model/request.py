@@ -3,8 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
-from pydantic.alias_generators import to_camel
+from pydantic import Field, WithJsonSchema
 
 from shared.model.notification import (
     MAX_ATTACHMENTS,
@@ -14,24 +13,19 @@ from shared.model.notification import (
     MAX_ID_LENGTH,
     MAX_MESSAGE_LENGTH,
     MAX_SUBJECT_LENGTH,
+    CamelModel,
     Strategy,
 )
 
-_FIELDS = ConfigDict(extra="forbid", alias_generator=to_camel)
 
-
-class Contact(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Contact(CamelModel):
     type: str = Field(description="The channel, such as `email` or `webhook`.")
     value: str = Field(
         min_length=1, max_length=MAX_CONTACT_LENGTH, description="The address on that channel."
     )
 
 
-class Attachment(BaseModel):
-    model_config = _FIELDS
-
+class Attachment(CamelModel):
     filename: str = Field(min_length=1, max_length=255)
     content: Annotated[bytes, WithJsonSchema({"type": "string", "contentEncoding": "base64"})] = Field(
         description="Base64; 10 MB in all, once decoded."
@@ -42,9 +36,7 @@ class Attachment(BaseModel):
     )
 
 
-class Notification(BaseModel):
-    model_config = _FIELDS
-
+class Notification(CamelModel):
     id: str = Field(
         default="",
         max_length=MAX_ID_LENGTH,

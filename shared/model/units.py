@@ -4,15 +4,7 @@ import re
 from typing import NamedTuple
 
 _SECONDS_IN = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
-_SPELLINGS = {
-    "sec": "s",
-    "second": "s",
-    "min": "m",
-    "minute": "m",
-    "hr": "h",
-    "hour": "h",
-    "day": "d",
-}
+_SPELLINGS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hr": "h", "hour": "h", "day": "d"}
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*([a-z]+)")
 _RATE = re.compile(r"([0-9]+)\s*/\s*([0-9.]*)\s*([a-z]+)")
 

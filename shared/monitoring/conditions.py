@@ -20,7 +20,7 @@ _STALLED_WINDOWS = 12
 BROKER_DOWN = "broker-down"
 DATABASE_DOWN = "database-down"
 #: The kinds that cannot be evaluated while the broker is down.
-SEEN_THROUGH_BROKER = ("no-consumer", "backlog", "stalled")
+NEED_BROKER = ("no-consumer", "backlog", "stalled")
 
 
 class Condition(NamedTuple):
@@ -88,7 +88,7 @@ def consumers(
         yield Condition("no-consumer", f"No consumer on {', '.join(idle)}. Start a worker.", debounce(window))
 
 
-def flow(waiting: int, overdue: Overdue, calls: int, threshold: float, window: float) -> Iterator[Condition]:
+def pace(waiting: int, overdue: Overdue, calls: int, threshold: float, window: float) -> Iterator[Condition]:
     """`waiting` is in the work queues, and `calls` were made during the last window."""
     backlog = waiting + overdue.entries
     if backlog > threshold:

@@ -58,7 +58,7 @@ class AlertEvaluator:
         summaries = {each.name: each.summary for each in await self._incidents.recent() if not each.ended_at}
         found = {each.name: each for each in await self._conditions("backlog" in summaries)}
         now, debounce = time.monotonic(), conditions.debounce(self.settings.alert_window)
-        unknown = conditions.SEEN_THROUGH_BROKER if conditions.BROKER_DOWN in found else ()
+        unknown = conditions.NEED_BROKER if conditions.BROKER_DOWN in found else ()
         absent = summaries.keys() - found.keys() - set(unknown)
         self._present_since = {name: self._present_since.get(name, now) for name in found}
         self._absent_since = {name: self._absent_since.get(name, now) for name in absent}
@@ -94,4 +94,4 @@ class AlertEvaluator:
         # It ends well below where it began, so that it does not flap.
         threshold = self.settings.alert_backlog * (0.5 if has_backlog else 1)
         found += conditions.consumers(depths, self.lanes, window)
-        return [*found, *conditions.flow(waiting, overdue, calls, threshold, window)]
+        return [*found, *conditions.pace(waiting, overdue, calls, threshold, window)]

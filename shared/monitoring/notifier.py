@@ -21,7 +21,6 @@ from shared.monitoring.conditions import debounce, interval
 from shared.monitoring.evaluator import LEADER_LEASE
 from shared.monitoring.incidents import Incident, Incidents
 from shared.monitoring.outage import DatabaseOutage
-from shared.monitoring.wording import alert_wording
 from shared.monitoring.write_check import check_writes
 from shared.providers.base import Envelope, Provider
 from shared.settings import AlertSettings
@@ -43,6 +42,11 @@ def alert_contacts(settings: AlertSettings, channels: Mapping[str, Channel]) -> 
         raise SetupError(str(error)) from None
 
 
+def alert_wording(channel: str, wording: Wording) -> Wording:
+    """An alert's subject says what is firing, so it must arrive even by SMS, which has none."""
+    return Wording(message=f"{wording.subject}\n{wording.message}") if channel == "sms" else wording
+
+
 @dataclass
 class AlertNotifier:
     database: Database
@@ -52,10 +56,8 @@ class AlertNotifier:
     send_timeout: float
 
     def __post_init__(self) -> None:
-        channels, window = (
-            {name: each.channel for name, each in self.providers.items()},
-            self.settings.alert_window,
-        )
+        channels = {name: each.channel for name, each in self.providers.items()}
+        window = self.settings.alert_window
         contacts = alert_contacts(self.settings, channels)
         self._contacts = {channels[each.type].address_hash(each.value): each for each in contacts}
         self._interval = interval(window)

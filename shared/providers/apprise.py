@@ -5,7 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 from shared.channels.apprise import Apprise, AppriseSettings
-from shared.channels.text import INVISIBLE
+from shared.channels.text import ZERO_WIDTH_SPACE
 from shared.model.errors import SetupError
 from shared.model.outcome import Outcome
 from shared.net.http import Pools
@@ -53,7 +53,7 @@ class AppriseProvider(Provider):
 
 
 def _break_mentions(text: str) -> str:
-    return _MENTION.sub(rf"\g<0>{INVISIBLE}", text)
+    return _MENTION.sub(rf"\g<0>{ZERO_WIDTH_SPACE}", text)
 
 
 def _open_target(name: str, url: str) -> "apprise.Apprise":

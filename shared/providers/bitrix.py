@@ -8,7 +8,7 @@ from pydantic import SecretStr
 
 from shared.channels.chat import Bitrix
 from shared.channels.settings import ChannelSettings, checked_by, reveal
-from shared.channels.text import INVISIBLE
+from shared.channels.text import ZERO_WIDTH_SPACE
 from shared.model.outcome import Outcome
 from shared.model.units import Rate
 from shared.net.http import Pools
@@ -58,7 +58,8 @@ class BitrixProvider(HttpProvider):
         return [self._code]
 
     async def _send(self, envelope: Envelope) -> Outcome:
-        message = {"USER_ID": int(envelope.address), "MESSAGE": _BB_TAG.sub(f"[{INVISIBLE}", envelope.text)}
+        text = _BB_TAG.sub(f"[{ZERO_WIDTH_SPACE}", envelope.text)
+        message = {"USER_ID": int(envelope.address), "MESSAGE": text}
         reply = await self._call_provider(f"{self._root}/im.notify.system.add", message)
         match reply.json():
             case {"error": str(error)} if error:

@@ -37,24 +37,21 @@ class DiscordProvider(UrlProvider):
         match reply.json():
             case {"id": str(message_id)} if reply.ok:
                 return Outcome.sent(provider_id=message_id)
-            case {"code": int(), "message": str()}:
-                return _failure(reply)
-        return Outcome.sent(f"HTTP {reply.status}") if reply.accepted else _failure(reply)
+            case {"retry_after": seconds} if reply.status == 429:
+                return reply.throttled("too many requests", asked=seconds)
+            case {"code": int(code), "message": str(text)}:
+                return _failure(reply, code, f"{text} ({code})")
+        return Outcome.sent(f"HTTP {reply.status}") if reply.accepted else reply.failure()
 
 
 def _escape(match: re.Match[str]) -> str:
     return match[1] or f"{match[0][:-1]}\\{match[0][-1]}"
 
 
-def _failure(reply: Reply) -> Outcome:
-    match reply.json():
-        case {"retry_after": seconds} if reply.status == 429:
-            return reply.throttled("too many requests", asked=seconds)
-        case {"code": int(code), "message": str(message)}:
-            cause = f"{message} ({code})"
-            if reply.status in (400, 401, 403, 404, 413) and code not in (_BLOCKED_BY_EDGE, _LOCKED_THREAD):
-                # The URL is the whole of the set-up, so no setting of ours can cause these.
-                dead = code in (_UNKNOWN_CHANNEL, _UNKNOWN_WEBHOOK)
-                return Outcome.permanent(reply.describe(cause), dead_contact=dead)
-            return reply.failure(cause)
-    return reply.failure()
+def _failure(reply: Reply, code: int, cause: str) -> Outcome:
+    if reply.status in (400, 401, 403, 404, 413) and code not in (_BLOCKED_BY_EDGE, _LOCKED_THREAD):
+        # The URL is the whole of the set-up, so no setting of ours can cause these.
+        return Outcome.permanent(
+            reply.describe(cause), dead_contact=code in (_UNKNOWN_CHANNEL, _UNKNOWN_WEBHOOK)
+        )
+    return reply.failure(cause)

@@ -44,11 +44,7 @@ async def open_providers(load: SettingsLoader) -> AsyncIterator[Mapping[str, Pro
     pools = Pools(guarded=Pool(load(ChannelSettings).allowed_networks), providers=Pool(None))
     providers = {name: kind(settings, pools) for name, (kind, settings) in choose_accounts(load).items()}
     async with AsyncExitStack() as stack:
-        for close in (
-            pools.guarded.close,
-            pools.providers.close,
-            *(each.close for each in providers.values()),
-        ):
+        for close in [pool.close for pool in pools] + [each.close for each in providers.values()]:
             stack.push_async_callback(close)
         yield providers
 

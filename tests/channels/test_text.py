@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared.channels.text import INVISIBLE, split, utf16_length
+from shared.channels.text import ZERO_WIDTH_SPACE as ZWSP
+from shared.channels.text import split, utf16_length
 from shared.model.errors import InvalidInputError
 from tests.support.providers import (
     AppriseStandIn,
@@ -30,7 +31,7 @@ SHOWN = {
     SlackWebhookStandIn: html.unescape,
     DiscordStandIn: lambda text: re.sub(r"\\([^\w\s]|_)", r"\1", text),
     TeamsStandIn: str,
-    BitrixStandIn: lambda text: text.replace(INVISIBLE, ""),
+    BitrixStandIn: lambda text: text.replace(ZWSP, ""),
 }
 
 
@@ -41,10 +42,7 @@ async def test_long_chat_text_arrives_whole_in_parts_that_fit(mocked, kind):
         await provider.send(envelope)
     assert len(stand_in.texts) > 1
     assert "".join(map(SHOWN[kind], stand_in.texts)) == "*Order*\n\n" + TRICKY * 300
-    assert (
-        max(utf16_length(text.replace(INVISIBLE, "")) for text in stand_in.texts)
-        <= provider.channel.text_limit
-    )
+    assert max(utf16_length(text.replace(ZWSP, "")) for text in stand_in.texts) <= provider.channel.text_limit
     assert max(len(call.body) for call in stand_in.calls) < 28_000
 
 
@@ -97,13 +95,13 @@ async def test_discord_shows_no_markup_and_pings_nobody(mocked, typed, sent):
 async def test_bitrix_codes_are_broken_invisibly(mocked):
     stand_in, provider = mocked(BitrixStandIn)
     await send(provider, "42", "[USER=1]a[/USER] [1] []")
-    assert stand_in.texts == [f"[{INVISIBLE}USER=1]a[{INVISIBLE}/USER] [1] []"]
+    assert stand_in.texts == [f"[{ZWSP}USER=1]a[{ZWSP}/USER] [1] []"]
 
 
 async def test_apprise_mentions_are_broken_invisibly(served):
     stand_in, provider = served(AppriseStandIn)
     await send(provider, "OPS", "@everyone <!here> <@1> a@b.example", subject="Hi")
-    assert stand_in.texts == [f"@{INVISIBLE}everyone <{INVISIBLE}!here> <@{INVISIBLE}1> a@b.example"]
+    assert stand_in.texts == [f"@{ZWSP}everyone <{ZWSP}!here> <@{ZWSP}1> a@b.example"]
     assert stand_in.calls[0].json["title"] == "Hi"
 
 

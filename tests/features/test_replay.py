@@ -67,7 +67,7 @@ class DeadLetters:
         )
 
     async def replay(self, lift=False):
-        """Of the only letter: why it stayed, or else how many suppressions were lifted with it."""
+        """Of the only dead letter: why it stayed, or else how many suppressions were lifted with it."""
         suppressions = await self.rows.count("suppressions")
         planned = await self.run(lift_suppressions=lift, dry_run=True)
         done = await self.run(lift_suppressions=lift)

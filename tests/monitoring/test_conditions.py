@@ -81,4 +81,4 @@ def test_every_lane_needs_its_consumers(changed, advice):
     ],
 )
 def test_when_waiting_work_is_an_incident(waiting, unpublished, calls, expected):
-    assert names(conditions.flow(waiting, Overdue(unpublished, 0), calls, 1000, WINDOW)) == expected
+    assert names(conditions.pace(waiting, Overdue(unpublished, 0), calls, 1000, WINDOW)) == expected

@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 from shared.model.errors import InvalidInputError
-from shared.model.receipt import BadSignatureError, Receipt, final_state
+from shared.model.receipt import BadSignatureError, Receipt, final_status
 from shared.providers.twilio.receipts import read_callback
 from tests.support.providers import (
     SECRET,
@@ -166,6 +166,4 @@ class TestSms:
     ],
 )
 def test_receipts_give_one_state_in_any_order(statuses, state):
-    assert {final_state(Receipt("SM1", status) for status in order) for order in permutations(statuses)} == {
-        state
-    }
+    assert {final_status(order) for order in permutations(statuses)} == {state}

@@ -1,11 +1,13 @@
 """Who an email is from, and who gets its replies and its copies."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 from shared.channels.email.address import clean_address, split_name
 from shared.channels.pasted import clean_pasted
 from shared.model.errors import InvalidInputError
+from shared.model.fields import read_with
 from shared.model.notification import ERASED, Notification, Strategy
 
 MAX_NAME_LENGTH = 200
@@ -35,7 +37,7 @@ class Senders:
     def check(self, notification: Notification) -> None:
         if not notification.sender:
             return
-        name, address = _read(notification.sender, "from", any_host=True)
+        name, address = read_with(partial(read_party, any_host=True), notification.sender, "from")
         if self._allowed.isdisjoint((address.lower(), address[address.rindex("@") :])):
             cause = "is neither TIDINGS_EMAIL_FROM nor allowed by TIDINGS_EMAIL_SENDERS"
             raise InvalidInputError.of("from", cause)
@@ -51,7 +53,7 @@ class Senders:
 def check_recipients(notification: Notification) -> None:
     """Cleans `replyTo`, `cc` and `bcc`. An address that is given twice keeps its first place."""
     if notification.reply_to:
-        notification.reply_to = str(_read(notification.reply_to, "replyTo"))
+        notification.reply_to = str(read_with(read_party, notification.reply_to, "replyTo"))
     seen: set[str] = set()
     if notification.cc:
         notification.cc = [str(party) for party in _unseen(notification.cc, "cc", seen)]
@@ -76,7 +78,7 @@ def copies_due(notification: Notification, excluded: Iterable[str]) -> list[str]
 
 def _unseen(texts: list[str], field: str, seen: set[str]) -> Iterable[Party]:
     for index, text in enumerate(texts):
-        party = _read(text, f"{field}[{index}]")
+        party = read_with(read_party, text, f"{field}[{index}]")
         if party.address.lower() not in seen:
             seen.add(party.address.lower())
             yield party
@@ -87,10 +89,3 @@ def read_party(text: str, *, any_host: bool = False) -> Party:
     if len(name) > MAX_NAME_LENGTH:
         raise ValueError(f"has a name longer than {MAX_NAME_LENGTH} characters")
     return Party(name, address)
-
-
-def _read(text: str, field: str, *, any_host: bool = False) -> Party:
-    try:
-        return read_party(text, any_host=any_host)
-    except ValueError as error:
-        raise InvalidInputError.of(field, str(error)) from None

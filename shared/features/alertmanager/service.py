@@ -15,10 +15,10 @@ from shared.features.templates.service import Templates
 from shared.model.errors import InvalidInputError
 from shared.model.intake import MAX_DATA_LENGTH
 from shared.model.notification import Notification, Strategy, Wording
-from shared.monitoring.wording import alert_wording
+from shared.monitoring.notifier import alert_wording
 
 _MAX_TOP_LEVEL_TEXT = 20_000
-_PHONES = {"push", "sms"}
+_PHONE_CHANNELS = {"push", "sms"}
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Composer:
             notification = self.validate(fields | {"message": "Alert"})
             notification = notification.model_copy(update=dict(full_wording(group)))
             notification.wordings = {
-                kind: alert_wording(kind, brief_wording(group)) for kind in kinds & _PHONES
+                kind: alert_wording(kind, brief_wording(group)) for kind in kinds & _PHONE_CHANNELS
             }
         wordings = notification.wordings or {}
         for kind in kinds:

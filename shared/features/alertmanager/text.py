@@ -3,12 +3,13 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from shared.features.alertmanager.links import shortened
 from shared.model.errors import InvalidInputError
 from shared.model.fields import build, kind_of, printable
+from shared.model.filters import AnyCase
 from shared.model.notification import MAX_MESSAGE_LENGTH, Wording
 
 MAX_ALERTS_SHOWN = 10
@@ -24,7 +25,7 @@ _MAX_OTHER_ANNOTATIONS = 5
 #: Older rules call it `message`.
 _DESCRIPTIONS = ("description", "message")
 
-_Status = Annotated[Literal["firing", "resolved"], BeforeValidator(lambda text: str(text).strip().lower())]
+_Status = Annotated[Literal["firing", "resolved"], AnyCase]
 
 
 class _Lenient(BaseModel):

@@ -11,7 +11,7 @@ from shared.settings import AccessSettings, CallbackSettings
 
 CLIENT_KEY_PREFIX = "tk_"
 #: How long a revoked key may go on working.
-_TRUSTED_FOR = 1.0
+_CACHE_SECONDS = 1.0
 
 
 class Identity(NamedTuple):
@@ -57,7 +57,7 @@ class Keys:
             return recent[0]
         if (client := await self._store.by_key(key_hash)) is None:
             return None
-        self._recent[key_hash] = (identity := Identity(client), now + _TRUSTED_FOR)
+        self._recent[key_hash] = (identity := Identity(client), now + _CACHE_SECONDS)
         return identity
 
     async def require_client(self, name: str) -> None:

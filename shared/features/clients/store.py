@@ -61,11 +61,7 @@ class ClientStore:
 
 
 def _row(client: Client) -> dict[str, object]:
-    return {
-        "name": client.name,
-        "rate": client.rate and str(client.rate),
-        "callback_url": client.callback_url,
-    }
+    return client._asdict() | {"rate": client.rate and str(client.rate)}
 
 
 def _client(name: str, rate: str | None, callback_url: str | None) -> Client:

@@ -48,10 +48,8 @@ _TAKE, _CLEAR = Query(_take()), Query(_clear())
 class DeadLetterOutbox(Store):
     async def take(self, limit: int) -> list[tuple[DeadLetter, QueueMessage | None]]:
         """Each with its notification's message, if it has a notification."""
-        due = []
-        for *own, epoch, id_, correlation_id, traceparent, body in await self._database.run(
-            _TAKE, limit=limit
-        ):
+        due, rows = [], await self._database.run(_TAKE, limit=limit)
+        for *own, epoch, id_, correlation_id, traceparent, body in rows:
             dead = DeadLetter(**dict(zip(_FIELDS, own, strict=True)))
             dead.reason = DeadReason(dead.reason)
             rest = (epoch, dead.retry_count or 0, dead.lane, id_, correlation_id, traceparent, body)

@@ -100,7 +100,7 @@ class DeadLetterQueue:
             raise SetupError(f"another program consumes {DEAD_QUEUE}, so it was left as it is")
         started = (await self._store.counts()).at
 
-        async def sort(messages: list[Incoming]) -> None:
+        async def reconcile(messages: list[Incoming]) -> None:
             await self._store.republish_drained(
                 [each.dead_letter_id for each in messages if each.dead_letter_id], started
             )
@@ -110,7 +110,7 @@ class DeadLetterQueue:
             await self.publish_due()
             advance(len(messages))
 
-        await drain(admin, DEAD_QUEUE, sort, depth.messages)
+        await drain(admin, DEAD_QUEUE, reconcile, depth.messages)
         await self._store.republish_missing(started)
         while await self.publish_due():
             await self._lease.hold()

@@ -13,7 +13,7 @@ from shared.broker.topology import Lane
 from shared.channels.base import Channel
 from shared.db.database import Database
 from shared.delivery.strategy import decide
-from shared.features.dead_letters.replay_store import Candidate, Entry, ReplayStore
+from shared.features.dead_letters.replay_store import Candidate, ReplayStore
 from shared.features.dead_letters.store import STEP, DeadLetterFilter
 from shared.features.notifications.rows import address_hashes_of
 from shared.features.notifications.validate import validate
@@ -23,7 +23,7 @@ from shared.model.errors import BrokerUnavailableError, InvalidInputError, Malfo
 from shared.model.intake import MAX_BODY_BYTES, decode_json
 from shared.model.messages import DeadReason
 from shared.model.notification import DEFAULT_CLIENT, DEFAULT_LANE, ERASED, NewerFormatError, Notification
-from shared.model.suppression import SuppressionReason
+from shared.model.suppression import Suppression, SuppressionReason
 from shared.model.views import View
 from shared.settings import PREFIX, BrokerSettings
 
@@ -163,11 +163,8 @@ class Replay:
             return None
         if not candidate.entries or (candidate.addresses == 1 and candidate.reached):
             return ()
-        return (
-            self._check_contacts([candidate.entries[0].address_hash], candidate.entries)
-            if candidate.addresses == 1
-            else None
-        )
+        only_address = [candidate.entries[0].address_hash]
+        return self._check_contacts(only_address, candidate.entries) if candidate.addresses == 1 else None
 
     async def _check_by_body(self, candidate: Candidate) -> _Verdict | None:
         """None if the dead letter is gone."""
@@ -199,7 +196,7 @@ class Replay:
         return self._check_notification(notification, (), entries)
 
     def _check_notification(
-        self, notification: Notification, reached: Collection[int], entries: Sequence[Entry]
+        self, notification: Notification, reached: Collection[int], entries: Sequence[Suppression]
     ) -> _Verdict:
         contacts = notification.contacts
         if not all(contact.type in self.channels for contact in contacts):
@@ -214,7 +211,7 @@ class Replay:
         ]
         return self._check_contacts(remaining, entries)
 
-    def _check_contacts(self, remaining: Collection[str], entries: Sequence[Entry]) -> _Verdict:
+    def _check_contacts(self, remaining: Collection[str], entries: Sequence[Suppression]) -> _Verdict:
         opted_out = {entry.address_hash for entry in entries if not _may_lift(entry)}
         reachable = set(remaining) - opted_out
         if not reachable:
@@ -226,7 +223,7 @@ class Replay:
         return () if reachable.difference(refused.values()) else Skip.SUPPRESSED
 
 
-def _may_lift(entry: Entry) -> bool:
+def _may_lift(entry: Suppression) -> bool:
     """Only a provider's finding. A manual entry may record a person's wish, and an erased one no longer says."""
     return (
         entry.reason == SuppressionReason.DEAD_CONTACT

@@ -1,4 +1,4 @@
-"""What decides whether a dead letter can be sent again, and the commit that replays it."""
+"""What decides whether a dead letter can be sent again."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -11,24 +11,14 @@ from sqlalchemy.dialects.postgresql import JSONB
 from shared.db.batcher import Batcher
 from shared.db.database import LONG_TIMEOUT, Database
 from shared.db.query import NOW
-from shared.db.schema import attempts, dead_letters, notifications, states, suppressions
+from shared.db.schema import attempts, dead_letters, notifications, states
 from shared.features.dead_letters.store import DeadLetterFilter, matching
-from shared.features.suppressions.store import HEX_HASH, holding
+from shared.features.suppressions.store import COLUMNS, in_effect
 from shared.model.messages import DeadReason
 from shared.model.outcome import Result
-from shared.model.suppression import SuppressionReason
+from shared.model.suppression import Suppression
 
 _BODIES_AT_ONCE = 50
-
-
-class Entry(NamedTuple):
-    """A suppression that holds for a dead letter's client and category."""
-
-    id: str
-    address_hash: str
-    reason: SuppressionReason
-    detail: str
-    address: str
 
 
 class Candidate(NamedTuple):
@@ -43,7 +33,7 @@ class Candidate(NamedTuple):
     expired: bool
     addresses: int  # its contacts, with cc and bcc; 0 if it has no notification, or an erased one
     reached: Sequence[int] | None  # the indexes of its contacts; read only if there are `entries`
-    entries: Sequence[Entry]
+    entries: Sequence[Suppression]  # those in effect for its client and category
 
 
 class ReplayStore:
@@ -81,7 +71,9 @@ class ReplayStore:
         rows = await self._database.run(query.where(d.id < before) if before else query, LONG_TIMEOUT)
         return [Candidate._make((*facts, _read(entries))) for *facts, entries in rows]
 
-    async def entries(self, address_hashes: Sequence[str], client: str, category: str | None) -> list[Entry]:
+    async def entries(
+        self, address_hashes: Sequence[str], client: str, category: str | None
+    ) -> list[Suppression]:
         """For a dead letter that has no notification yet."""
         [(found,)] = await self._database.run(_entries(sa.literal(address_hashes), client, category))
         return _read(found)
@@ -96,10 +88,9 @@ class ReplayStore:
 
 
 def _entries(address_hashes: Any, client: Any, category: Any) -> sa.Select[Any]:
-    c = suppressions.c
-    entry = sa.func.jsonb_build_array(c.id, HEX_HASH, c.reason, c.detail, c.address)
-    return sa.select(sa.func.jsonb_agg(entry, type_=JSONB)).where(holding(address_hashes, client, category))
+    entries = sa.func.jsonb_agg(sa.func.jsonb_build_array(*COLUMNS), type_=JSONB)
+    return sa.select(entries).where(in_effect(address_hashes, client, category))
 
 
-def _read(entries: list[list[str]] | None) -> list[Entry]:
-    return list(map(Entry._make, entries or ()))
+def _read(entries: list[list[str]] | None) -> list[Suppression]:
+    return list(map(Suppression._make, entries or ()))

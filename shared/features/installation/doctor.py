@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from enum import StrEnum
 from functools import partial
 
+from shared import settings
 from shared.broker.admin import administer
 from shared.broker.rebuild import require_none_unfinished
 from shared.db.failures import GRANT_CURE, UnwritableError
@@ -25,25 +26,10 @@ from shared.monitoring.notifier import alert_contacts
 from shared.monitoring.write_check import check_writes
 from shared.providers.base import Provider
 from shared.providers.registry import build_channels, open_providers
-from shared.settings import (
-    PREFIX,
-    AlertSettings,
-    BrokerSettings,
-    CallbackSettings,
-    DeliverySettings,
-    GatewaySettings,
-    LaneSettings,
-    LogSettings,
-    RetentionSettings,
-    SigningSettings,
-    env_file,
-    load,
-    setting_names,
-)
+from shared.settings import PREFIX, env_file, load, setting_names
 
 _VERIFY_TIMEOUT = 10.0
 _MIN_KEY_LENGTH = 16
-_NOT_VERIFIED = "the provider has nothing to verify"
 _ONLY_FROM_ENVIRONMENT = {"HOME", "CACHE_DIR"}
 
 
@@ -71,8 +57,8 @@ async def examine() -> AsyncIterator[Finding]:
 
         async def open_channels() -> str:
             providers.update(await stack.enter_async_context(open_providers(load)))
-            rates_in_force(providers, load(DeliverySettings).rate_limits)
-            if not alert_contacts(load(AlertSettings), build_channels(load)):
+            rates_in_force(providers, load(settings.DeliverySettings).rate_limits)
+            if not alert_contacts(load(settings.AlertSettings), build_channels(load)):
                 raise _Warning("nobody will hear of an incident; set TIDINGS_ALERT_CONTACTS")
             return "the channels' settings, rate limits and alert contacts are readable"
 
@@ -86,7 +72,7 @@ async def examine() -> AsyncIterator[Finding]:
             yield await _run(name, check)
         checks = [_run(name, partial(_credentials, provider)) for name, provider in providers.items()]
         for finding in await asyncio.gather(*checks):
-            if finding.detail != _NOT_VERIFIED:
+            if finding.detail:
                 yield finding
 
 
@@ -109,18 +95,18 @@ def _unused_variables() -> Iterator[str]:
             name = variable.upper().removeprefix(PREFIX)
             if name not in known:
                 close = get_close_matches(name, known, n=1)
-                advice = (
-                    f"did you mean {PREFIX}{close[0]}?" if close else "docs/settings.md lists the settings"
-                )
-                yield f"{variable} in {place} is unknown and has no effect; {advice}"
+                hint = f"did you mean {PREFIX}{close[0]}?" if close else "docs/settings.md lists the settings"
+                yield f"{variable} in {place} is unknown and has no effect; {hint}"
             elif name in _ONLY_FROM_ENVIRONMENT and place == ".env":
                 yield f"{variable} has no effect in .env; set it in the environment"
 
 
 async def _settings() -> str:
-    for section in (DeliverySettings, AlertSettings, CallbackSettings, RetentionSettings, LogSettings):
+    sections = (settings.DeliverySettings, settings.AlertSettings, settings.CallbackSettings)
+    for section in (*sections, settings.RetentionSettings, settings.LogSettings):
         load(section)
-    api_key, secret_keys = load(GatewaySettings).api_key.get_secret_value(), load(SigningSettings).keys
+    api_key = load(settings.GatewaySettings).api_key.get_secret_value()
+    secret_keys = load(settings.SigningSettings).keys
     if not secret_keys:
         raise SetupError("TIDINGS_SECRET_KEY is not set; webhooks, unsubscribe links and the console need it")
     if min(len(api_key), len(secret_keys[0])) < _MIN_KEY_LENGTH:
@@ -133,17 +119,16 @@ async def _database() -> str:
         if denied := await tables_denied(database):
             raise SetupError(f"this role cannot read and write {', '.join(denied)}; {GRANT_CURE}")
         await check_writes(database, thorough=True)
-        if lost := set(await Outbox(database).lanes_in_use()) - {DEFAULT_LANE, *load(LaneSettings).lanes}:
-            raise SetupError(
-                f"notifications wait in {', '.join(sorted(lost))}; put that back in TIDINGS_LANES"
-            )
+        lanes = {DEFAULT_LANE, *load(settings.LaneSettings).lanes}
+        if unlisted := ", ".join(sorted(set(await Outbox(database).lanes_in_use()) - lanes)):
+            raise SetupError(f"notifications wait in {unlisted}; put that back in TIDINGS_LANES")
         if roles := await roles_with_access(database):
             raise _Warning(f"the tables are open to {', '.join(roles)}; `tidings migrate` closes them")
         return "the schema is up to date, and writes work"
 
 
 async def _queues() -> str:
-    async with administer(load(BrokerSettings), timeout=20) as admin:
+    async with administer(load(settings.BrokerSettings), timeout=20) as admin:
         await admin.require(admin.queues)
         await require_none_unfinished(admin)
         await admin.require_no_differences()
@@ -151,7 +136,7 @@ async def _queues() -> str:
 
 
 async def _workers() -> str:
-    async with administer(load(BrokerSettings), timeout=20) as admin:
+    async with administer(load(settings.BrokerSettings), timeout=20) as admin:
         if idle := unconsumed(await admin.depths(admin.queues), admin.lanes):
             raise _Warning(f"nothing consumes {', '.join(idle)}; start `tidings worker`")
         return "every queue has a consumer"
@@ -163,7 +148,7 @@ async def _credentials(provider: Provider) -> str:
     except TimeoutError:
         raise SetupError("its provider did not answer; check the network") from None
     if outcome is None:
-        return _NOT_VERIFIED
+        return ""  # nothing to verify, so nothing to show
     detail = redact(outcome.detail, provider, "")
     if outcome.result is Result.SENT:
         return detail

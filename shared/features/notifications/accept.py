@@ -28,7 +28,7 @@ Answer = Accepted | Rejection
 @dataclass
 class Acceptor:
     channels: Mapping[str, Channel]
-    intake: Acceptance
+    acceptance: Acceptance
     lookup: Lookup
     rates: RateLimits
     templates: Templates
@@ -55,7 +55,7 @@ class Acceptor:
             return [answers[position] for position in range(len(notifications))]
 
     async def accept_one(self, notification: Notification, origin: Origin) -> Accepted:
-        """Raises its refusal."""
+        """Raises its rejection."""
         [answer] = await self.accept([notification], origin)
         if not isinstance(answer, Accepted):
             raise answer
@@ -84,13 +84,12 @@ class Acceptor:
         for (position, notification), error in zip(templated.items(), errors, strict=True):
             try:
                 check_content(notification, self.channels)
-                fault = error
-            except InvalidInputError as refusal:
-                fault = error or refusal
-            if fault:
+            except InvalidInputError as invalid:
+                error = error or invalid
+            if error:
                 # It may be the repeat of one that was accepted before its template changed.
                 row = new_row(notification, origin, self.channels, self.lease)
-                failed[position] = self._answer_repeat(row, otherwise=fault)
+                failed[position] = self._answer_repeat(row, otherwise=error)
         answers.update(zip(failed, await asyncio.gather(*failed.values()), strict=True))
 
     async def _store(
@@ -98,7 +97,7 @@ class Acceptor:
     ) -> None:
         started = time.monotonic()
         offered = [
-            (position, row, self.intake.insert(row))
+            (position, row, self.acceptance.insert(row))
             for position, notification in enumerate(notifications)
             if position not in answers
             for row in [new_row(notification, origin, self.channels, self.lease)]
@@ -129,7 +128,7 @@ class Acceptor:
 
     async def _answer_repeat(self, row: NewRow, otherwise: Rejection) -> Answer:
         try:
-            existing = await self.intake.find(row)
+            existing = await self.acceptance.find(row)
         except StoreUnavailableError as error:
             return error
         if existing is None:

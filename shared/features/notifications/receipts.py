@@ -23,12 +23,6 @@ async def record_receipt(
             await suppressions.add(
                 stored.client, contacts[index], SuppressionReason.DEAD_CONTACT, detail=detail
             )
-        await CallbackStore(database).add_receipt(
-            key,
-            {
-                "contact": index,
-                "status": printable(receipt.status),
-                "providerId": printable(receipt.provider_id, 255),
-                "detail": detail,
-            },
-        )
+        status, provider_id = printable(receipt.status), printable(receipt.provider_id, 255)
+        event = {"contact": index, "status": status, "providerId": provider_id, "detail": detail}
+        await CallbackStore(database).add_receipt(key, event)

@@ -18,7 +18,7 @@ from shared.model.keys import created_at
 from shared.model.messages import DeadReason
 from shared.model.notification import DEFAULT_LANE, Notification, Strategy, Wording
 from shared.model.outcome import Result
-from shared.model.receipt import Receipt, final_state
+from shared.model.receipt import final_status
 from shared.model.request import Contact
 from shared.model.views import Page, View, paged
 
@@ -137,6 +137,8 @@ class Reporter:
 
     async def _trails(self, search: Search) -> list[_Trail]:
         found = {stored.key: _Trail(stored, [], [], []) for stored in await self.lookup.search(search)}
+        if not found:
+            return []
         for attempt in await self.lookup.attempts(list(found)):
             found[attempt.key].attempts.append(attempt)
         for event in await self.lookup.events(list(found)):
@@ -206,10 +208,8 @@ class Reporter:
 
 
 def _receipt_status(events: Sequence[Event], contact: int) -> str | None:
-    receipts = [
-        each.detail for each in events if each.kind == "receipt" and each.detail["contact"] == contact
-    ]
-    return final_state(Receipt("", receipt["status"]) for receipt in receipts)
+    receipts = (each.detail for each in events if each.kind == "receipt")
+    return final_status({each["status"] for each in receipts if each["contact"] == contact})
 
 
 def _contact_status(contact: Status, notification: Status) -> str:

@@ -76,14 +76,10 @@ class Lookup:
 
     async def attempts(self, keys: Sequence[str]) -> list[Attempt]:
         query = sa.select(*_a[Attempt._fields]).order_by(_a.claim, _a.at, _a.contact, _a.part)
-        return (
-            [Attempt(*row) for row in await self._database.run(query.where(_a.key.in_(keys)))] if keys else []
-        )
+        return [Attempt(*row) for row in await self._database.run(query.where(_a.key.in_(keys)))]
 
     async def events(self, keys: Sequence[str]) -> list[Event]:
-        return (
-            [Event(*row) for row in await self._database.run(_EVENTS.where(_e.key.in_(keys)))] if keys else []
-        )
+        return [Event(*row) for row in await self._database.run(_EVENTS.where(_e.key.in_(keys)))]
 
     async def events_without_row(self, search: Search) -> AsyncIterator[list[Event]]:
         """Of other programs' messages, oldest first, in pages."""

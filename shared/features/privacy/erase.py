@@ -66,8 +66,8 @@ class Eraser:
             await find_client(self._clients, client)
         erased = Erased()
         for address_hash, contact in forms.items():
-            await self._erase_contact(address_hash, contact, client, erased)
-            await self._erase_from_callback_urls(address_hash, contact, client, erased)
+            await self._erase_contact(contact, client, erased)
+            await self._erase_from_callback_urls(contact, client, erased)
             await self._erasure.forget_address(address_hash, client)
         if erased.notifications or client is None:
             await self._erasure.unquote()
@@ -78,20 +78,13 @@ class Eraser:
         return erased
 
     async def _erase_contact(
-        self,
-        address_hash: str,
-        contact: Contact,
-        client: str | None,
-        erased: Erased,
-        about: list[str] | None = None,
+        self, contact: Contact, client: str | None, erased: Erased, about: list[str] | None = None
     ) -> None:
         """With `about`, only the callbacks about the notifications with those ids."""
-        while page := await self._erasure.addressed_to(address_hash, client, _PAGE, about):
-            await self._erase_page(page, address_hash, contact, client, erased)
+        while page := await self._erasure.addressed_to(self._hash(contact), client, _PAGE, about):
+            await self._erase_page(page, contact, client, erased)
 
-    async def _erase_from_callback_urls(
-        self, address_hash: str, contact: Contact, client: str | None, erased: Erased
-    ) -> None:
+    async def _erase_from_callback_urls(self, contact: Contact, client: str | None, erased: Erased) -> None:
         """Of other people's notifications. Not for a bare id, which there could be anything."""
         if "://" in contact.value or not _SELF_EVIDENT.search(contact.value):
             return
@@ -99,31 +92,29 @@ class Eraser:
         while page := await self._erasure.calling_back(words, client, _PAGE, after):
             after = page[-1].key
             if named := [row for row in page if _holds(row.callback_url, contact.value)]:
-                await self._erase_page(named, address_hash, contact, client, erased)
+                await self._erase_page(named, contact, client, erased)
 
     async def _erase_page(
-        self, page: list[Addressed], address_hash: str, contact: Contact, client: str | None, erased: Erased
+        self, page: list[Addressed], contact: Contact, client: str | None, erased: Erased
     ) -> None:
         rows = [self._scrubbed(row, contact) for row in page]
         # First, as these rows are the only way to find their callbacks should this be cut short.
         if named := [row for row, new in zip(page, rows, strict=True) if new.drops_callback]:
             await self._erasure.stop_callbacks([row.key for row in named])
             for url in {row.callback_url or "" for row in named}:
-                receiver, ids = Contact(type="webhook", value=url), [row.id for row in named]
-                await self._erase_contact(
-                    self._channels["webhook"].address_hash(url), receiver, client, erased, ids
-                )
+                receiver = Contact(type="webhook", value=url)
+                await self._erase_contact(receiver, client, erased, about=[row.id for row in named])
         erased.cancelled += await self._cancel([row.key for row in rows if row.whole])
-        erased.dead_letters += await self._erasure.scrub(rows, address_hash)
+        erased.dead_letters += await self._erasure.scrub(rows, self._hash(contact))
         erased.notifications += len(rows)
+
+    def _hash(self, contact: Contact) -> str:
+        return self._channels[contact.type].address_hash(contact.value)
 
     def _scrubbed(self, row: Addressed, person: Contact) -> Scrubbed:
         notification = Notification.known_part_of(row.body)
-        channel = self._channels[person.type]
-        is_theirs = any(
-            each.type == person.type and channel.identity(each.value) == channel.identity(person.value)
-            for each in notification.contacts
-        )
+        same_channel = (each for each in notification.contacts if each.type == person.type)
+        is_theirs = self._hash(person) in map(self._hash, same_channel)
         addresses = [each.value for each in notification.contacts] if is_theirs else [person.value]
         drops_callback = any(_holds(row.callback_url, address) for address in addresses)
         if is_theirs:
@@ -140,7 +131,7 @@ class Eraser:
                 raise ConflictError(
                     "A newer version of Tidings stored some of it; erase with that version"
                 ) from None
-            channel.remove_other_address(notification, person.value)
+            self._channels[person.type].remove_other_address(notification, person.value)
             if drops_callback:
                 notification.callback_url = None
         return Scrubbed(row.key, notification.to_json(), is_theirs, drops_callback)

@@ -73,7 +73,7 @@ class Suppressions:
         self, client: str | None, query: SuppressionPageQuery
     ) -> tuple[Page[SuppressionView], list[str]]:
         """Also returns the channels that can read the query's contact."""
-        search = await self._search(query.contact)
+        search = await read_contact_search(query.contact, self.channels)
         wanted = query.to_filter(client, search.address_hashes + search.guesses)
         if not (rows := await self.store.page(wanted, query.cursor, query.limit + 1)):
             await self._explain_no_match(client, search)
@@ -88,7 +88,7 @@ class Suppressions:
         return await self.store.count(wanted)
 
     async def lift(self, client: str | None, query: LiftQuery) -> Lifted:
-        search = await self._search(query.contact)
+        search = await read_contact_search(query.contact, self.channels)
         wanted = query.to_lift(client, search.address_hashes)
         lifted = (await self.count(wanted)).total() if query.dry_run else await self.store.lift(wanted)
         if not lifted:
@@ -102,11 +102,6 @@ class Suppressions:
     async def lift_one(self, client: str | None, entry_id: str) -> SuppressionView | None:
         found = await self.store.page(wanted := SuppressionFilter(client, entry_id), None, 1)
         return _view(found[0]) if found and await self.store.lift(wanted) else None
-
-    async def _search(self, contact: str | None) -> ContactSearch:
-        return (
-            await read_contact_search(contact, self.channels) if contact else ContactSearch([], [], [], None)
-        )
 
     async def _explain_no_match(self, client: str | None, search: ContactSearch) -> None:
         """Raises if an empty answer would pass for "not suppressed" when the question was at fault."""

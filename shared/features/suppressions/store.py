@@ -25,8 +25,8 @@ _IDS_PER_SEARCH = 10_000
 
 _s = suppressions.c
 #: Without dashes, as `hash_address` writes it.
-HEX_HASH = sa.func.replace(sa.cast(_s.address_hash, sa.Text), "-", "")
-_COLUMNS = [HEX_HASH if name == "address_hash" else _s[name] for name in Suppression._fields]
+_HEX_HASH = sa.func.replace(sa.cast(_s.address_hash, sa.Text), "-", "")
+COLUMNS = [_HEX_HASH if name == "address_hash" else _s[name] for name in Suppression._fields]
 
 
 def _add() -> sa.Executable:
@@ -41,17 +41,17 @@ def _add() -> sa.Executable:
     adds_nothing = (new.reason == SuppressionReason.DEAD_CONTACT) | (new.detail == "") | is_known
     notes = sa.func.concat_ws("; ", new.detail, sa.func.nullif(_s.detail, ""))
     merged["detail"] = sa.case((adds_nothing, _s.detail), else_=sa.func.left(notes, MAX_DETAIL_LENGTH))
-    return add.on_conflict_do_update(suppressions.primary_key, set_=merged).returning(*_COLUMNS)
+    return add.on_conflict_do_update(suppressions.primary_key, set_=merged).returning(*COLUMNS)
 
 
-def holding(address_hashes: Any, client: Any, category: Any = "") -> sa.ColumnElement[bool]:
+def in_effect(address_hashes: Any, client: Any, category: Any = "") -> sa.ColumnElement[bool]:
     """The entries that stop a send. `client || ''` keeps the planner on the address hash's index."""
     of_client = _s.client + "" == client
     return sa.and_(_s.address_hash == sa.any_(address_hashes), of_client, _s.category.in_(["", category]))
 
 
 _ADD = Query(_add())
-_FOR_EVERYTHING = Query(sa.select(*_COLUMNS).where(holding(sa.bindparam("hashes"), sa.bindparam("client"))))
+_FOR_EVERYTHING = Query(sa.select(*COLUMNS).where(in_effect(sa.bindparam("hashes"), sa.bindparam("client"))))
 
 
 class SuppressionFilter(NamedTuple):
@@ -85,9 +85,8 @@ class SuppressionStore:
         return Counter({SuppressionReason(reason): count for reason, count in rows})
 
     async def for_everything(self, client: str, hashes: Sequence[str]) -> list[Suppression]:
-        return list(
-            starmap(Suppression, await self._database.run(_FOR_EVERYTHING, hashes=hashes, client=client))
-        )
+        rows = await self._database.run(_FOR_EVERYTHING, hashes=hashes, client=client)
+        return list(starmap(Suppression, rows))
 
     async def lift(self, wanted: SuppressionFilter) -> int:
         """In short commits, newest first, so an entry that is added or gets a stronger reason meanwhile stays."""
@@ -113,9 +112,8 @@ class SuppressionStore:
         chosen = sa.select(_s.id).where(_s.id == sa.any_(sa.literal(ids)))
         # In the order in which adding locks them, so that the two cannot deadlock.
         locked = chosen.order_by(*suppressions.primary_key).with_for_update()
-        return len(
-            await self._database.run(suppressions.delete().where(among(_s.id, locked)).returning(_s.id))
-        )
+        delete = suppressions.delete().where(among(_s.id, locked))
+        return len(await self._database.run(delete.returning(_s.id)))
 
     async def _add(self, added: list[Suppression]) -> list[Suppression]:
         rows = await self._database.run(_ADD, added=added)

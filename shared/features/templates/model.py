@@ -1,29 +1,28 @@
 """A template in its clean form, and how it is read from the forms people send."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import Field
 
+from shared.channels.base import Channel
+from shared.channels.contacts import channel_named
 from shared.model.errors import ConflictError, InvalidInputError
-from shared.model.fields import FieldNames, build, kind_of, printable, read_name, read_text, suggest
+from shared.model.fields import FieldNames, build, kind_of, printable, read_name, read_text
 from shared.model.intake import read_data, read_locale
-from shared.model.notification import MAX_HTML_LENGTH, MAX_MESSAGE_LENGTH
+from shared.model.notification import MAX_HTML_LENGTH, MAX_MESSAGE_LENGTH, CamelModel
 
 MAX_SUBJECT_SOURCE_LENGTH = 10_000
 MAX_LOCALES = 200
 MAX_PUSH_KEYS = 100
 MAX_TEMPLATE_BYTES = 2_000_000
 
-_FIELDS = ConfigDict(extra="forbid", alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
+Channels = Mapping[str, Channel]
 
 
-class Parts(BaseModel):
-    model_config = _FIELDS
-
+class Parts(CamelModel):
     subject: str | None = Field(default=None, max_length=MAX_SUBJECT_SOURCE_LENGTH)
     text: str | None = Field(
         default=None, max_length=MAX_MESSAGE_LENGTH, description="By default, made from `html`."
@@ -49,9 +48,7 @@ class Template(Translation):
         return self.model_dump_json(exclude_none=True)
 
 
-class TemplateVersion(BaseModel):
-    model_config = _FIELDS
-
+class TemplateVersion(CamelModel, validate_by_name=True):
     name: str
     version: int
     created_at: datetime = Field(description="When this version was saved.")
@@ -75,10 +72,8 @@ class StaleVersionError(ConflictError):
         self.unchanged = unchanged
 
 
-class Sample(BaseModel):
+class Sample(CamelModel):
     """What a preview is rendered for."""
-
-    model_config = _FIELDS
 
     data: dict[str, Any] | None = None
     locale: str | None = None
@@ -98,7 +93,7 @@ def read_template_name(value: Any) -> str:
     raise InvalidInputError.of("name", "is empty")
 
 
-def read_template(raw: Any, channels: Collection[str], path: str = "") -> Template:
+def read_template(raw: Any, channels: Channels, path: str = "") -> Template:
     """What GET adds is ignored, so that its reply can be edited and sent back."""
     template = build(Template, _read_layer(raw, StoredTemplate, channels, path))
     if not (template.text or template.html):
@@ -108,18 +103,18 @@ def read_template(raw: Any, channels: Collection[str], path: str = "") -> Templa
     return template
 
 
-def read_sample(raw: Any, channels: Collection[str]) -> Sample:
+def read_sample(raw: Any, channels: Channels) -> Sample:
     return build(Sample, _clean_sample(_NAMES[Sample].read(raw), channels))
 
 
-def read_draft(raw: Any, channels: Collection[str]) -> Draft:
+def read_draft(raw: Any, channels: Channels) -> Draft:
     fields = _clean_sample(_NAMES[Draft].read(raw), channels)
     if "template" in fields:
         fields["template"] = read_template(fields["template"], channels, "template.")
     return build(Draft, fields)
 
 
-def _clean_sample(fields: dict[str, Any], channels: Collection[str]) -> dict[str, Any]:
+def _clean_sample(fields: dict[str, Any], channels: Channels) -> dict[str, Any]:
     return fields | {
         "data": read_data(fields.get("data"), "data"),
         "locale": read_locale(fields.get("locale", ""), "locale") or None,
@@ -127,7 +122,7 @@ def _clean_sample(fields: dict[str, Any], channels: Collection[str]) -> dict[str
     }
 
 
-def _read_layer(raw: Any, model: type[Parts], channels: Collection[str], path: str) -> dict[str, Any]:
+def _read_layer(raw: Any, model: type[Parts], channels: Channels, path: str) -> dict[str, Any]:
     layer: dict[str, Any] = {}
     for name, value in _NAMES[model].read(raw, path).items():
         field = path + name
@@ -143,7 +138,7 @@ def _read_layer(raw: Any, model: type[Parts], channels: Collection[str], path: s
 
 
 def _read_layers(
-    raw: Any, model: type[Parts], channels: Collection[str], field: str, read_key: Callable[[str, str], str]
+    raw: Any, model: type[Parts], channels: Channels, field: str, read_key: Callable[[str, str], str]
 ) -> dict[str, Any]:
     """Sorted, so that equal templates are stored as equal text."""
     if not isinstance(raw, dict):
@@ -168,9 +163,5 @@ def _read_keys(raw: Any, field: str) -> list[str]:
     return list(dict.fromkeys(filter(None, keys)))
 
 
-def _channel(value: Any, field: str, channels: Collection[str]) -> str:
-    name = read_text(value, field).strip().lower()
-    if name not in channels:
-        cause = f"there is no channel `{printable(name, 30)}`; {suggest(name, list(channels))}"
-        raise InvalidInputError.of(field, cause)
-    return name
+def _channel(value: Any, field: str, channels: Channels) -> str:
+    return channel_named(read_text(value, field).strip().lower(), channels, field).name

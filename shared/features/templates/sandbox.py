@@ -13,10 +13,9 @@ from weakref import WeakValueDictionary
 from pydantic_core import from_json
 
 from shared.db.batcher import Batcher
-from shared.features.templates.errors import NotRenderedError
 from shared.features.templates.process import RenderProcess, RenderProcessError
 from shared.model import exact_json
-from shared.model.errors import InvalidInputError
+from shared.model.errors import InvalidInputError, NotRenderedError
 from shared.telemetry.logs import get_logger
 
 #: A template uses one process at a time and a client all but one, so that neither shuts the others out.

@@ -2,25 +2,16 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from shared.channels.push import refuse_reserved_keys
 from shared.db.database import Database
-from shared.features.templates.errors import NotRenderedError
-from shared.features.templates.model import (
-    Precondition,
-    Sample,
-    StoredTemplate,
-    TemplateVersion,
-    read_draft,
-    read_sample,
-    read_template,
-    read_template_name,
-)
+from shared.features.templates import model
+from shared.features.templates.model import Channels, Precondition, Sample, StoredTemplate, TemplateVersion
 from shared.features.templates.sandbox import CHECK_SYNTAX, Budget, Sandbox, job
 from shared.features.templates.store import Current, TemplateStore
-from shared.model.errors import InvalidInputError
+from shared.model.errors import InvalidInputError, NotRenderedError
 from shared.model.notification import Notification, Wording
 from shared.model.views import Page, paged
 
@@ -28,7 +19,7 @@ from shared.model.views import Page, paged
 class Templates:
     """`name` and `raw` are as the user gave them; what is wrong with them is raised as InvalidInputError."""
 
-    def __init__(self, database: Database, channels: Collection[str]) -> None:
+    def __init__(self, database: Database, channels: Channels) -> None:
         self._store = TemplateStore(database)
         self._channels = channels
         self._sandbox = Sandbox()
@@ -61,8 +52,8 @@ class Templates:
         self, client: str, name: str, raw: Any, precondition: Precondition
     ) -> tuple[TemplateVersion, bool]:
         """The version that now holds `raw`, and whether the name is new. May raise StaleVersionError."""
-        name = read_template_name(name)
-        template = read_template(raw, self._channels)
+        name = model.read_template_name(name)
+        template = model.read_template(raw, self._channels)
         refuse_reserved_keys(template.push_data or (), "pushData")
         body = template.to_json()
         await self._run_one(client, body, CHECK_SYNTAX)
@@ -70,7 +61,7 @@ class Templates:
 
     async def get(self, client: str, name: str, version: int | None = None) -> StoredTemplate | None:
         """An old version can be read even after the template has been deleted."""
-        name = read_template_name(name)
+        name = model.read_template_name(name)
         row = await self._store.get(client, name, version)
         if row is None:
             return None
@@ -80,17 +71,17 @@ class Templates:
 
     async def delete(self, client: str, name: str, precondition: Precondition) -> bool:
         """Whether there was such a template. May raise StaleVersionError."""
-        return await self._store.delete(client, read_template_name(name), precondition)
+        return await self._store.delete(client, model.read_template_name(name), precondition)
 
     async def preview(self, client: str, name: str, raw: Any, version: int | None = None) -> Wording | None:
         """`raw` holds `data`, `locale` and `channel`. None if there is no such template."""
-        sample = read_sample(raw, self._channels)
-        row = await self._store.get(client, read_template_name(name), version)
+        sample = model.read_sample(raw, self._channels)
+        row = await self._store.get(client, model.read_template_name(name), version)
         return await self._preview(client, row.body, sample) if row else None
 
     async def preview_draft(self, client: str, raw: Any) -> Wording:
         """`raw` also holds the `template` itself, which is not saved."""
-        draft = read_draft(raw, self._channels)
+        draft = model.read_draft(raw, self._channels)
         body = draft.template.to_json()
         await self._run_one(client, body, CHECK_SYNTAX)
         return await self._preview(client, body, draft)

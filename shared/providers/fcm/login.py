@@ -36,10 +36,10 @@ class _ServiceAccount(BaseModel):
 class GoogleLogin:
     def __init__(self, credentials: str, http: Pool) -> None:
         """`credentials` is a service account's JSON, or the path of its file."""
-        self._account = _read_account(credentials)
-        self._key = _read_key(self._account.private_key)
+        self._service_account = _read_service_account(credentials)
+        self._key = _read_key(self._service_account.private_key)
         self._http = http
-        self.project_id = self._account.project_id
+        self.project_id = self._service_account.project_id
         self.last_token = ""
         self._valid_until = 0.0
         self._renewal: asyncio.Task[Outcome | None] | None = None
@@ -62,19 +62,14 @@ class GoogleLogin:
             await asyncio.wait([self._renewal])
 
     async def _renew(self) -> Outcome | None:
-        account, now = self._account, int(time.time())
-        claims = {
-            "iss": account.client_email,
-            "scope": _SCOPE,
-            "aud": account.token_uri,
-            "iat": now,
-            "exp": now + 3600,
-        }
+        now, token_uri = int(time.time()), self._service_account.token_uri
+        issuer = self._service_account.client_email
+        claims = {"iss": issuer, "scope": _SCOPE, "aud": token_uri, "iat": now, "exp": now + 3600}
         assertion = jwt.encode(claims, self._key, "RS256")
         form = urlencode({"grant_type": _GRANT, "assertion": assertion}).encode()
         try:
             async with asyncio.timeout(_LOGIN_SECONDS):
-                reply = await self._http.request("POST", URL(account.token_uri), FORM, form, repeatable=True)
+                reply = await self._http.request("POST", URL(token_uri), FORM, form, repeatable=True)
         except CallFailedError as error:
             return error.outcome
         except TimeoutError:
@@ -90,7 +85,7 @@ class GoogleLogin:
         return reply.failure("no access token")  # the body is not quoted, as it may hold one
 
 
-def _read_account(credentials: str) -> _ServiceAccount:
+def _read_service_account(credentials: str) -> _ServiceAccount:
     try:
         if not credentials.startswith("{"):
             credentials = Path(credentials).expanduser().read_text("utf-8-sig")

@@ -127,7 +127,7 @@ _GREYLISTED = re.compile(r"gr[ae]y[- ]?list|postgrey")
 _SERVER_FAULT = re.compile(r"look ?up|database|configuration|system|local (?:problem|error)|internal")
 
 
-class _Refusal(NamedTuple):
+class _Reply(NamedTuple):
     stage: Stage
     code: int
     enhanced: str
@@ -143,43 +143,43 @@ class _Refusal(NamedTuple):
 def classify(stage: Stage, code: int, text: str, *, sender: str = "", recipient: str = "") -> Outcome:
     """`sender` and `recipient` are the envelope's addresses, by which a reply may show whom it refuses."""
     detail = f"{code} {text} (at {stage})"
-    refusal = _read(stage, code, text, sender, recipient)
+    reply = _read(stage, code, text, sender, recipient)
     final = 500 <= code < 600
 
-    if final and stage is not Stage.CONNECT and _cannot_be_carried(refusal):
+    if final and stage is not Stage.CONNECT and _cannot_be_carried(reply):
         return Outcome.permanent(detail)
-    if _asks_for_pause(refusal):
+    if _asks_for_pause(reply):
         return Outcome.throttled(detail, PAUSE)
     if not final:
-        lasting = refusal.enhanced == "7.12" or refusal.says(_SET_UP)  # 4.7.12: the password must be changed
+        lasting = reply.enhanced == "7.12" or reply.says(_SET_UP)  # 4.7.12: the password must be changed
         return Outcome.misconfigured(detail) if lasting else Outcome.transient(detail)
-    if _is_about_account(refusal):
+    if _is_about_account(reply):
         return Outcome.misconfigured(detail)
-    if _is_about_recipient(refusal):
-        return Outcome.permanent(detail, dead_contact=_is_dead(refusal))
-    if stage is Stage.DATA and (refusal.enhanced.startswith("6.") or refusal.says(_CONTENT)):
+    if _is_about_recipient(reply):
+        return Outcome.permanent(detail, dead_contact=_is_dead(reply))
+    if stage is Stage.DATA and (reply.enhanced.startswith("6.") or reply.says(_CONTENT)):
         return Outcome.permanent(detail)
-    return Outcome.transient(detail) if _could_be_either(refusal) else Outcome.misconfigured(detail)
+    return Outcome.transient(detail) if _could_be_either(reply) else Outcome.misconfigured(detail)
 
 
 def blames_recipient(code: int, text: str, *, sender: str, recipient: str) -> bool:
     """Whether a refusal at RCPT is about the recipient, rather than the relay, the account or the message."""
-    refusal = _read(Stage.RCPT, code, text, sender, recipient)
-    if code < 500 and refusal.says(_GREYLISTED):
+    reply = _read(Stage.RCPT, code, text, sender, recipient)
+    if code < 500 and reply.says(_GREYLISTED):
         return True
-    if _cannot_be_carried(refusal) or _is_about_account(refusal):
+    if _cannot_be_carried(reply) or _is_about_account(reply):
         return False
     if code >= 500:
-        return _is_about_recipient(refusal)
-    if refusal.enhanced in _DEAD_CODES or refusal.enhanced.startswith("2."):
+        return _is_about_recipient(reply)
+    if reply.enhanced in _DEAD_CODES or reply.enhanced.startswith("2."):
         return True
     # X.3.X is the mail system's own state. Postfix quotes the recipient even then.
-    if refusal.enhanced.startswith("3.") or refusal.says(_SERVER_FAULT):
+    if reply.enhanced.startswith("3.") or reply.says(_SERVER_FAULT):
         return False
-    return _is_about_recipient(refusal) or (refusal.names_recipient and "quota" in refusal.words)
+    return _is_about_recipient(reply) or (reply.names_recipient and "quota" in reply.words)
 
 
-def _read(stage: Stage, code: int, text: str, sender: str, recipient: str) -> _Refusal:
+def _read(stage: Stage, code: int, text: str, sender: str, recipient: str) -> _Reply:
     text, sender, recipient = text[:2000].lower(), sender.lower(), recipient.lower()
     enhanced = match[1] if (match := _ENHANCED.match(text.lstrip())) else ""
     domains = {address.rpartition("@")[2] for address in (sender, recipient) if address}
@@ -195,7 +195,7 @@ def _read(stage: Stage, code: int, text: str, sender: str, recipient: str) -> _R
     names_only_others = bool(quoted) and not names_recipient
     # A relay may put a bounce address of its own making, at the sender's domain, in the sender's place.
     names_bounce_address = stage is Stage.RCPT and names_only_others and _has_senders_domain(quoted, sender)
-    return _Refusal(
+    return _Reply(
         stage,
         code,
         enhanced,
@@ -215,70 +215,68 @@ def _has_senders_domain(addresses: set[str], sender: str) -> bool:
     )
 
 
-def _cannot_be_carried(refusal: _Refusal) -> bool:
+def _cannot_be_carried(reply: _Reply) -> bool:
     """The message is too big, or needs SMTPUTF8."""
-    if refusal.enhanced in ("3.4", "2.3", "6.7") or refusal.says(_TOO_BIG):
+    if reply.enhanced in ("3.4", "2.3", "6.7") or reply.says(_TOO_BIG):
         return True
-    return refusal.says(_STORAGE_ALLOCATION) and not refusal.says(_SENDER, _OWN_STORAGE)
+    return reply.says(_STORAGE_ALLOCATION) and not reply.says(_SENDER, _OWN_STORAGE)
 
 
-def _asks_for_pause(refusal: _Refusal) -> bool:
+def _asks_for_pause(reply: _Reply) -> bool:
     """One person's full or busy mailbox must not hold back everyone else's mail."""
-    has_recipient = refusal.stage in (Stage.RCPT, Stage.DATA)
-    if has_recipient and refusal.says(_RECIPIENTS_LIMIT):
+    has_recipient = reply.stage in (Stage.RCPT, Stage.DATA)
+    if has_recipient and reply.says(_RECIPIENTS_LIMIT):
         return False
-    if refusal.says(_SENDING_LIMIT):
+    if reply.says(_SENDING_LIMIT):
         return True
-    if has_recipient and (refusal.enhanced in _MAILBOX_CODES or refusal.says(_MAILBOX, _STORAGE)):
+    if has_recipient and (reply.enhanced in _MAILBOX_CODES or reply.says(_MAILBOX, _STORAGE)):
         return False
-    if refusal.says(_RATE):
+    if reply.says(_RATE):
         return True
-    if has_recipient and (refusal.code == 552 or refusal.names_recipient or refusal.says(_SENDER)):
+    if has_recipient and (reply.code == 552 or reply.names_recipient or reply.says(_SENDER)):
         return False
-    return "quota" in refusal.words and (refusal.code < 500 or refusal.stage is not Stage.RCPT)
+    return "quota" in reply.words and (reply.code < 500 or reply.stage is not Stage.RCPT)
 
 
-def _is_about_account(refusal: _Refusal) -> bool:
-    if refusal.stage in (Stage.CONNECT, Stage.MAIL):
+def _is_about_account(reply: _Reply) -> bool:
+    if reply.stage in (Stage.CONNECT, Stage.MAIL):
         return True
-    if refusal.enhanced in _RECIPIENT_POLICY_CODES or refusal.says(_BY_RECIPIENT):
+    if reply.enhanced in _RECIPIENT_POLICY_CODES or reply.says(_BY_RECIPIENT):
         return False
-    if 530 <= refusal.code < 540 or refusal.enhanced in _SENDER_CODES or refusal.says(_SET_UP, _SENDER):
+    if 530 <= reply.code < 540 or reply.enhanced in _SENDER_CODES or reply.says(_SET_UP, _SENDER):
         return True
-    if refusal.stage is Stage.DATA:
-        if refusal.says(_SUSPENDED, _OWN_STORAGE) or (refusal.names_sender and not refusal.says(_CONTENT)):
+    if reply.stage is Stage.DATA:
+        if reply.says(_SUSPENDED, _OWN_STORAGE) or (reply.names_sender and not reply.says(_CONTENT)):
             return True
         # Spam is the message's fault only if the reply does not blame who sent it, or from where.
-        about_mailbox = refusal.enhanced in _DEAD_CODES | _MAILBOX_CODES and not refusal.says(_CONTENT)
-        return not (about_mailbox or refusal.says(_ABOUT_OTHERS)) and refusal.says(
-            _SUBMITTER_BANNED, _IP_ADDRESS
-        )
-    return not refusal.names_recipient and (
-        refusal.names_sender or (refusal.says(_SUSPENDED) and refusal.enhanced not in _DEAD_CODES)
+        about_mailbox = reply.enhanced in _DEAD_CODES | _MAILBOX_CODES and not reply.says(_CONTENT)
+        return not (about_mailbox or reply.says(_ABOUT_OTHERS)) and reply.says(_SUBMITTER_BANNED, _IP_ADDRESS)
+    return not reply.names_recipient and (
+        reply.names_sender or (reply.says(_SUSPENDED) and reply.enhanced not in _DEAD_CODES)
     )
 
 
-def _is_about_recipient(refusal: _Refusal) -> bool:
+def _is_about_recipient(reply: _Reply) -> bool:
     return (
-        refusal.code == 556
-        or refusal.enhanced in _DEAD_CODES | _MAILBOX_CODES | _RECIPIENT_POLICY_CODES
-        or refusal.says(_NO_SUCH_RECIPIENT, _RECIPIENT, _BY_RECIPIENT, _RECIPIENTS_LIMIT, _MAILBOX)
-        or (refusal.names_recipient and "policy" in refusal.words and "quota" not in refusal.words)
+        reply.code == 556
+        or reply.enhanced in _DEAD_CODES | _MAILBOX_CODES | _RECIPIENT_POLICY_CODES
+        or reply.says(_NO_SUCH_RECIPIENT, _RECIPIENT, _BY_RECIPIENT, _RECIPIENTS_LIMIT, _MAILBOX)
+        or (reply.names_recipient and "policy" in reply.words and "quota" not in reply.words)
     )
 
 
-def _is_dead(refusal: _Refusal) -> bool:
-    if refusal.stage is not Stage.RCPT or refusal.names_sender or refusal.names_only_others:
+def _is_dead(reply: _Reply) -> bool:
+    if reply.stage is not Stage.RCPT or reply.names_sender or reply.names_only_others:
         return False
-    if refusal.says(_NOT_DEAD, _RECIPIENTS_LIMIT):
+    if reply.says(_NOT_DEAD, _RECIPIENTS_LIMIT):
         return False
-    if refusal.says(_NO_SUCH_RECIPIENT) and refusal.enhanced in _DEAD_CODES | _VAGUE_CODES:
+    if reply.says(_NO_SUCH_RECIPIENT) and reply.enhanced in _DEAD_CODES | _VAGUE_CODES:
         return True
-    return (refusal.enhanced in _DEAD_CODES or refusal.code == 556) and not refusal.says(_FAILED_PROBE)
+    return (reply.enhanced in _DEAD_CODES or reply.code == 556) and not reply.says(_FAILED_PROBE)
 
 
-def _could_be_either(refusal: _Refusal) -> bool:
+def _could_be_either(reply: _Reply) -> bool:
     """One recipient or message can cause these, so they raise no alert about the account. So can our set-up."""
-    if refusal.code == 552 or refusal.says(_POLICY) or _NO_REASON.fullmatch(refusal.words):
+    if reply.code == 552 or reply.says(_POLICY) or _NO_REASON.fullmatch(reply.words):
         return True
-    return refusal.stage is Stage.RCPT and (refusal.names_recipient or refusal.says(_ABOUT_ADDRESS, _CONTENT))
+    return reply.stage is Stage.RCPT and (reply.names_recipient or reply.says(_ABOUT_ADDRESS, _CONTENT))

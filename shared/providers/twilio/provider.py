@@ -114,8 +114,6 @@ def _refusal(reply: Reply, code: object, message: object) -> Outcome:
         return Outcome.permanent(reply.describe(cause), dead_contact=True)
     if number in _ACCOUNT_FAULTS or reply.status in (401, 403, 404):
         return Outcome.misconfigured(reply.describe(cause))
-    if number in _OVER_LIMIT:
-        return reply.throttled(cause, default=60)
-    if reply.status == 429:
-        return reply.throttled(cause, default=1)
+    if number in _OVER_LIMIT or reply.status == 429:
+        return reply.throttled(cause, default=60 if number in _OVER_LIMIT else 1)
     return Outcome.permanent(reply.describe(cause)) if number in _REFUSED else reply.failure(cause)
