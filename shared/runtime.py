@@ -16,10 +16,10 @@ from shared.broker.topology import lanes_of
 from shared.db.database import Database
 from shared.delivery.attachments import Attachments
 from shared.delivery.deliver import Delivery
-from shared.delivery.evidence import Evidence
-from shared.delivery.evidence_store import RefusalStore
 from shared.delivery.publish import OutboxPublisher
 from shared.delivery.recorder import AttemptRecorder
+from shared.delivery.refusal_store import RefusalStore
+from shared.delivery.refusals import RefusalChecker
 from shared.delivery.sender import Sender
 from shared.delivery.statistics.buffer import StatisticsBuffer
 from shared.delivery.statistics.store import Statistics
@@ -86,14 +86,14 @@ class Runtime:
         # One destination that starts to hang must leave half of the prefetch to the others.
         self.throttle = Throttle(throttling, ceiling=max(1, broker.prefetch // 2))
         self.statistics_buffer = StatisticsBuffer(self.statistics)
-        evidence = Evidence(RefusalStore(database))
+        refusal_checker = RefusalChecker(RefusalStore(database))
         self.delivery = Delivery(
             channels,
             providers,
             claims,
             Sender(self.throttle, rates, Attachments(database), tracer, delivery),
             AttemptRecorder(claims, self.statistics_buffer, metrics),
-            evidence,
+            refusal_checker,
             tracer,
             tries=len(broker.retry_delays) + 1,
         )
@@ -129,7 +129,7 @@ class Runtime:
         notifier = AlertNotifier(database, self.inspector, providers, alerts, delivery.send_timeout)
         self.scrape = partial(scrape, metrics, self.inspector, database)
 
-        sending = (publisher, outbox_publisher, self.throttle, claims, evidence)
+        sending = (publisher, outbox_publisher, self.throttle, claims, refusal_checker)
         self.loops = [part.run for part in (*sending, self.statistics_buffer, evaluator, notifier)]
 
 

@@ -136,7 +136,7 @@ def _jobs(runtime: Runtime, wanted: Consumers) -> list[Loop]:
             lambda due: due.expiry, Cancellation(database, runtime.delivery_settings.send_timeout).expire
         ),
         in_pages(lambda due: due.callbacks, callbacks.accept_due),
-        in_pages(lambda due: due.doubted_refusals, Replays(database).take_back_refusals),
+        in_pages(lambda due: due.doubted_refusals, Replays(database).revert_refusals),
     ]
     if wanted.batch:
         jobs.append(releasing(outbox, runtime.throttle, runtime.rates, broker, then=jobs[0]))

@@ -145,7 +145,7 @@ dead_letters = sa.Table(
     sa.Column("channel", _Name),
     sa.Column("destination", _Name),
     sa.Column("error", sa.Text),
-    # The kind of failure: the error without what would make each letter a group of its own.
+    # The kind of failure: the error without what would make each dead letter a group of its own.
     sa.Column("cause", _Name, sa.Computed("failure_kind(error)", persisted=True)),
     sa.Column("retry_count", sa.Integer),
     sa.Column("headers", JSONB, nullable=False, server_default="{}"),
@@ -222,7 +222,7 @@ refusals = sa.Table(
     # False once the account has accepted a message since.
     sa.Column("in_run", sa.Boolean, nullable=False, server_default="true"),
     sa.Column("doubted", sa.Boolean, nullable=False, server_default="false"),
-    # When to take back its suppression and retry its notification.
+    # When to revert its suppression and retry its notification.
     sa.Column("due_at", _Time),
     sa.Index("refusals_by_run", "account", "in_run", "at"),
     sa.Index("refusals_due", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),

@@ -8,9 +8,9 @@ from shared.channels.base import Channel
 from shared.db.database import persistently
 from shared.delivery.call import PlannedCall
 from shared.delivery.conclusion import conclude
-from shared.delivery.evidence import Evidence
 from shared.delivery.policies import WaitCause
 from shared.delivery.recorder import AttemptRecorder, InlineWaiter, Try
+from shared.delivery.refusals import RefusalChecker
 from shared.delivery.sender import Sender
 from shared.delivery.strategy import decide, with_copies
 from shared.lifecycle.claims import Claims
@@ -29,7 +29,7 @@ class Delivery:
     claims: Claims
     sender: Sender
     recorder: AttemptRecorder
-    evidence: Evidence
+    refusal_checker: RefusalChecker
     tracer: Tracer
     tries: int
 
@@ -121,7 +121,7 @@ class Delivery:
                 await self.recorder.commit(current)
             text = texts[part if copy is None else 0]
             envelope = Envelope(claim.key, claim.client, notification, index, contact.value, text, part)
-            envelope.claim_number, envelope.refusal_check = claim.number, self.evidence
+            envelope.claim_number, envelope.refusal_check = claim.number, self.refusal_checker
             if copy is not None:
                 envelope.copy = channel.copies(notification)[copy]
             planned = PlannedCall(claim, channel, provider, envelope, len(texts), destination)

@@ -36,6 +36,8 @@ class InlineWaiter(Protocol):
 
 @dataclass(slots=True)
 class Try:
+    """One pass over a notification's contacts. Each provider call in it is an attempt."""
+
     claim: Claim
     progress: Sequence[Progress] = ()
     waiter: InlineWaiter | None = None

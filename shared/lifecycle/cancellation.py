@@ -61,8 +61,8 @@ WITH locked AS (
 SELECT key::text, status, open, found_version FROM locked
 """
 
-# Apart from _CANCEL, whose snapshot lacks a letter that was committed while it waited for the row. It locks the
-# row before the letter, as a replay does, so only one of the two finds that version.
+# Apart from _CANCEL, whose snapshot lacks a dead letter that was committed while it waited for the row. It locks
+# the row before the dead letter, as a replay does, so only one of the two finds that version.
 _CANCEL_FAILED = f"""
 WITH cancelled AS (
     UPDATE states s SET {sql.end_as(CANCELLED)} WHERE key = $1::uuid AND version = $2 RETURNING *

@@ -91,7 +91,7 @@ RETURNING s.key::text, s.version
     lease=float,
 )
 
-# A `sent` wins even when its claim was lost, and takes back a dead letter written in the meantime.
+# A `sent` wins even when its claim was lost, and deletes a dead letter written in the meantime.
 _COMMIT = Statement(
     f"""
 WITH audited AS (
@@ -115,7 +115,7 @@ WITH audited AS (
     FROM allowed a WHERE s.key = a.key
 ), called_back AS ({sql.add_callbacks("allowed")}
 ), dead_lettered AS ({sql.add_dead_letters("allowed")}
-), taken_back AS (
+), no_longer_dead AS (
     DELETE FROM dead_letters WHERE key = ANY(ARRAY(SELECT key FROM allowed WHERE old_status = {FAILED}))
 ), noted AS (
     INSERT INTO events (key, kind, detail)

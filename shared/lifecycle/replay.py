@@ -1,4 +1,4 @@
-"""Brings failed notifications back: at an operator's word, or because the refusal that ended them is in doubt."""
+"""Brings failed notifications back: at an operator's request, or because the refusal that ended them is in doubt."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class _Lift(NamedTuple):
     entry: Key
 
 
-# One commit, so that a letter is never gone while its notification has no outbox entry, and no worker meets a
+# One commit, so that a dead letter is never gone while its notification has no outbox entry, and no worker meets a
 # suppression that is about to be lifted.
 _REPLAY = Statement(
     f"""
@@ -63,7 +63,7 @@ SELECT ARRAY(SELECT id::text FROM replayed), ARRAY(SELECT id::text FROM lifted)
 # It waits for the claim that met the refusal, whose commit adds the suppression. What that suppression has ended
 # since is retried too. `attempts` is read from the snapshot, so a claim that was open in it counts as open.
 # A retried row is one try ahead of its queue message, so it gets the first retry delay.
-_TAKE_BACK = f"""
+_REVERT_REFUSALS = f"""
 WITH due AS (
     SELECT ctid, * FROM refusals WHERE due_at <= now() ORDER BY due_at LIMIT $1 FOR UPDATE SKIP LOCKED
 ), suppressed_since AS (
@@ -82,13 +82,13 @@ WITH due AS (
     SELECT due.*, {CLAIMED} IN (phase, (SELECT phase FROM states WHERE key = due.key)) AS is_open, EXISTS (
         SELECT FROM attempts a
         WHERE (a.key, a.claim, a.contact) = (due.key, due.claim, due.contact) AND outcome = '{Result.PERMANENT}'
-    ) AS was_believed, EXISTS (
+    ) AS was_permanent, EXISTS (
         SELECT FROM attempts a WHERE (a.key, a.claim, a.epoch) = (due.key, due.claim, l.epoch)
     ) AS still_counts
     FROM due LEFT JOIN locked l USING (key)
 ), undone AS (
     SELECT *, (SELECT client FROM notifications WHERE key = judged.key) AS client
-    FROM judged WHERE was_believed AND NOT is_open
+    FROM judged WHERE was_permanent AND NOT is_open
 ), handled AS (
     UPDATE refusals r SET due_at = CASE WHEN is_open THEN {sql.after("0.5")} END FROM judged WHERE r.ctid = judged.ctid
 ), lifted AS (
@@ -123,12 +123,12 @@ class Replays:
         self._database = database
 
     async def replay(self, lifts: Mapping[str, Collection[str]]) -> tuple[list[str], list[str]]:
-        """Takes, by letter, the suppressions to lift with it. Returns the letters replayed and those lifted."""
+        """Takes, by dead letter, the suppressions to lift with it. Returns the ids of those replayed and lifted."""
         pairs = [(letter, entry) for letter, entries in lifts.items() for entry in entries]
         statement = _REPLAY(letters=list(lifts), lifts=pairs)
         [(replayed, lifted)] = await self._database.fetch(*statement, timeout=LONG_TIMEOUT)
         return replayed, lifted
 
-    async def take_back_refusals(self, limit: int) -> int:
+    async def revert_refusals(self, limit: int) -> int:
         """Lifts the suppressions that doubted refusals caused, and retries their notifications."""
-        return len(await self._database.fetch(_TAKE_BACK, limit))
+        return len(await self._database.fetch(_REVERT_REFUSALS, limit))

@@ -30,7 +30,7 @@ class Step(NamedTuple):
     quick_delay: float | None = None
 
 
-class _Letter(NamedTuple):
+class _DeadLetterRow(NamedTuple):
     key: Key | None
     id: Key
     epoch: int
@@ -117,7 +117,7 @@ WITH locked AS (
 )
 SELECT id::text, coalesce(client, '') FROM added
 """,
-    letters=_Letter,
+    letters=_DeadLetterRow,
 )
 
 
@@ -129,7 +129,7 @@ class Retries:
         self.deadline = Batcher(self._deadlines, size).submit
         #: True if the outbox has taken the retry over, so that the message is no longer needed.
         self.step = Batcher(self._step, size, lambda step: step.key or id(step)).submit
-        #: The letter's client, or "" if it has no row. None if its row has moved on, so that the message was stale.
+        #: Its client, or "" if it has no row. None if its row has moved on, so that the message was stale.
         self.dead_letter = Batcher(
             self._dead_letter,
             size,
@@ -146,7 +146,9 @@ class Retries:
         return [step.key in in_outbox for step in steps]
 
     async def _dead_letter(self, letters: list[DeadLetter]) -> list[str | None]:
-        fields = attrgetter(*_Letter._fields)
-        rows = [_Letter(*fields(letter))._replace(headers=json.dumps(letter.headers)) for letter in letters]
+        fields = attrgetter(*_DeadLetterRow._fields)
+        rows = [
+            _DeadLetterRow(*fields(letter))._replace(headers=json.dumps(letter.headers)) for letter in letters
+        ]
         added = dict(await self._database.fetch(*_DEAD_LETTER(letters=rows)))
         return [added.get(letter.id) for letter in letters]

@@ -42,7 +42,7 @@ def add_callbacks(changed: str) -> str:
 
 
 def add_dead_letters(failed: str) -> str:
-    """`failed` has rows of `states` and a `dead_reason`. A letter's id is the time, then the key's random part."""
+    """`failed` has rows of `states` and a `dead_reason`. A dead letter's id is the time, then the key's random part."""
     return f"""
     INSERT INTO dead_letters (id, key, reason, channel, destination, error, retry_count, lane, client, message_id)
     SELECT (lpad(to_hex(floor(date_part('epoch', now()) * 1000)::bigint), 12, '0') || right(key::text, 23))::uuid,

@@ -71,5 +71,5 @@ TRANSITIONS: dict[str, set[tuple[State | None, State]]] = {
     "expire": {(old, _EXPIRED) for old in _UNCLAIMED},
     "cancel": {(old, _CANCELLED) for old in (*_UNCLAIMED, _FAILED)},
     "replay": {(_FAILED, _QUEUED)},
-    "take back a refusal": {(old, _RETRYING) for old in (*_READY, *_PARKED, _FAILED, _SUPPRESSED)},
+    "revert a refusal": {(old, _RETRYING) for old in (*_READY, *_PARKED, _FAILED, _SUPPRESSED)},
 }

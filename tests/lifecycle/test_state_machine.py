@@ -189,8 +189,8 @@ def test_in_any_order_of_steps_a_notification_follows_the_table_and_is_never_los
         play()
     finally:
         run(rows.database.aclose())
-    # Refusals are taken back in tests/delivery/test_evidence.py.
-    assert causes.keys() == TRANSITIONS.keys() - {"take back a refusal"}
+    # Refusals are taken back in tests/delivery/test_refusals.py.
+    assert causes.keys() == TRANSITIONS.keys() - {"revert a refusal"}
 
 
 async def test_postgresql_allows_exactly_the_states_and_transitions_of_the_table(rows, migrated):

@@ -288,7 +288,7 @@ class TestFailover:
 
 
 class BelievesNothing:
-    async def believes(self, *_):
+    async def is_credible(self, *_):
         return False
 
 

@@ -24,7 +24,7 @@ class Dead(NamedTuple):
 class Postpone:
     """The broker counts a crash against every prefetched message, so the row's own count decides.
 
-    A handler that raised before its claim gets here too. Nothing was sent, so the row waits for the cure.
+    A handler that raised before its claim gets here too. Nothing was sent, so the row waits for the fix.
     """
 
 

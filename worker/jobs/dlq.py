@@ -18,12 +18,12 @@ log = get_logger("Housekeeping")
 
 
 async def keep_dlq_in_agreement(database: Database, inspector: Inspector, queue: DeadLetterQueue) -> None:
-    lease, letters = LeaderLease(database, "compare-dlq", 3 * _INTERVAL), DeadLetterStore(database)
+    lease, store = LeaderLease(database, "compare-dlq", 3 * _INTERVAL), DeadLetterStore(database)
     disagreements = 0
     while True:
         await asyncio.sleep(_INTERVAL)
         with suppress(StoreUnavailableError, BrokerUnavailableError, SetupError):
-            agrees = not await lease.hold() or await _agrees(inspector, letters)
+            agrees = not await lease.hold() or await _agrees(inspector, store)
             # Once may be someone browsing the queue, or a queue too busy to answer.
             disagreements = 0 if agrees else disagreements + 1
             if disagreements >= 2:
@@ -32,10 +32,10 @@ async def keep_dlq_in_agreement(database: Database, inspector: Inspector, queue:
                 await queue.sweep()
 
 
-async def _agrees(inspector: Inspector, letters: DeadLetterStore) -> bool:
-    """Counted on both sides of the look at the queue, so that letters on their way there do not matter."""
-    before = await letters.counts()
+async def _agrees(inspector: Inspector, store: DeadLetterStore) -> bool:
+    """Counted on both sides of the look at the queue, so that dead letters on their way there do not matter."""
+    before = await store.counts()
     depth = (await inspector.depths())[DEAD_QUEUE]
     if depth is None or depth.consumers or before.published <= depth.messages <= before.total:
         return True
-    return before.published <= depth.messages <= (await letters.counts()).total
+    return before.published <= depth.messages <= (await store.counts()).total

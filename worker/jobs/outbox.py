@@ -15,7 +15,7 @@ from worker.jobs.poller import PAGE, Job
 _PAUSE_AFTER_FAILURE = 1.0
 
 
-def publishing(outbox: Outbox, entries: OutboxPublisher, letters: DeadLetterQueue, broker: Publisher) -> Job:
+def publishing(outbox: Outbox, entries: OutboxPublisher, dlq: DeadLetterQueue, broker: Publisher) -> Job:
     async def step(_: DueWork) -> bool:
         if not broker.connected.is_set():
             return False
@@ -24,7 +24,7 @@ def publishing(outbox: Outbox, entries: OutboxPublisher, letters: DeadLetterQueu
             # The queue is full or missing, or the broker has gone. The entries fall due again by themselves.
             await asyncio.sleep(_PAUSE_AFTER_FAILURE)
         was_full = len(messages) == PAGE or sum(len(message.body) for message in messages) >= MAX_BATCH_BYTES
-        return await letters.publish_due() or was_full
+        return await dlq.publish_due() or was_full
 
     return Job(lambda due: due.outbox, step)
 
@@ -36,9 +36,9 @@ def releasing(outbox: Outbox, throttle: Throttle, rates: RateLimits, broker: Pub
         # What is released while the broker is away would all come back at once.
         if broker.failure is None:
             # Also while nothing is parked, so that room does not pile up.
-            places = throttle.end_period()
-            if due.parked and (places := places | await rates.releasable()):
-                await outbox.release(places)
+            counts = throttle.end_period()
+            if due.parked and (counts := counts | await rates.releasable()):
+                await outbox.release(counts)
                 then.wakeup.set()
         return False
 

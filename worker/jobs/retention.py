@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from shared.db.database import Database
 from shared.db.leader_lease import LeaderLease
-from shared.delivery.evidence_store import RefusalStore
+from shared.delivery.refusal_store import RefusalStore
 from shared.delivery.statistics.store import Statistics
 from shared.lifecycle.retention import Retention
 from shared.lifecycle.states import UNFINISHED, Status

@@ -1,7 +1,7 @@
-"""Rate limits that hold across every process, kept as buckets of evenly spaced slots in PostgreSQL.
+"""Rate limits that hold across every process, kept as token buckets in PostgreSQL.
 
-A call books the bucket's next slot if that is near, and sleeps until then. Otherwise its row is parked with no due
-time, and `releasable` lets parked rows out at the bucket's pace. Nothing is booked far ahead, so an urgent
+A call books the bucket's next token if that is near, and sleeps until then. Otherwise its row is parked with no due
+time, and `releasable` releases parked rows at the bucket's rate. Nothing is booked far ahead, so an urgent
 notification never queues behind a backlog, and an outage leaves no burst behind it.
 """
 
@@ -21,7 +21,7 @@ from shared.model.fields import suggest
 from shared.model.units import Rate
 from shared.providers.base import Provider
 
-#: How many seconds ahead each kind of call may book. The longer horizon wins when slots are scarce.
+#: How many seconds ahead each kind of call may book. The longer horizon wins when tokens are scarce.
 _RELEASE_HORIZON = 0.75
 _NEW_CALL_HORIZON = 1.0
 _RETURNING_HORIZON = 2.0
@@ -39,7 +39,7 @@ class RateBucket(NamedTuple):
 class _Request(NamedTuple):
     bucket: RateBucket
     horizon: float
-    yield_to: int = -1  # it gets no slot while rows of this priority or better are parked behind the bucket
+    yield_to: int = -1  # it gets no token while rows of this priority or better are parked behind the bucket
 
 
 def _request(bucket: RateBucket, priority: int, *, returning: bool) -> _Request:
@@ -95,7 +95,7 @@ class RateLimits:
     async def allow(self, client: Client, wanted: int) -> tuple[int, float]:
         """How many of a client's notifications are within its rate, and the seconds until the rest would be.
 
-        Slots are booked a whole period ahead and not waited for, so a period's worth may come at once.
+        Tokens are booked a whole period ahead and not waited for, so a period's worth may come at once.
         """
         if client.rate is None:
             return wanted, 0.0
@@ -108,20 +108,20 @@ class RateLimits:
         """How many of the rows parked behind each bucket may come out now."""
         counts: dict[str, int] = {}
         wanted = []
-        for name, next_slot_in, spacing in await self._store.waited_for_buckets():
+        for name, next_token_in, spacing in await self._store.waited_for_buckets():
             rate = self._rates.get(name.split(":")[1])
             if rate is None:
                 counts[name] = _MAX_RELEASE
-            elif next_slot_in <= _RELEASE_HORIZON or spacing != rate.interval:
-                # A second bucket, since a released row books its slot only once it is back.
+            elif next_token_in <= _RELEASE_HORIZON or spacing != rate.interval:
+                # A second bucket, since a released row books its token only once it is back.
                 wanted.append(Booking(f"release {name}", rate.interval, _MAX_RELEASE))
         if wanted:
             for name, granted in (await self._store.book(wanted, _RELEASE_HORIZON)).items():
-                counts[name.removeprefix("release ")] = granted.slots
+                counts[name.removeprefix("release ")] = granted.tokens
         return {name: count for name, count in counts.items() if count}
 
     def _buckets(self, call: PlannedCall) -> list[RateBucket]:
-        """The narrowest first, so that a busy chat does not use up the whole channel's slots."""
+        """The narrowest first, so that a busy chat does not use up the whole channel's tokens."""
         channel, address = call.channel.name, call.envelope.address
         units = {
             **call.provider.rate_units(address),
@@ -145,6 +145,6 @@ class RateLimits:
             grants = await self._store.book(wanted, -negated_horizon, yield_to)
             for bucket, positions in by_bucket.items():
                 if granted := grants.get(bucket.name):
-                    for slot, position in enumerate(positions[: granted.slots]):
-                        delays[position] = granted.first_in + slot * bucket.spacing
+                    for token, position in enumerate(positions[: granted.tokens]):
+                        delays[position] = granted.first_in + token * bucket.spacing
         return delays

@@ -1,4 +1,4 @@
-"""What all processes share about pace: destinations' pauses, and rate buckets."""
+"""What all processes share about throttling: destinations' pauses, and rate buckets."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Booking(NamedTuple):
 
 
 class Grant(NamedTuple):
-    slots: int
+    tokens: int
     first_in: float
 
 
@@ -41,11 +41,12 @@ _GRANTED = (
     f"greatest(0, least(excluded.granted, floor(({_NOW} + @horizon - {_START}) / excluded.spacing) + 1))"
 )
 
-# A bucket holds the time of its next free slot.
+# A bucket holds the time of its next free token.
 _BOOK = Statement(
     f"""
 INSERT INTO rate_buckets AS b (name, next_at, spacing, granted)
-SELECT name, {_NOW} + slots * spacing, spacing, slots FROM @asked, least(wanted, floor(@horizon / spacing) + 1) AS slots
+SELECT name, {_NOW} + tokens * spacing, spacing, tokens
+FROM @asked, least(wanted, floor(@horizon / spacing) + 1) AS tokens
 WHERE NOT EXISTS (SELECT FROM states WHERE phase = {PARKED} AND waits_for = name AND priority <= @yield_to OFFSET 0)
 ORDER BY name
 ON CONFLICT (name) DO UPDATE SET
@@ -85,10 +86,10 @@ class ThrottlingStore:
     async def book(self, asked: Sequence[Booking], horizon: float, yield_to: int = -1) -> dict[str, Grant]:
         """Books up to `horizon` seconds ahead, unless rows of priority `yield_to` or better wait for that bucket."""
         rows = await self._database.fetch(*_BOOK(asked=asked, horizon=horizon, yield_to=yield_to))
-        return {name: Grant(slots, first_in) for name, slots, first_in in rows}
+        return {name: Grant(tokens, first_in) for name, tokens, first_in in rows}
 
     async def waited_for_buckets(self) -> list[tuple[str, float, float | None]]:
-        """Each bucket with rows parked behind it, the seconds until its next free slot, and its spacing."""
+        """Each bucket with rows parked behind it, the seconds until its next free token, and its spacing."""
         return await self._database.fetch(_WAITED_FOR_BUCKETS)
 
     async def delete_expired(self) -> None:

@@ -91,7 +91,7 @@ class SmtpProvider(Provider):
         elif outcome.result is Result.PERMANENT and mail.is_recipient_refused and not envelope.copy:
             address_hash = self.channel.address_hash(envelope.address)
             domain = envelope.address.rpartition("@")[2]
-            if not await check.believes(relay.account, envelope, address_hash, domain):
+            if not await check.is_credible(relay.account, envelope, address_hash, domain):
                 cause = f"{relay.url} refuses every address, so its set-up is in doubt: {outcome.detail}"
                 raise RelayFailedError(Outcome.misconfigured(cause))
         return outcome

@@ -1,7 +1,7 @@
-"""Decides whether to believe an account that says an address is dead.
+"""Checks an account's "no such address" against its other replies.
 
 A relay that is set up wrongly says so of everyone. So a long run of such replies, across several domains and with
-no success, puts the account in doubt: its refusals are retried, and the earlier ones of that run are taken back.
+no success, is doubted: those refusals are retried, and the suppressions that the run has caused are reverted.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 
 from shared.db.batcher import Batcher
-from shared.delivery.evidence_store import RefusalStore, RefusedAddress
+from shared.delivery.refusal_store import RefusalStore, RefusedAddress
 from shared.model.errors import StoreUnavailableError
 from shared.model.keys import hash_address
 from shared.providers.base import Envelope
@@ -17,17 +17,17 @@ from shared.providers.base import Envelope
 _REPORT_INTERVAL = 1.0
 
 
-class Evidence:
+class RefusalChecker:
     def __init__(self, store: RefusalStore) -> None:
         self._store = store
         self._unreported_successes: dict[str, float] = {}
         self._reporting = asyncio.Lock()
-        self._judge = Batcher(self._judge_all, 500).submit
+        self._check = Batcher(self._check_all, 500).submit
 
     def note_success(self, account: str) -> None:
         self._unreported_successes[account] = time.monotonic()
 
-    async def believes(self, account: str, envelope: Envelope, address_hash: str, domain: str) -> bool:
+    async def is_credible(self, account: str, envelope: Envelope, address_hash: str, domain: str) -> bool:
         refused = RefusedAddress(
             envelope.key,
             envelope.claim_number,
@@ -37,7 +37,7 @@ class Evidence:
             hash_address("domain", domain),
         )
         try:
-            return await self._judge(refused)
+            return await self._check(refused)
         except StoreUnavailableError:
             return False
 
@@ -47,7 +47,7 @@ class Evidence:
             with suppress(StoreUnavailableError):
                 await self._report_successes()
 
-    async def _judge_all(self, refused: list[RefusedAddress]) -> list[bool]:
+    async def _check_all(self, refused: list[RefusedAddress]) -> list[bool]:
         await self._report_successes()
         return await self._store.add(refused)
 

@@ -1,4 +1,4 @@
-"""Each account's run of "no such address" replies, and whether it is too long to believe."""
+"""Each account's run of "no such address" replies, and whether it is too long to be credible."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -37,11 +37,11 @@ def _end_runs() -> sa.Update:
         _r.account == success.account, _r.in_run, _r.at < NOW - success.age
     )
     ended = run.with_for_update(of=refusals, skip_locked=True).cte().c
-    believed, doubted = (
+    credible, doubted = (
         among(_CTID, sa.select(ended.ctid).where(c)) for c in (~ended.doubted, ended.doubted)
     )
     return (
-        refusals.update().where(doubted).values(in_run=False).add_cte(refusals.delete().where(believed).cte())
+        refusals.update().where(doubted).values(in_run=False).add_cte(refusals.delete().where(credible).cte())
     )
 
 
@@ -74,7 +74,7 @@ class RefusalStore(Store):
         await self._database.run(_END_RUNS, successes=successes)
 
     async def add(self, refused: Sequence[RefusedAddress]) -> list[bool]:
-        """Whether each is to be believed."""
+        """Whether each is credible."""
         added = set(await self._database.run(_ADD, refused=refused))
         # A statement of its own, so that it sees what other processes have added at the same moment.
         accounts = {account for _, _, account in added}
