@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 pytest_plugins = [
     "tests.support.channel_fixtures",
     "tests.support.database_fixtures",
+    "tests.support.in_process",
     "tests.support.sharing",
 ]
 
@@ -43,7 +44,7 @@ _LONGEST_FILES = [
     "local/test_servers.py",
     "features/test_installation.py",
     "system/test_upgrade.py",
-    "delivery/test_evidence.py",
+    "delivery/test_refusals.py",
     "delivery/test_delivery.py",
     "features/test_timing.py",
     "features/test_privacy.py",
