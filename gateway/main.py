@@ -3,8 +3,7 @@
 import asyncio
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import uvicorn
@@ -21,13 +20,6 @@ from shared.telemetry.logs import get_logger
 _KEEP_ALIVE = 75
 
 
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """uvicorn would raise the signal again once it has stopped, before the runtime has closed."""
-        yield
-
-
 def run(host: str, port: int) -> None:
     run_service("gateway", partial(_serve, host, port))
 
@@ -36,21 +28,21 @@ async def _serve(host: str, port: int) -> None:
     load(GatewaySettings)
     log = get_logger("Shutdown")
     async with open_runtime("gateway", _check_queues) as runtime:
-        send_timeout = runtime.delivery_settings.send_timeout
-        server = _Server(
-            uvicorn.Config(
-                create_app(runtime),
-                http="httptools",
-                ws="none",
-                lifespan="off",
-                log_config=None,
-                access_log=False,
-                proxy_headers=False,
-                server_header=False,
-                timeout_keep_alive=_KEEP_ALIVE,
-                timeout_graceful_shutdown=round(send_timeout) + 1,
-            )
+        config = uvicorn.Config(
+            create_app(runtime),
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_graceful_shutdown=round(runtime.delivery_settings.send_timeout) + 1,
         )
+        server = uvicorn.Server(config)
+        # uvicorn would raise the signal again once it has stopped, before the runtime has closed.
+        server.capture_signals = nullcontext  # type: ignore[method-assign, assignment]
 
         def stop() -> None:
             log.info("The gateway is stopping")
