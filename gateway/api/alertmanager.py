@@ -11,7 +11,7 @@ from gateway.http.bodies import api_router, example, json_like
 from gateway.http.problems import RETRY_SOON, TOO_LARGE, HttpError, documented
 from gateway.http.services import AcceptorDep, ComposerDep, SuppressionsDep
 from shared.features.alertmanager.text import AlertGroup
-from shared.features.notifications.rows import Origin
+from shared.features.notifications.rows import Submitter
 from shared.features.suppressions.service import SuppressionView
 from shared.model.errors import OverRateError
 from shared.model.fields import FieldNames
@@ -60,7 +60,7 @@ async def receive_alerts(
     notification = await composer.compose(client.name, body, **dict(parameters))
     suppressed = await suppressions.of_contacts(client.name, notification.contacts)
     try:
-        answer = await acceptor.accept_one(notification, Origin(client))
+        answer = await acceptor.accept_one(notification, Submitter(client))
     except OverRateError as error:
         # Alertmanager retries only after a 5xx.
         raise HttpError(503, str(error), RETRY_SOON) from None

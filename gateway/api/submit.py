@@ -16,7 +16,7 @@ from gateway.http.problems import EXPECTED, HttpError, problem_of, problem_respo
 from shared.features.clients.access import Keys
 from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.inline import Accepted
-from shared.features.notifications.rows import Origin
+from shared.features.notifications.rows import Submitter
 from shared.features.notifications.store import Lookup
 from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.errors import InvalidInputError, OverRateError, StoreUnavailableError
@@ -61,7 +61,7 @@ class Submit:
         async def is_listening() -> bool:
             return not await Request(scope, receive).is_disconnected()
 
-        origin = Origin(
+        submitter = Submitter(
             client, read_traceparent(headers.get(b"traceparent", b"").decode("latin-1")), is_listening
         )
         with Reservation(self.load) as reservation:
@@ -71,16 +71,16 @@ class Submit:
             idempotency_key = headers.get(b"idempotency-key")
             if not isinstance(raw, list):
                 reservation.add_notifications(1)
-                return await self._submit_one(raw, idempotency_key, origin)
+                return await self._submit_one(raw, idempotency_key, submitter)
             if idempotency_key:
                 raise InvalidInputError.of(
                     "Idempotency-Key", "does not apply to an array; give each item an `id`"
                 )
             check_array_length(len(raw))
             reservation.add_notifications(len(raw))
-            return await self._submit_array(raw, origin)
+            return await self._submit_array(raw, submitter)
 
-    async def _submit_one(self, raw: Any, idempotency_key: bytes | None, origin: Origin) -> Response:
+    async def _submit_one(self, raw: Any, idempotency_key: bytes | None, submitter: Submitter) -> Response:
         notification = self.validate(raw)
         if idempotency_key:
             key = read_id(
@@ -89,10 +89,10 @@ class Submit:
             if notification.id not in ("", key):
                 raise InvalidInputError.of("Idempotency-Key", "differs from `id`; send one of them")
             notification.id = key
-        answer = await self.acceptor.accept_one(notification, origin)
+        answer = await self.acceptor.accept_one(notification, submitter)
         return _json(code_of(answer.status), _reply(notification, answer))
 
-    async def _submit_array(self, items: list[Any], origin: Origin) -> Response:
+    async def _submit_array(self, items: list[Any], submitter: Submitter) -> Response:
         results: dict[int, dict[str, Any]] = {}
         valid: dict[int, Notification] = {}
         for position, item in enumerate(items):
@@ -100,14 +100,14 @@ class Submit:
                 valid[position] = self.validate(item)
             except InvalidInputError as error:
                 results[position] = _error_result(_id_if_readable(item), error)
-        answers = await self.acceptor.accept(list(valid.values()), origin)
+        answers = await self.acceptor.accept(list(valid.values()), submitter)
         for (position, notification), answer in zip(valid.items(), answers, strict=True):
             if isinstance(answer, Accepted):
                 results[position] = {"code": code_of(answer.status), **_reply(notification, answer)}
             else:
                 results[position] = _error_result(notification.id, answer)
         if conflicts := [result for result in results.values() if result["code"] == 409]:
-            await self._add_existing(conflicts, origin.client.name)
+            await self._add_existing(conflicts, submitter.client.name)
         accepted = sum(result["code"] < 300 for result in results.values())
         for_later = [
             answer for answer in answers if isinstance(answer, StoreUnavailableError | OverRateError)

@@ -79,7 +79,7 @@ def test_a_relay_that_refuses_everyone_suppresses_nobody(shop, relay, receiver):
     eventually(lambda: statuses(shop, ids) == {"retrying"} and statuses(shop, others) == {"sent"})
     assert (suppressed(shop, addresses), shop.count("dead_letters WHERE message_id = ANY($1)", ids)) == (0, 0)
     assert "refusal-doubted" in [event["type"] for event in shop.get(ids[0])["events"]]
-    eventually(lambda: shop.count("incidents WHERE name = 'credentials:email' AND summary LIKE '%in doubt%'"))
+    eventually(lambda: shop.count("incidents WHERE name = 'credentials:email' AND summary LIKE '%be wrong%'"))
 
     relay.always("RCPT", None)
     retry_now(shop, ids)

@@ -306,7 +306,7 @@ class BelievesNothing:
         ("DATA", "554 5.7.1 Spam", None, "permanent"),
     ],
 )
-async def test_each_permanent_refusal_of_the_contact_can_be_doubted(
+async def test_each_permanent_refusal_of_the_contact_is_checked(
     server, email_via, stage, reply, copy, expected
 ):
     email = email_via(server.url)

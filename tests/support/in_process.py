@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, aclosing
 import pytest
 
 from shared.db.database import Database
-from shared.features.notifications.rows import Origin
+from shared.features.notifications.rows import Submitter
 from shared.lifecycle.claims import ClaimRequest
 from shared.lifecycle.states import Phase
 from shared.model.client import Client
@@ -24,7 +24,7 @@ class InProcess:
     async def accept(self, *contacts, client="default", **fields):
         """Stores a deferred notification, and returns its key."""
         body = notification(*contacts, **fields)
-        await self.runtime.acceptor.accept_one(self.runtime.validate(body), Origin(Client(client)))
+        await self.runtime.acceptor.accept_one(self.runtime.validate(body), Submitter(Client(client)))
         return (await self.sql("SELECT key::text FROM notifications WHERE id = $1", body["id"]))[0][0]
 
     async def deliver(self, key):

@@ -9,7 +9,7 @@ from shared.broker.messages import Incoming
 from shared.broker.topology import Lane
 from shared.db.database import persistently
 from shared.features.notifications.accept import Acceptor
-from shared.features.notifications.rows import Origin
+from shared.features.notifications.rows import Submitter
 from shared.model.client import Client
 from shared.model.errors import ConflictError, InvalidInputError, MalformedBodyError
 from shared.model.fields import printable
@@ -28,7 +28,7 @@ class DirectMessages:
     dead_letters: DeadLetterWriter
 
     async def adopt(self, message: Incoming, retry_count: int) -> None:
-        origin = Origin(self.client, message.traceparent, None, retry_count)
+        submitter = Submitter(self.client, message.traceparent, None, retry_count)
         try:
             if len(message.body) > MAX_BODY_BYTES:
                 raise MalformedBodyError(f"The body is larger than {MAX_BODY_BYTES:,} bytes")
@@ -37,7 +37,7 @@ class DirectMessages:
             notification.id = notification.id or (message.message_id or "")[:MAX_ID_LENGTH]
             if self.lane.name != DEFAULT_LANE:
                 notification.lane = notification.lane or self.lane.name
-            await persistently(partial(self.acceptor.accept_one, notification, origin))
+            await persistently(partial(self.acceptor.accept_one, notification, submitter))
         except (MalformedBodyError, InvalidInputError, ConflictError) as error:
             letter = message.dead_letter(self.lane, DeadReason.INVALID, printable(str(error), 500))
             await self.dead_letters.write(letter, message.traceparent)

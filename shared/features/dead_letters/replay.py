@@ -122,9 +122,8 @@ class Replay:
         for lane in {each.lane for each in candidates if not each.key} - self._lanes - self._has_queue.keys():
             self._has_queue[lane] = not self.broker or await _has_queue(self.broker, lane)
         verdicts = {candidate.id: self._check(candidate) for candidate in candidates}
-        unread = [candidate for candidate in candidates if verdicts[candidate.id] is None]
-        checked = await asyncio.gather(*map(self._check_by_body, unread))
-        verdicts.update(zip((candidate.id for candidate in unread), checked, strict=True))
+        unread = {each.id: self._check_by_body(each) for each in candidates if verdicts[each.id] is None}
+        verdicts.update(zip(unread, await asyncio.gather(*unread.values()), strict=True))
         lifts = {}
         for candidate in candidates:
             if isinstance(verdict := verdicts[candidate.id], Skip):

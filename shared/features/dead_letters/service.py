@@ -93,11 +93,11 @@ class DeadLetters:
             )
         [row] = rows
         body = await self._store.body(row.id)
-        text = body and body[:MAX_SHOWN_BODY].decode(errors="backslashreplace")
+        text = (body or b"")[:MAX_SHOWN_BODY].decode(errors="backslashreplace")
         return DeadLetterDetail(
             **dict(_view(row)),
             notification=await self.reporter.find(Search(key=row.key)) if row.key else None,
-            body=None if body is None else _URL.sub(r"\1\2/…", text or ""),
+            body=None if body is None else _URL.sub(r"\1\2/…", text),
         )
 
     async def replay(

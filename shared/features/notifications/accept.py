@@ -9,7 +9,7 @@ from shared.channels.base import Channel
 from shared.delivery.publish import OutboxPublisher
 from shared.delivery.throttling.rates import RateLimits
 from shared.features.notifications.inline import Accepted, InlineSender
-from shared.features.notifications.rows import Origin, message_of, new_row
+from shared.features.notifications.rows import Submitter, message_of, new_row
 from shared.features.notifications.store import Lookup
 from shared.features.notifications.validate import check_content
 from shared.features.templates.service import Templates
@@ -38,48 +38,48 @@ class Acceptor:
     metrics: Metrics
     tracer: Tracer
 
-    async def accept(self, notifications: Sequence[Notification], origin: Origin) -> list[Answer]:
+    async def accept(self, notifications: Sequence[Notification], submitter: Submitter) -> list[Answer]:
         """One answer for each, in order. They must have passed `validate`. One without an id is given one."""
-        with self.tracer.span("accept", "server", origin.traceparent) as span:
-            if span.traceparent is not origin.traceparent:
-                origin = origin._replace(traceparent=span.traceparent)
+        with self.tracer.span("accept", "server", submitter.traceparent) as span:
+            if span.traceparent is not submitter.traceparent:
+                submitter = submitter._replace(traceparent=span.traceparent)
             answers: dict[int, Answer] = {}
             try:
-                if origin.client.rate:
-                    await self._refuse_over_rate(notifications, origin, answers)
+                if submitter.client.rate:
+                    await self._refuse_over_rate(notifications, submitter, answers)
                 if any(notification.template for notification in notifications):
-                    await self._render(notifications, origin, answers)
+                    await self._render(notifications, submitter, answers)
             except StoreUnavailableError as error:
                 return [error] * len(notifications)
-            await self._store(notifications, origin, answers)
+            await self._store(notifications, submitter, answers)
             return [answers[position] for position in range(len(notifications))]
 
-    async def accept_one(self, notification: Notification, origin: Origin) -> Accepted:
+    async def accept_one(self, notification: Notification, submitter: Submitter) -> Accepted:
         """Raises its rejection."""
-        [answer] = await self.accept([notification], origin)
+        [answer] = await self.accept([notification], submitter)
         if not isinstance(answer, Accepted):
             raise answer
         return answer
 
     async def _refuse_over_rate(
-        self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
+        self, notifications: Sequence[Notification], submitter: Submitter, answers: dict[int, Answer]
     ) -> None:
         """A repeat stores nothing, so it is free."""
         ids = [notification.id for notification in notifications if notification.id]
-        known = await self.lookup.statuses(origin.client.name, ids) if ids else {}
+        known = await self.lookup.statuses(submitter.client.name, ids) if ids else {}
         new: dict[str | int, list[int]] = {}
         for position, notification in enumerate(notifications):
             if notification.id not in known:
                 new.setdefault(notification.id or position, []).append(position)
-        allowed, retry_after = await self.rates.allow(origin.client, len(new))
+        allowed, retry_after = await self.rates.allow(submitter.client, len(new))
         for positions in list(new.values())[allowed:]:
             answers.update(dict.fromkeys(positions, OverRateError(retry_after)))
 
     async def _render(
-        self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
+        self, notifications: Sequence[Notification], submitter: Submitter, answers: dict[int, Answer]
     ) -> None:
         templated = {n: each for n, each in enumerate(notifications) if each.template and n not in answers}
-        errors = await self.templates.render(origin.client.name, list(templated.values()))
+        errors = await self.templates.render(submitter.client.name, list(templated.values()))
         failed = {}
         for (position, notification), error in zip(templated.items(), errors, strict=True):
             try:
@@ -88,19 +88,19 @@ class Acceptor:
                 error = error or invalid
             if error:
                 # It may be the repeat of one that was accepted before its template changed.
-                row = new_row(notification, origin, self.channels, self.lease)
+                row = new_row(notification, submitter, self.channels, self.lease)
                 failed[position] = self._answer_repeat(row, otherwise=error)
         answers.update(zip(failed, await asyncio.gather(*failed.values()), strict=True))
 
     async def _store(
-        self, notifications: Sequence[Notification], origin: Origin, answers: dict[int, Answer]
+        self, notifications: Sequence[Notification], submitter: Submitter, answers: dict[int, Answer]
     ) -> None:
         started = time.monotonic()
         offered = [
             (position, row, self.acceptance.insert(row))
             for position, notification in enumerate(notifications)
             if position not in answers
-            for row in [new_row(notification, origin, self.channels, self.lease)]
+            for row in [new_row(notification, submitter, self.channels, self.lease)]
         ]
         messages = []
         later: dict[int, Awaitable[Answer]] = {}
@@ -118,9 +118,11 @@ class Acceptor:
             answers[position] = Accepted(inserted.status)
             if inserted.phase is Phase.READY:
                 messages.append(message_of(row))
-            elif inserted.phase is Phase.CLAIMED and origin.is_listening:
+            elif inserted.phase is Phase.CLAIMED and submitter.is_listening:
                 notification = notifications[position]
-                later[position] = self.inline.send(notification, row, inserted, started, origin.is_listening)
+                later[position] = self.inline.send(
+                    notification, row, inserted, started, submitter.is_listening
+                )
         if messages:
             await self.outbox_publisher.offer(messages)
         for position, answer in later.items():

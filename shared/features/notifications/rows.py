@@ -13,7 +13,7 @@ from shared.model.messages import QueueMessage
 from shared.model.notification import DEFAULT_LANE, Notification
 
 
-class Origin(NamedTuple):
+class Submitter(NamedTuple):
     client: Client
     traceparent: str | None = None
     #: Whether the sender still waits for an answer. Without it, nothing is sent inline.
@@ -22,17 +22,17 @@ class Origin(NamedTuple):
 
 
 def new_row(
-    notification: Notification, origin: Origin, channels: Mapping[str, Channel], lease: float
+    notification: Notification, submitter: Submitter, channels: Mapping[str, Channel], lease: float
 ) -> NewRow:
     """Gives the notification an id, if it has none."""
     key = new_key()
     if not notification.id:
         notification.id = key
-    is_inline = notification.is_immediate and origin.is_listening is not None
+    is_inline = notification.is_immediate and submitter.is_listening is not None
     queued_priority = Priority.OTHER_LANE if notification.lane else Priority.DEFAULT_LANE
     return NewRow(
         key,
-        origin.client.name,
+        submitter.client.name,
         notification.id,
         notification.to_json(),
         is_inline,
@@ -40,11 +40,11 @@ def new_row(
         lease if is_inline else PUBLISH_GRACE,
         ",".join(address_hashes_of(notification, channels)),
         notification.lane or DEFAULT_LANE,
-        origin.retry_count,
+        submitter.retry_count,
         notification.correlation_id,
-        origin.traceparent,
+        submitter.traceparent,
         notification.category,
-        None if notification.event else notification.callback_url or origin.client.callback_url,
+        None if notification.event else notification.callback_url or submitter.client.callback_url,
         notification.send_at,
         notification.expires_at,
         [attachment.content for attachment in notification.attachments] if notification.attachments else (),

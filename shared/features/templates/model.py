@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field
 
@@ -84,6 +84,7 @@ class Draft(Sample):
     template: Template
 
 
+_Sample = TypeVar("_Sample", bound=Sample)
 _NAMES = {model: FieldNames(model) for model in (Parts, Translation, StoredTemplate, Sample, Draft)}
 
 
@@ -103,23 +104,14 @@ def read_template(raw: Any, channels: Channels, path: str = "") -> Template:
     return template
 
 
-def read_sample(raw: Any, channels: Channels) -> Sample:
-    return build(Sample, _clean_sample(_NAMES[Sample].read(raw), channels))
-
-
-def read_draft(raw: Any, channels: Channels) -> Draft:
-    fields = _clean_sample(_NAMES[Draft].read(raw), channels)
+def read_sample(raw: Any, channels: Channels, model: type[_Sample]) -> _Sample:
+    fields = _NAMES[model].read(raw)
+    fields["data"] = read_data(fields.get("data"), "data")
+    fields["locale"] = read_locale(fields.get("locale", ""), "locale") or None
+    fields["channel"] = _channel(fields["channel"], "channel", channels) if fields.get("channel") else None
     if "template" in fields:
         fields["template"] = read_template(fields["template"], channels, "template.")
-    return build(Draft, fields)
-
-
-def _clean_sample(fields: dict[str, Any], channels: Channels) -> dict[str, Any]:
-    return fields | {
-        "data": read_data(fields.get("data"), "data"),
-        "locale": read_locale(fields.get("locale", ""), "locale") or None,
-        "channel": _channel(fields["channel"], "channel", channels) if fields.get("channel") else None,
-    }
+    return build(model, fields)
 
 
 def _read_layer(raw: Any, model: type[Parts], channels: Channels, path: str) -> dict[str, Any]:

@@ -75,13 +75,13 @@ class Templates:
 
     async def preview(self, client: str, name: str, raw: Any, version: int | None = None) -> Wording | None:
         """`raw` holds `data`, `locale` and `channel`. None if there is no such template."""
-        sample = model.read_sample(raw, self._channels)
+        sample = model.read_sample(raw, self._channels, Sample)
         row = await self._store.get(client, model.read_template_name(name), version)
         return await self._preview(client, row.body, sample) if row else None
 
     async def preview_draft(self, client: str, raw: Any) -> Wording:
         """`raw` also holds the `template` itself, which is not saved."""
-        draft = model.read_draft(raw, self._channels)
+        draft = model.read_sample(raw, self._channels, model.Draft)
         body = draft.template.to_json()
         await self._run_one(client, body, CHECK_SYNTAX)
         return await self._preview(client, body, draft)

@@ -92,7 +92,7 @@ class SmtpProvider(Provider):
             address_hash = self.channel.address_hash(envelope.address)
             domain = envelope.address.rpartition("@")[2]
             if not await check.is_credible(relay.account, envelope, address_hash, domain):
-                cause = f"{relay.url} refuses every address, so its set-up is in doubt: {outcome.detail}"
+                cause = f"{relay.url} refuses every address, so its set-up may be wrong: {outcome.detail}"
                 raise RelayFailedError(Outcome.misconfigured(cause))
         return outcome
 

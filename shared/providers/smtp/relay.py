@@ -112,9 +112,8 @@ class SmtpRelay:
                 # A relay may refuse a large body while the rest of it is still being written.
                 reusable = answered and len(mail.content) < _LARGE_BYTES
             else:
-                is_deferred = (
-                    code < 500 and outcome.result is Result.TRANSIENT and not outcome.bad_credentials
-                )
+                is_transient = outcome.result is Result.TRANSIENT and not outcome.bad_credentials
+                is_deferred = code < 500 and is_transient
                 is_permanent = outcome.result is Result.PERMANENT
                 reusable = answered and connection.stage is Stage.RCPT and (is_deferred or is_permanent)
                 mail.is_recipient_refused = reusable and blames_recipient(
@@ -222,12 +221,10 @@ async def _add_copy(client: SMTP, mail: Mail, address: str) -> Outcome | None:
     except SMTPResponseException as error:
         if error.code < 400 or error.code == 421:  # the connection is lost, for the recipient too
             raise
-        outcome = classify(
-            Stage.RCPT, error.code, _printable(error.message), sender=mail.sender, recipient=address
-        )
-        return Outcome(
-            Result.PERMANENT if outcome.result is Result.PERMANENT else Result.TRANSIENT, outcome.detail
-        )
+        text = _printable(error.message)
+        outcome = classify(Stage.RCPT, error.code, text, sender=mail.sender, recipient=address)
+        is_permanent = outcome.result is Result.PERMANENT
+        return Outcome.permanent(outcome.detail) if is_permanent else Outcome.transient(outcome.detail)
     return None
 
 
