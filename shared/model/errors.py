@@ -67,3 +67,7 @@ class OverRateError(Exception):
     def __init__(self, retry_after: float) -> None:
         super().__init__("This client is over its rate limit")
         self.retry_after = retry_after
+
+
+class LocalLimitError(Exception):
+    """This process is out of file descriptors or ports. Nothing was sent, and no try is spent."""

@@ -18,10 +18,12 @@ class Outcome:
     result: Result
     detail: str = ""
     provider_id: str | None = None
-    retry_after: float = 0.0
+    retry_after: float = 0.0  # 0 if the provider named no time
     dead_contact: bool = False
     bad_credentials: bool = False
     may_have_arrived: bool = False
+    #: Any other call through this account would fare the same now, whatever its message, sender and address.
+    account_wide: bool = False
     #: By address, the outcome of each `cc` or `bcc` that did not go with a message that was sent.
     copies: Mapping[str, "Outcome"] | None = None
 

@@ -96,8 +96,17 @@ class Provider(ABC):
     async def _verify(self) -> Outcome | None:
         return None
 
+    @property
+    def concurrency(self) -> int:
+        """The calls that backlogs may fill. The rest of `max_concurrency` is for flows with no call in progress."""
+        return self.max_concurrency - self.max_concurrency // 20
+
+    def account(self, address: str) -> str | None:
+        """Names the credentials that reach this address; None if the address is a URL that needs none of ours."""
+        return self.channel.name
+
     def destination(self, address: str) -> str:
-        """Names what is slow, or asks for a pause, as one. It is stored and logged, so it holds no secret."""
+        """Names what is slow as one. It is stored and logged, so it holds no secret."""
         return self.channel.name
 
     def rate_units(self, address: str) -> Mapping[str, str]:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic_core import to_json
 from yarl import URL
 
+from shared.channels.url import is_url
 from shared.net.reply import Reply
 from shared.net.urls import parse_url
 from shared.providers.base import Provider, fingerprint
@@ -22,6 +23,9 @@ class HttpProvider(Provider):
 
 class UrlProvider(HttpProvider):
     """Its address is a URL from a request, which it must call through the guarded pool."""
+
+    def account(self, address: str) -> str | None:
+        return None if is_url(address) else self.channel.name
 
     def destination(self, address: str) -> str:
         return fingerprint(address)
