@@ -50,6 +50,7 @@ from shared.monitoring.evaluator import AlertEvaluator
 from shared.monitoring.gauges import scrape
 from shared.monitoring.incidents import Incidents
 from shared.monitoring.notifier import AlertNotifier
+from shared.net.open_files import raise_limit
 from shared.providers.base import Provider
 from shared.providers.registry import open_providers
 from shared.settings import load
@@ -173,6 +174,7 @@ async def in_background(*loops: Loop) -> AsyncIterator[list[asyncio.Task[None]]]
 
 def run_service(name: str, main: Callable[[], Loop]) -> None:
     configure_logs(name, load(settings.LogSettings).log_level)
+    raise_limit()
     # What has been imported lives for ever, so no collection needs to scan it.
     gc.freeze()
     uvloop.run(main())

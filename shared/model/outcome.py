@@ -32,8 +32,8 @@ class Outcome:
         return cls(Result.SENT, detail, provider_id)
 
     @classmethod
-    def transient(cls, detail: str) -> "Outcome":
-        return cls(Result.TRANSIENT, detail)
+    def transient(cls, detail: str, *, account_wide: bool = False) -> "Outcome":
+        return cls(Result.TRANSIENT, detail, account_wide=account_wide)
 
     @classmethod
     def unknown(cls, detail: str) -> "Outcome":
@@ -41,17 +41,17 @@ class Outcome:
         return cls(Result.TRANSIENT, detail, may_have_arrived=True)
 
     @classmethod
-    def misconfigured(cls, detail: str) -> "Outcome":
+    def misconfigured(cls, detail: str, *, account_wide: bool = False) -> "Outcome":
         """Our credentials or set-up are wrong. Transient, as the operator can mend it before the next try."""
-        return cls(Result.TRANSIENT, detail, bad_credentials=True)
+        return cls(Result.TRANSIENT, detail, bad_credentials=True, account_wide=account_wide)
 
     @classmethod
     def suppressed(cls) -> "Outcome":
         return cls(Result.SUPPRESSED, "the contact is on the suppression list")
 
     @classmethod
-    def throttled(cls, detail: str, retry_after: float) -> "Outcome":
-        return cls(Result.THROTTLED, detail, retry_after=retry_after)
+    def throttled(cls, detail: str, retry_after: float = 0.0, *, account_wide: bool = False) -> "Outcome":
+        return cls(Result.THROTTLED, detail, retry_after=retry_after, account_wide=account_wide)
 
     @classmethod
     def permanent(cls, detail: str, *, dead_contact: bool = False) -> "Outcome":

@@ -14,7 +14,9 @@ import aiohttp
 from yarl import URL
 
 from shared.model.outcome import Outcome
+from shared.net.connector import KeepAliveConnector
 from shared.net.guard import Networks, may_reach, refusal
+from shared.net.open_files import raise_if_exhausted
 from shared.net.reply import Reply
 from shared.net.resolver import IsolatedResolver
 
@@ -36,6 +38,7 @@ class _ConnectResult:
 
     opened = False
     refused = False
+    only_ipv6 = True
 
 
 _connect_result: ContextVar[_ConnectResult] = ContextVar("connect_result")
@@ -58,7 +61,7 @@ class Pool:
         repeatable: bool = False,
         body_wait: float | None = None,
     ) -> Reply:
-        """Raises CallFailedError if no reply comes.
+        """Raises CallFailedError if no reply comes, and LocalLimitError if there is no socket to send on.
 
         `repeatable` says that the receiver can drop a repeat. `body_wait` is for callers to whom the status
         suffices: the seconds after which a slow body is left unread.
@@ -73,6 +76,8 @@ class Pool:
                 )
                 break
             except (aiohttp.ClientError, OSError) as error:
+                if isinstance(error, aiohttp.ClientConnectorError):
+                    raise_if_exhausted(error, ipv6=connect.only_ipv6)
                 # The receiver most likely closed the connection while it was idle, but it may have read the
                 # request first. So the request goes again only if a repeat is harmless, and only once.
                 if resent or not (repeatable and _was_stale(error, connect)):
@@ -93,7 +98,7 @@ class Pool:
             await session.close()
 
     def _open_session(self, *, single_use: bool) -> aiohttp.ClientSession:
-        connector = aiohttp.TCPConnector(
+        connector = (aiohttp.TCPConnector if single_use else KeepAliveConnector)(
             limit=0,  # a shared limit would queue healthy hosts behind hanging ones
             keepalive_timeout=None if single_use else _KEEP_ALIVE_SECONDS,
             force_close=single_use,
@@ -120,6 +125,7 @@ class Pool:
             connect.refused = True
             raise PermissionError
         connect.opened = True
+        connect.only_ipv6 &= family == socket.AF_INET6
         return socket.socket(family, kind, proto)
 
 
@@ -163,4 +169,4 @@ def _failure(error: Exception, connect: _ConnectResult, url: URL) -> Outcome:
             return Outcome.unknown(f"the reply from {host} is not valid HTTP, so the outcome is unknown")
         case _:
             return Outcome.unknown(f"{host} closed the connection without a reply, so the outcome is unknown")
-    return Outcome.transient(cause)
+    return Outcome.transient(cause, account_wide=True)

@@ -11,7 +11,6 @@ from pydantic_core import from_json
 
 from shared.model.outcome import Outcome
 
-DEFAULT_PAUSE = 10.0
 _EXCERPT_BYTES = 8192
 
 
@@ -58,19 +57,24 @@ class Reply:
             return None
         return max(seconds, 0.0) if math.isfinite(seconds) else None
 
-    def throttled(self, cause: str = "", *, asked: object = None, default: float = DEFAULT_PAUSE) -> Outcome:
+    def throttled(
+        self, cause: str = "", *, asked: object = None, default: float = 0.0, account_wide: bool = False
+    ) -> Outcome:
         """A pause for the seconds that the body `asked` for, or else Retry-After's, or else the default."""
         pause = asked if isinstance(asked, int | float) and 0 <= asked < 1e9 else self.retry_after
-        return Outcome.throttled(self.describe(cause), default if pause is None else pause)
+        return Outcome.throttled(
+            self.describe(cause), default if pause is None else pause, account_wide=account_wide
+        )
 
     def failure(self, cause: str = "") -> Outcome:
         """The outcome of a reply that the provider's code does not know. It is never permanent."""
+        is_down = self.status >= 500
         if self.status == 429 or (self.status == 503 and self.retry_after is not None):
-            return self.throttled(cause)
+            return self.throttled(cause, account_wide=is_down)
         if self.ok and not self.accepted:
             cause = "the reply is a web page, not the provider's; check the URL"
         elif self.ok and not cause:
             return Outcome.unknown(
                 self.describe(f"the reply is unreadable, so the outcome is unknown: {self.text}")
             )
-        return Outcome.transient(self.describe(cause))
+        return Outcome.transient(self.describe(cause), account_wide=is_down)

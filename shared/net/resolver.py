@@ -7,6 +7,8 @@ from concurrent.futures import Future
 
 from aiohttp.abc import AbstractResolver, ResolveResult
 
+from shared.net.open_files import raise_if_exhausted
+
 
 class IsolatedResolver(AbstractResolver):
     """Gives each look-up a thread: the event loop has so few that a handful of slow names would take all.
@@ -34,6 +36,11 @@ class IsolatedResolver(AbstractResolver):
 
 
 def _addresses(host: str, port: int, family: socket.AddressFamily) -> list[ResolveResult]:
+    try:
+        found = socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)
+    except OSError as error:
+        raise_if_exhausted(error)
+        raise
     return [
         ResolveResult(
             hostname=host,
@@ -43,5 +50,5 @@ def _addresses(host: str, port: int, family: socket.AddressFamily) -> list[Resol
             proto=proto,
             flags=socket.AI_NUMERICHOST | socket.AI_NUMERICSERV,
         )
-        for found_family, _, proto, _, address in socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)
+        for found_family, _, proto, _, address in found
     ]

@@ -9,7 +9,6 @@ from shared.channels.text import ZERO_WIDTH_SPACE
 from shared.model.errors import SetupError
 from shared.model.outcome import Outcome
 from shared.net.http import Pools
-from shared.net.reply import DEFAULT_PAUSE
 from shared.providers.base import Envelope, Provider
 
 if TYPE_CHECKING:
@@ -29,6 +28,9 @@ class AppriseProvider(Provider):
         super().__init__(settings, pools)
         self._targets = {name: _open_target(name, url) for name, url in settings.urls.items()}
 
+    def account(self, address: str) -> str:
+        return f"{self.channel.name}:{address}"
+
     def destination(self, address: str) -> str:
         return address
 
@@ -43,13 +45,16 @@ class AppriseProvider(Provider):
         if result:
             return Outcome.sent()
         # Apprise's log lines may quote a token, so only the status is taken from them.
-        statuses = _HTTP_STATUS.findall(" ".join(entry.message for entry in result.logs()))
-        if not statuses:
-            return Outcome.transient(f"Apprise reported {result.status.name.lower()}")
+        log = " ".join(entry.message for entry in result.logs())
+        if not (statuses := _HTTP_STATUS.findall(log)):
+            is_down = "connection error" in log.lower()
+            return Outcome.transient(f"Apprise reported {result.status.name.lower()}", account_wide=is_down)
         detail = f"Apprise reported HTTP {statuses[-1]}"
         if statuses[-1] == "429":
-            return Outcome.throttled(detail, DEFAULT_PAUSE)
-        return Outcome.misconfigured(detail) if statuses[-1] == "401" else Outcome.transient(detail)
+            return Outcome.throttled(detail, account_wide=True)  # a target is both an account and its address
+        if statuses[-1] == "401":
+            return Outcome.misconfigured(detail, account_wide=True)
+        return Outcome.transient(detail, account_wide=statuses[-1].startswith("5"))
 
 
 def _break_mentions(text: str) -> str:

@@ -1,6 +1,7 @@
 """A provider is a service that reaches a channel. Timeouts, retries, rates and redaction are the caller's work."""
 
 from abc import ABC, abstractmethod
+from asyncio import CancelledError
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2s
@@ -8,10 +9,12 @@ from typing import ClassVar, Protocol
 
 from shared.channels.base import Channel
 from shared.channels.settings import ChannelSettings
+from shared.model.errors import LocalLimitError
 from shared.model.notification import Notification
 from shared.model.outcome import Outcome
 from shared.model.receipt import BadSignatureError, Receipt
 from shared.model.units import Rate
+from shared.net.connector import sent_nothing
 from shared.net.http import CallFailedError, Pools
 
 
@@ -75,13 +78,20 @@ class Provider(ABC):
         self._pools = pools
 
     async def send(self, envelope: Envelope) -> Outcome:
-        """Makes one provider call and reports any failure as an outcome. Is cancelled at the send timeout."""
+        """Makes one provider call and reports any failure as an outcome. Is cancelled at the send timeout.
+
+        Raises LocalLimitError if this process cannot get a socket.
+        """
         if cause := self.channel.unconfigured(envelope.address):
-            return Outcome.misconfigured(cause)
+            return Outcome.misconfigured(cause, account_wide=True)
         try:
             return await self._send(envelope)
         except CallFailedError as error:
             return error.outcome
+        except CancelledError as error:
+            if sent_nothing(error):
+                envelope.may_have_arrived = False
+            raise
 
     async def verify(self) -> Outcome | None:
         """Checks the credentials without sending anything; None if there are none to check."""
@@ -89,6 +99,8 @@ class Provider(ABC):
             return None if self.channel.unconfigured("") else await self._verify()
         except CallFailedError as error:
             return error.outcome
+        except LocalLimitError as error:
+            return Outcome.transient(str(error))
 
     @abstractmethod
     async def _send(self, envelope: Envelope) -> Outcome: ...

@@ -29,7 +29,7 @@ _ACCOUNT_FAULTS = {
     "PORTAL_DELETED",
     "WRONG_AUTH_TYPE",
 }
-_PAUSES = {"QUERY_LIMIT_EXCEEDED": 2.0, "OPERATION_TIME_LIMIT": 60.0}
+_PAUSES = {"QUERY_LIMIT_EXCEEDED": 0.0, "OPERATION_TIME_LIMIT": 60.0}  # time is freed minute by minute
 
 
 def _root_and_code(url: str) -> tuple[str, str]:
@@ -87,9 +87,10 @@ def _failure(reply: Reply) -> Outcome:
         case {"error": str(error), **rest}:
             code, cause = error.upper(), f"{error} {rest.get('error_description', '')}".strip()
             if code in _PAUSES:
-                return reply.throttled(cause, default=_PAUSES[code])
+                return reply.throttled(cause, default=_PAUSES[code], account_wide=True)
             if code in _ACCOUNT_FAULTS or reply.status == 401:
-                return Outcome.misconfigured(f"{reply.describe(cause)} (check TIDINGS_BITRIX_WEBHOOK_URL)")
+                detail = f"{reply.describe(cause)} (check TIDINGS_BITRIX_WEBHOOK_URL)"
+                return Outcome.misconfigured(detail, account_wide=True)
             if code in ("USER_ID_EMPTY", "MESSAGE_EMPTY"):
                 return Outcome.permanent(reply.describe(cause))
             return reply.failure(cause)

@@ -26,8 +26,11 @@ _BAD_WEBHOOK = {"no_service", "no_service_id", "no_active_hooks", "invalid_token
 _PERMANENT = _ARCHIVED | _NOT_FOUND | _BAD_MESSAGE | _BAD_WEBHOOK
 _RATE_LIMITED = {"ratelimited", "rate_limited"}
 _ACCOUNT_FAULTS = re.compile(
-    r"not_in_channel|not_authed|invalid_auth|account_inactive|token_(?:revoked|expired)|missing_scope"
-    r"|not_allowed_token_type|no_permission|restricted_action\w*|ekm_access_denied|message_limit_exceeded"
+    r"not_authed|invalid_auth|account_inactive|token_(?:revoked|expired)|missing_scope"
+    r"|not_allowed_token_type|message_limit_exceeded"
+)
+_SET_UP_FAULTS = re.compile(
+    rf"{_ACCOUNT_FAULTS.pattern}|not_in_channel|no_permission|restricted_action\w*|ekm_access_denied"
 )
 
 
@@ -86,7 +89,7 @@ def _error(reply: Reply) -> str:
         case {"ok": False}:
             return reply.text
     text = reply.text
-    return text if text in _PERMANENT or text in _RATE_LIMITED or _ACCOUNT_FAULTS.fullmatch(text) else ""
+    return text if text in _PERMANENT or text in _RATE_LIMITED or _SET_UP_FAULTS.fullmatch(text) else ""
 
 
 def _failure(reply: Reply) -> Outcome:
@@ -95,6 +98,10 @@ def _failure(reply: Reply) -> Outcome:
         return reply.throttled(error)
     if error in _PERMANENT:
         return Outcome.permanent(reply.describe(error))
-    if _ACCOUNT_FAULTS.fullmatch(error):
-        return Outcome.misconfigured(reply.describe(error))
+    if _SET_UP_FAULTS.fullmatch(error):
+        return Outcome.misconfigured(
+            reply.describe(error), account_wide=bool(_ACCOUNT_FAULTS.fullmatch(error))
+        )
+    if error == "service_unavailable":
+        return Outcome.transient(reply.describe(error), account_wide=True)
     return reply.failure(error)

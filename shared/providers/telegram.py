@@ -89,9 +89,9 @@ def _failure(reply: Reply) -> Outcome:
         case {"ok": False, "description": str(cause), **rest}:
             code, words, detail = rest.get("error_code", reply.status), cause.lower(), reply.describe(cause)
             if code in (401, 404):
-                return Outcome.misconfigured(f"{detail} (check TIDINGS_TELEGRAM_TOKEN)")
+                return Outcome.misconfigured(f"{detail} (check TIDINGS_TELEGRAM_TOKEN)", account_wide=True)
             if code in (400, 403) and _ACCOUNT_FAULTS.search(words):
-                return Outcome.misconfigured(detail)
+                return Outcome.misconfigured(detail, account_wide="logged out" in words)
             if code in (400, 403):
                 return Outcome.permanent(detail, dead_contact=bool(_GONE.search(words)))
             return reply.failure(cause)

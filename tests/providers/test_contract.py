@@ -91,13 +91,14 @@ async def test_transient_and_an_echoed_secret_is_known(served, kind):
 async def test_throttled(served, kind):
     outcome = await outcome_of(served, kind, kind.throttled)
     assert outcome.result is Result.THROTTLED
-    assert outcome.retry_after >= 7
+    assert outcome.retry_after == 0 or outcome.retry_after >= 7
 
 
 @for_each(having="wrong_credentials")
 async def test_wrong_credentials(served, kind):
     outcome = await outcome_of(served, kind, kind.wrong_credentials)
     assert (outcome.result, meaning(outcome)) == (Result.TRANSIENT, "operator")
+    assert outcome.account_wide
 
 
 @for_each(having="failure_behind_200")
@@ -141,7 +142,7 @@ async def test_a_provider_that_is_down(open_providers, kind):
             stand_in.url = f"http://127.0.0.1:{port}"
         provider = open_providers(allowed_networks="127.0.0.1", **stand_in.settings)[stand_in.channel]
         outcome = await send(provider, stand_in.value)
-    assert meaning(outcome) == "transient"
+    assert (meaning(outcome), outcome.account_wide) == ("transient", True)
     assert SECRET not in outcome.detail
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shared.net.reply import DEFAULT_PAUSE, Reply
+from shared.net.reply import Reply
 from tests.support.providers import (
     STAND_INS,
     Answer,
@@ -54,7 +54,7 @@ TABLES = {
         *((Answer(status), "sent") for status in (200, 202, 299)),
         *((Answer(status), "transient") for status in (301, 307, 400, 401, 403, 404, 500, 503)),
         (Answer(410), "dead"),
-        (Answer(429), DEFAULT_PAUSE),
+        (Answer(429), 0),
         (Answer(503, "", {"retry-after": "120"}), 120),
     ],
     TelegramStandIn: [
@@ -88,7 +88,7 @@ TABLES = {
         (slack("not_in_channel"), "operator"),
         (slack("restricted_action_read_only_channel"), "operator"),
         (slack("internal_error"), "transient"),
-        (slack("rate_limited"), DEFAULT_PAUSE),
+        (slack("rate_limited"), 0),
         (Answer(429, {"ok": False, "error": "ratelimited"}, {"Retry-After": "3"}), 3),
     ],
     SlackWebhookStandIn: [
@@ -116,7 +116,7 @@ TABLES = {
     ],
     TeamsStandIn: [
         (Answer(200, "1"), "sent"),
-        (connector(429), DEFAULT_PAUSE),
+        (connector(429), 0),
         *((connector(status), "permanent") for status in (400, 404, 413)),
         *((connector(status), "transient") for status in (403, 500, 502)),
         (Answer(200, "Webhook message delivery failed with error: A task was canceled."), "transient"),
@@ -134,11 +134,11 @@ TABLES = {
             for code in range(30003, 30007)
         ),
         (coded(400, 29999), "transient"),
-        (coded(429, 63038), 60),
+        (coded(429, 63038), 0),
         (coded(404, 20404), "operator"),
         (coded(400, 21617), "permanent"),
-        (coded(429, 20429), 1),
-        (coded(400, 21611), 60),
+        (coded(429, 20429), 0),
+        (coded(400, 21611), 0),
         (coded(500, 20500), "transient"),
     ],
     FcmStandIn: [
@@ -155,7 +155,7 @@ TABLES = {
         (Answer(200, {"result": "55"}), "sent"),
         (Answer(200, {"result": False, "error": "ACCESS_DENIED"}), "operator"),
         (bitrix(200, ""), "transient"),
-        (bitrix(503, "QUERY_LIMIT_EXCEEDED"), 2),
+        (bitrix(503, "QUERY_LIMIT_EXCEEDED"), 0),
         (bitrix(429, "OPERATION_TIME_LIMIT"), 60),
         (bitrix(503, "OVERLOAD_LIMIT"), "operator"),
         (bitrix(500, "PORTAL_DELETED"), "operator"),

@@ -53,7 +53,10 @@ class GoogleLogin:
             if self._renewal is None or self._renewal.done():
                 self._renewal = asyncio.create_task(self._renew())
             if failure := await asyncio.shield(self._renewal):
-                raise CallFailedError(replace(failure, detail=f"Google's login failed: {failure.detail}"))
+                detail = f"Google's login failed: {failure.detail}"
+                raise CallFailedError(
+                    replace(failure, detail=detail, account_wide=True, may_have_arrived=False)
+                )
         return self.last_token
 
     async def close(self) -> None:

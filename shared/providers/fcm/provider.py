@@ -52,6 +52,9 @@ class FcmProvider(HttpProvider):
         message["notification"] = alert_of(envelope.notification)
         if data := data_of(envelope.notification):
             message["data"] = data
+        envelope.may_have_arrived = False
+        await self._login.token()
+        envelope.may_have_arrived = True
         return await self._submit({"message": message})
 
     async def _verify(self) -> Outcome:
@@ -93,5 +96,11 @@ def _failure(reply: Reply) -> Outcome:
     if reply.status == 400 and cause:
         return Outcome.permanent(reply.describe(cause))
     if reply.status in (401, 403, 404):
-        return Outcome.misconfigured(f"{reply.describe(cause)} (check TIDINGS_FCM_CREDENTIALS)")
-    return reply.throttled(cause, default=60) if reply.status == 429 else reply.failure(cause)
+        # FCM's own codes are about one token's project or platform, and a 404 may be about the token.
+        account_wide = not code and reply.status != 404
+        detail = f"{reply.describe(cause)} (check TIDINGS_FCM_CREDENTIALS)"
+        return Outcome.misconfigured(detail, account_wide=account_wide)
+    if reply.status == 429:
+        # A device's limit has the same code. Google names the project when the quota is the project's.
+        return reply.throttled(cause, default=60, account_wide="consumer 'project" in message)
+    return reply.failure(cause)

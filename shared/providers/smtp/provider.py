@@ -132,6 +132,6 @@ def _combined(outcomes: Sequence[Outcome]) -> Outcome:
     return Outcome(
         results.pop() if len(results) == 1 else Result.TRANSIENT,
         "; ".join(outcome.detail for outcome in outcomes),
-        retry_after=min(outcome.retry_after for outcome in outcomes),
         bad_credentials=any(outcome.bad_credentials for outcome in outcomes),
+        account_wide=all(outcome.account_wide for outcome in outcomes),
     )

@@ -12,6 +12,7 @@ from aiosmtplib import SMTP, SMTPException, SMTPResponse, SMTPResponseException
 
 from shared.model.outcome import Outcome, Result
 from shared.net.http import CallFailedError
+from shared.net.open_files import raise_if_exhausted
 from shared.providers.base import fingerprint
 from shared.providers.smtp.relay_url import RelayUrl, Tls
 from shared.providers.smtp.replies import Stage, blames_recipient, classify
@@ -177,13 +178,15 @@ class SmtpRelay:
         if isinstance(error, SMTPResponseException) and error.code >= 400:
             sender, recipient = (mail.sender, mail.recipient) if mail else ("", "")
             return classify(stage, error.code, _printable(error.message), sender=sender, recipient=recipient)
+        if stage is Stage.CONNECT:
+            raise_if_exhausted(error.__cause__ or error, ipv6=":" in self.url.host)
         cause = _printable(str(error)) or "no answer in time"
         if stage is Stage.DATA:
             return Outcome.unknown(f"{self.url} did not confirm the body, so the outcome is unknown: {cause}")
         # aiosmtplib raises the bare class when a server lacks STARTTLS or a way to log in.
         if type(error) is SMTPException or isinstance(error.__cause__, ssl.SSLError):
-            return Outcome.misconfigured(f"{self.url}: {cause} (check TIDINGS_SMTP_URL)")
-        return Outcome.transient(f"{self.url}: {cause} (at {stage})")
+            return Outcome.misconfigured(f"{self.url}: {cause} (check TIDINGS_SMTP_URL)", account_wide=True)
+        return Outcome.transient(f"{self.url}: {cause} (at {stage})", account_wide=stage is Stage.CONNECT)
 
 
 def _tls_context(tls: Tls) -> ssl.SSLContext:

@@ -8,9 +8,7 @@ import re
 from enum import StrEnum
 from typing import NamedTuple
 
-from shared.model.outcome import Outcome
-
-PAUSE = 60.0  # SMTP has no Retry-After
+from shared.model.outcome import Outcome, Result
 
 
 class Stage(StrEnum):
@@ -126,6 +124,29 @@ _NO_REASON = re.compile(r"(?:(?:message|mail|command|error|rejected|refused|admi
 _GREYLISTED = re.compile(r"gr[ae]y[- ]?list|postgrey")
 _SERVER_FAULT = re.compile(r"look ?up|database|configuration|system|local (?:problem|error)|internal")
 
+_CONNECTION_LIMIT = _any_of(
+    r"too many (?:\w+ ){0,2}(?:connections|sessions)|concurrent (?:\w+ )?(?:connections?|sessions?)",
+    r"(?:connections?|sessions?|concurrency|thread) (?:count )?limit|max(?:imum)? (?:\w+ ){0,2}connections",
+)
+_ACCOUNT_LIMIT = _any_of(
+    r"throttling failure|(?:sending|submission|relay) ?(?:rate|quota|limit)",
+    r"(?:daily|hourly|monthly) (?:\w+ ){0,2}(?:quota|limit)",
+    r"too (?:much mail|many (?:recipients|messages)) from [0-9a-f]*[.:]",  # Postfix, of our IP address
+    r'ratelimit "user"|\b(?:your|this|for|per) account\b|(?:sasl|authenticated) user',
+    _CONNECTION_LIMIT.pattern,
+)
+# The limit is counted for each recipient, domain or sender.
+_NARROW_LIMIT = _any_of(
+    r"\b(?:to|for|per|this|that|each|same)[ -](?:\w+ )?(?:recipient|rcpt|address|mailbox|destination)\b",
+    r"\bdomains?\b|\bsender\b(?! thread)|\brecipient(?:'s| address| has| is)|receiv",
+)
+_ACCOUNT_CLOSED = _any_of(
+    r"authentication (?:is )?(?:required|failed)|not authenticated|unauthenticated senders|send auth command",
+    r"\bcredits\b|credentials",
+    r"(?:sending|smtp access) (?:\w+ ){0,2}(?:paused|disabled|suspended) for (?:this|your) account",
+    rf"your account (?:\w+ ){{0,3}}(?:{_BAN})",
+)
+
 
 class _Reply(NamedTuple):
     stage: Stage
@@ -142,14 +163,19 @@ class _Reply(NamedTuple):
 
 def classify(stage: Stage, code: int, text: str, *, sender: str = "", recipient: str = "") -> Outcome:
     """`sender` and `recipient` are the envelope's addresses, by which a reply may show whom it refuses."""
-    detail = f"{code} {text} (at {stage})"
     reply = _read(stage, code, text, sender, recipient)
-    final = 500 <= code < 600
+    outcome = _outcome(reply, f"{code} {text} (at {stage})")
+    outcome.account_wide = _is_account_wide(reply, outcome)
+    return outcome
+
+
+def _outcome(reply: _Reply, detail: str) -> Outcome:
+    stage, final = reply.stage, 500 <= reply.code < 600
 
     if final and stage is not Stage.CONNECT and _cannot_be_carried(reply):
         return Outcome.permanent(detail)
     if _asks_for_pause(reply):
-        return Outcome.throttled(detail, PAUSE)
+        return Outcome.throttled(detail)
     if not final:
         lasting = reply.enhanced == "7.12" or reply.says(_SET_UP)  # 4.7.12: the password must be changed
         return Outcome.misconfigured(detail) if lasting else Outcome.transient(detail)
@@ -231,11 +257,27 @@ def _asks_for_pause(reply: _Reply) -> bool:
         return True
     if has_recipient and (reply.enhanced in _MAILBOX_CODES or reply.says(_MAILBOX, _STORAGE)):
         return False
-    if reply.says(_RATE):
+    if reply.says(_RATE, _CONNECTION_LIMIT):
         return True
     if has_recipient and (reply.code == 552 or reply.names_recipient or reply.says(_SENDER)):
         return False
     return "quota" in reply.words and (reply.code < 500 or reply.stage is not Stage.RCPT)
+
+
+def _is_account_wide(reply: _Reply, outcome: Outcome) -> bool:
+    """Only if the reply says so: a pause for one address's trouble would hold back everyone's mail."""
+    if reply.stage is Stage.CONNECT:
+        return True
+    if outcome.result is Result.PERMANENT or reply.names_sender or reply.names_recipient:
+        return False
+    if outcome.result is Result.THROTTLED:
+        return reply.says(_ACCOUNT_LIMIT) and not reply.says(_NARROW_LIMIT)
+    if not outcome.bad_credentials:
+        return reply.code == 421 and reply.enhanced == "3.2"  # the server is shutting down
+    if reply.code in (530, 535) or reply.says(_ACCOUNT_CLOSED):
+        return True
+    # At RCPT, the account may be the recipient's.
+    return reply.stage is not Stage.RCPT and reply.says(_SUSPENDED) and not reply.says(_NARROW_LIMIT)
 
 
 def _is_about_account(reply: _Reply) -> bool:

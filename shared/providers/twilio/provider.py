@@ -19,8 +19,11 @@ from shared.providers.base import Envelope, Provider
 from shared.providers.http_provider import FORM
 from shared.providers.twilio.receipts import DEAD_NUMBER_CODES, read_callback
 
+_LOGIN_FAULTS = {10001, 20003, 20005, 20006, 20008, 20010, 20404, 30002}
+# The other faults of a sender depend on the recipient's country or carrier.
+_ACCOUNT_WIDE = {*_LOGIN_FAULTS, 20429, 21603, 21609, 21660, 21701, 21704, 21705, 63038}
 _ACCOUNT_FAULTS = {
-    *(10001, 20003, 20005, 20006, 20008, 20010, 20404, 30002),  # the login or the account
+    *_LOGIN_FAULTS,
     *(10002, 21267, 21607, 21608),  # a trial's limits
     *(21210, 21212, 21601, 21603, 21606, 21612, 21616, 21657, 21659, 21660, 21661, 21910),  # the sender
     *(21701, 21702, 21703, 21704, 21705, 21709, 21711),  # the Messaging Service
@@ -110,10 +113,11 @@ def _failure(reply: Reply) -> Outcome:
 def _refusal(reply: Reply, code: object, message: object) -> Outcome:
     cause = f"{message} (Twilio error {code})"
     number = code if isinstance(code, int) else 0
+    account_wide = number in _ACCOUNT_WIDE or reply.status == 401
     if str(number) in DEAD_NUMBER_CODES:
         return Outcome.permanent(reply.describe(cause), dead_contact=True)
     if number in _ACCOUNT_FAULTS or reply.status in (401, 403, 404):
-        return Outcome.misconfigured(reply.describe(cause))
+        return Outcome.misconfigured(reply.describe(cause), account_wide=account_wide)
     if number in _OVER_LIMIT or reply.status == 429:
-        return reply.throttled(cause, default=60 if number in _OVER_LIMIT else 1)
+        return reply.throttled(cause, account_wide=account_wide)
     return Outcome.permanent(reply.describe(cause)) if number in _REFUSED else reply.failure(cause)
