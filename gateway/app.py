@@ -10,7 +10,8 @@ from gateway.api import alertmanager, dead_letters, health, notifications, opera
 from gateway.api.submit import Submit
 from gateway.console.app import create_console
 from gateway.console.tokens import ROOT as CONSOLE
-from gateway.http.limits import Load
+from gateway.http.key_checks import KeyChecks
+from gateway.http.limits import MAX_KEYLESS_BYTES, MAX_KEYLESS_REQUESTS, Load
 from gateway.http.plus_signs import keep_plus_signs
 from gateway.http.problems import answer_with_problems
 from gateway.public import receipts, unsubscribe
@@ -30,12 +31,14 @@ def create_app(runtime: Runtime) -> ASGIApp:
     )
     api.state.runtime = runtime
     api.state.load = load = Load()
+    api.state.keyless_load = Load(MAX_KEYLESS_REQUESTS, MAX_KEYLESS_BYTES)
+    api.state.key_checks = keys = KeyChecks(runtime.keys)
     answer_with_problems(api)
     keyed = (notifications, templates, suppressions, alertmanager, dead_letters, operations)
     for module in (*keyed, health, receipts, unsubscribe):
         api.include_router(module.router)
     api.openapi()  # cached now, as building it would hold the event loop
-    submit = Submit(runtime.keys, runtime.validate, runtime.acceptor, runtime.lookup, runtime.metrics, load)
+    submit = Submit(keys, runtime.validate, runtime.acceptor, runtime.lookup, runtime.metrics, load)
     console = create_console(api.state)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:

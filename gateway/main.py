@@ -9,15 +9,13 @@ from functools import partial
 import uvicorn
 
 from gateway.app import create_app
+from gateway.http.connections import KEEP_ALIVE, close_stalled
 from shared.broker.admin import administer
 from shared.broker.reconnect import CONNECT_TIMEOUT
 from shared.model.errors import SetupError
-from shared.runtime import open_runtime, run_service
+from shared.runtime import in_background, open_runtime, run_service
 from shared.settings import BrokerSettings, GatewaySettings, load
 from shared.telemetry.logs import get_logger
-
-#: Longer than a load balancer's usual 60 s, so that it never sends on a connection that we are closing.
-_KEEP_ALIVE = 75
 
 
 def run(host: str, port: int) -> None:
@@ -37,7 +35,7 @@ async def _serve(host: str, port: int) -> None:
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_keep_alive=KEEP_ALIVE,
             timeout_graceful_shutdown=round(runtime.delivery_settings.send_timeout) + 1,
         )
         server = uvicorn.Server(config)
@@ -53,7 +51,8 @@ async def _serve(host: str, port: int) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stop)
         listener = _listen(host, port)
         get_logger("Bootstrap").info("The gateway has started", host=host, port=port)
-        await server.serve([listener])
+        async with in_background(close_stalled(server.server_state.connections)):
+            await server.serve([listener])
         with suppress(TimeoutError):
             await asyncio.wait_for(runtime.inline.finish(), 2)
     log.info("The gateway has stopped")

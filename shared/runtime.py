@@ -69,7 +69,7 @@ class Runtime:
         self.database, self.providers, self.tracer = database, providers, tracer
         self.channels = channels = {name: provider.channel for name, provider in providers.items()}
         self.metrics = metrics = Metrics(channels)
-        self.validate = partial(validate, channels=channels, lanes=broker.lanes)
+        self.validate = partial(validate, channels=channels, lanes=broker.lanes, defer_html=True)
 
         self.claims = claims = Claims(database, delivery.claim_lease)
         self.incidents = Incidents(database)
@@ -106,6 +106,7 @@ class Runtime:
         self.inline = InlineSender(self.delivery, outbox_publisher)
         self.acceptor = Acceptor(
             channels,
+            Acceptance(database),
             Acceptance(database),
             self.lookup,
             rates,

@@ -11,17 +11,21 @@ from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from gateway.http.auth import client_of, clients_named, identify
+from gateway.http.key_checks import KeyChecks
 from gateway.http.limits import Load, Reservation, check_array_length
 from gateway.http.problems import EXPECTED, HttpError, problem_of, problem_response
-from shared.features.clients.access import Keys
+from shared.features.capacity.decoding import is_light
+from shared.features.capacity.threads import in_thread
 from shared.features.notifications.accept import Acceptor
+from shared.features.notifications.arrays import ArrayIntake
 from shared.features.notifications.inline import Accepted
 from shared.features.notifications.rows import Submitter
 from shared.features.notifications.store import Lookup
 from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.errors import InvalidInputError, OverRateError, StoreUnavailableError
-from shared.model.fields import printable, read_id
+from shared.model.fields import read_id
 from shared.model.intake import decode_json
+from shared.model.json_array import is_array, split_array
 from shared.model.notification import Notification
 from shared.telemetry.metrics import Metrics
 from shared.telemetry.traces import read_traceparent
@@ -35,7 +39,7 @@ def code_of(status: Status) -> int:
 class Submit:
     """A bare ASGI endpoint: FastAPI's dependency and model machinery would double the cost of a request."""
 
-    keys: Keys
+    keys: KeyChecks
     validate: Callable[[Any], Notification]
     acceptor: Acceptor
     lookup: Lookup
@@ -64,24 +68,35 @@ class Submit:
         submitter = Submitter(
             client, read_traceparent(headers.get(b"traceparent", b"").decode("latin-1")), is_listening
         )
-        with Reservation(self.load) as reservation:
+        with Reservation(self.load, client.name) as reservation:
             if headers.get(b"content-encoding", b"identity").lower() != b"identity":
                 raise HttpError(415, "A compressed body is not supported; send plain JSON.")
-            raw = decode_json(await reservation.read_body(receive, int(headers.get(b"content-length", 0))))
+            body = await reservation.read_body(receive, int(headers.get(b"content-length", 0)))
             idempotency_key = headers.get(b"idempotency-key")
-            if not isinstance(raw, list):
+            light = is_light(body)
+            if not is_array(body):
                 reservation.add_notifications(1)
-                return await self._submit_one(raw, idempotency_key, submitter)
+                if light:
+                    return await self._submit_one(self._read(body), idempotency_key, submitter)
+                async with self.load.decoding.read(client.name, body, self._read) as notification:
+                    del body
+                    return await self._submit_one(notification, idempotency_key, submitter)
+            items = split_array(body) if light else await in_thread(client.name, split_array, body)
+            del body
             if idempotency_key:
                 raise InvalidInputError.of(
                     "Idempotency-Key", "does not apply to an array; give each item an `id`"
                 )
-            check_array_length(len(raw))
-            reservation.add_notifications(len(raw))
-            return await self._submit_array(raw, submitter)
+            check_array_length(len(items))
+            reservation.add_notifications(len(items))
+            return await self._submit_array(items, submitter, light=light)
 
-    async def _submit_one(self, raw: Any, idempotency_key: bytes | None, submitter: Submitter) -> Response:
-        notification = self.validate(raw)
+    def _read(self, body: bytes) -> Notification:
+        return self.validate(decode_json(body))
+
+    async def _submit_one(
+        self, notification: Notification, idempotency_key: bytes | None, submitter: Submitter
+    ) -> Response:
         if idempotency_key:
             key = read_id(
                 idempotency_key.decode(errors="surrogateescape").strip().strip('"'), "Idempotency-Key"
@@ -90,32 +105,28 @@ class Submit:
                 raise InvalidInputError.of("Idempotency-Key", "differs from `id`; send one of them")
             notification.id = key
         answer = await self.acceptor.accept_one(notification, submitter)
-        return _json(code_of(answer.status), _reply(notification, answer))
+        return _json(code_of(answer.status), _reply(notification.id, answer))
 
-    async def _submit_array(self, items: list[Any], submitter: Submitter) -> Response:
-        results: dict[int, dict[str, Any]] = {}
-        valid: dict[int, Notification] = {}
-        for position, item in enumerate(items):
-            try:
-                valid[position] = self.validate(item)
-            except InvalidInputError as error:
-                results[position] = _error_result(_id_if_readable(item), error)
-        answers = await self.acceptor.accept(list(valid.values()), submitter)
-        for (position, notification), answer in zip(valid.items(), answers, strict=True):
-            if isinstance(answer, Accepted):
-                results[position] = {"code": code_of(answer.status), **_reply(notification, answer)}
-            else:
-                results[position] = _error_result(notification.id, answer)
-        if conflicts := [result for result in results.values() if result["code"] == 409]:
+    async def _submit_array(self, items: list[bytes], submitter: Submitter, *, light: bool) -> Response:
+        intake = ArrayIntake(self.acceptor, self.validate, self.load.decoding, submitter)
+        outcomes = await intake.accept(items, is_light=light)
+        results = [
+            {"code": code_of(answer.status), **_reply(item_id, answer)}
+            if isinstance(answer, Accepted)
+            else _error_result(item_id, answer)
+            for item_id, answer in outcomes
+        ]
+        if conflicts := [result for result in results if result["code"] == 409]:
             await self._add_existing(conflicts, submitter.client.name)
-        accepted = sum(result["code"] < 300 for result in results.values())
+        accepted = sum(result["code"] < 300 for result in results)
+        answers = [answer for _, answer in outcomes if not isinstance(answer, InvalidInputError)]
         for_later = [
             answer for answer in answers if isinstance(answer, StoreUnavailableError | OverRateError)
         ]
         if for_later and len(for_later) == len(answers):
             raise for_later[0]
         code = 202 if accepted == len(items) else 207 if accepted else 422
-        response = _json(code, {"results": [results[position] for position in range(len(items))]})
+        response = _json(code, {"results": results})
         if for_later:
             seconds = max(each.retry_after if isinstance(each, OverRateError) else 1 for each in for_later)
             response.headers["Retry-After"] = str(math.ceil(seconds))
@@ -134,8 +145,8 @@ def _json(code: int, reply: dict[str, Any]) -> Response:
     return Response(to_json(reply), code, media_type="application/json")
 
 
-def _reply(notification: Notification, answer: Accepted) -> dict[str, Any]:
-    reply: dict[str, Any] = {"id": notification.id, "status": answer.status}
+def _reply(notification_id: str | None, answer: Accepted) -> dict[str, Any]:
+    reply: dict[str, Any] = {"id": notification_id, "status": answer.status}
     if answer.error:
         reply["detail"] = answer.error
     if answer.repeated:
@@ -146,8 +157,3 @@ def _reply(notification: Notification, answer: Accepted) -> dict[str, Any]:
 def _error_result(notification_id: str | None, error: Exception) -> dict[str, Any]:
     problem = problem_of(error)
     return {"id": notification_id, "code": problem.status, "error": problem.model_dump(exclude_none=True)}
-
-
-def _id_if_readable(item: Any) -> str | None:
-    given = item.get("id") if isinstance(item, dict) else None
-    return printable(str(given).strip(), 200) if type(given) in (str, int) else None

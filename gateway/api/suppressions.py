@@ -24,8 +24,6 @@ router.responses |= NO_SUCH_CLIENT
 
 _Array = Annotated[list[NewSuppression], Field(min_length=1, max_length=MAX_ARRAY_LENGTH)]
 _EXAMPLE = example({"type": "email", "value": "quiet@example.com", "category": "offers"})
-#: Few enough that reading the slowest kind of address does not hold the event loop.
-_ITEMS_AT_ONCE = 50
 
 
 class AddedEntry(SuppressionView):
@@ -76,9 +74,12 @@ async def add_suppression(
         except InvalidInputError as error:
             return RefusedEntry(error=problem_of(error))
 
-    results: list[AddedEntry | RefusedEntry] = []
-    for start in range(0, len(body), _ITEMS_AT_ONCE):
-        results += await asyncio.gather(*map(add, body[start : start + _ITEMS_AT_ONCE]))
+    adding = []
+    for item in body:
+        adding.append(asyncio.create_task(add(item)))
+        # One in each pass of the event loop, as some addresses are slow to read.
+        await asyncio.sleep(0)
+    results = await asyncio.gather(*adding)
     added = sum(isinstance(result, AddedEntry) for result in results)
     response.status_code = 200 if added == len(results) else 207 if added else 422
     return EntryResults(results=results)

@@ -4,15 +4,17 @@ import hmac
 import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
-from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request, Response
 
 from gateway.console.tokens import LIFETIME, ROOT, Session, TokenCipher
 from gateway.http.auth import client_in_scope, require_operator
 from gateway.http.bodies import MAX_OTHER_BODY_BYTES, ReadBody
+from gateway.http.forms import parse_form
+from gateway.http.limits import KEYLESS
 from gateway.http.problems import HttpError
 from gateway.http.services import ChannelsDep, DatabaseDep, KeysDep
+from shared.features.capacity.threads import in_thread
 from shared.features.clients.store import ClientStore
 from shared.model.client import Client
 from shared.model.errors import InvalidInputError, MalformedBodyError
@@ -91,10 +93,8 @@ def set_cookie(request: Request, response: Response, name: str, value: str, seco
     response.set_cookie(name, value, seconds, path=ROOT, secure=secure, httponly=True, samesite="lax")
 
 
-async def read_form(request: Request, read: ReadBody, limit: int) -> dict[str, str]:
-    body = (await read(limit)).decode(errors="replace")
-    # A browser sends every line break as CRLF.
-    form = {name: value.replace("\r\n", "\n") for name, value in parse_qsl(body, keep_blank_values=True)}
+async def read_form(request: Request, read: ReadBody, limit: int, client: str = KEYLESS) -> dict[str, str]:
+    form = await in_thread(client, parse_form, await read(limit, client))
     session = session_of(request)
     # A sibling subdomain can plant a cookie, with a token that it knows.
     is_foreign = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
@@ -124,7 +124,7 @@ async def _visitor(
         request, identity.client, identity.is_operator, session.csrf, list(channels), ClientStore(database)
     )
     if request.method == "POST":
-        visitor.form = await read_form(request, read, MAX_OTHER_BODY_BYTES)
+        visitor.form = await read_form(request, read, MAX_OTHER_BODY_BYTES, identity.client.name)
     return visitor
 
 

@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
+from gateway.http.key_checks import KeyChecks
 from gateway.http.problems import HttpError
 from gateway.http.services import KeysDep
-from shared.features.clients.access import Identity, Keys
+from shared.features.clients.access import Identity
 from shared.model.client import Client
 from shared.model.errors import InvalidInputError
 from shared.model.fields import read_name
@@ -16,7 +17,7 @@ from shared.model.fields import read_name
 BEARER = Depends(HTTPBearer(auto_error=False, description="`TIDINGS_API_KEY`, or a client's key"))
 
 
-async def identify(keys: Keys, authorization: str) -> Identity:
+async def identify(keys: KeyChecks, authorization: str) -> Identity:
     if identity := await keys.identify(authorization):
         return identity
     cause = "The key is not valid" if authorization else "No key was given"
@@ -29,8 +30,8 @@ def client_of(identity: Identity) -> Client:
     return identity.client
 
 
-async def _identity(request: Request, keys: KeysDep, _: Annotated[object, BEARER]) -> Identity:
-    return await identify(keys, request.headers.get("authorization", ""))
+async def _identity(request: Request, _: Annotated[object, BEARER]) -> Identity:
+    return await identify(request.app.state.key_checks, request.headers.get("authorization", ""))
 
 
 IdentityDep = Annotated[Identity, Depends(_identity)]

@@ -1,8 +1,8 @@
 """Reads the body of any request but POST /notifications, which has a quicker way."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -11,34 +11,61 @@ from fastapi.routing import APIRoute
 from pydantic import BeforeValidator, PlainValidator
 
 from gateway.http.auth import IdentityDep, identify
-from gateway.http.limits import Reservation
+from gateway.http.limits import KEYLESS, Reservation
 from gateway.http.problems import COMMON_PROBLEMS, documented
-from shared.model.errors import InvalidInputError
+from shared.features.capacity.decoding import decoded_size, is_light
+from shared.features.capacity.threads import in_thread
+from shared.features.clients.access import Identity
+from shared.model.errors import InvalidInputError, MalformedBodyError
 from shared.model.fields import printable
-from shared.model.intake import decode_json
+from shared.model.intake import decode_json, json_errors, refuse_too_many_values
 
 MAX_OTHER_BODY_BYTES = 4 * 1024 * 1024
 
-_Read = Callable[[int], Awaitable[bytes]]
+#: The key that opens only /metrics has no client, and none has this name.
+_METRICS = "/metrics"
 
 
-async def _reader(request: Request) -> AsyncIterator[_Read]:
-    with ExitStack() as held:
+@dataclass
+class _Reader:
+    """What it has read counts as load until the request ends."""
 
-        async def read(limit: int) -> bytes:
-            reservation = held.enter_context(Reservation(request.app.state.load))
-            length = int(request.headers.get("content-length", 0))
-            return await reservation.read_body(request.receive, length, limit)
+    _request: Request
+    _held: AsyncExitStack
 
-        yield read
+    async def __call__(self, limit: int, client: str = KEYLESS) -> bytes:
+        state = self._request.app.state
+        load = state.keyless_load if client == KEYLESS else state.load
+        reservation = self._held.enter_context(Reservation(load, client))
+        length = int(self._request.headers.get("content-length", 0))
+        body = await reservation.read_body(self._request.receive, length, limit)
+        if client != KEYLESS and not is_light(body):
+            await self._held.enter_async_context(load.decoding.holding(client, decoded_size(body)))
+        return body
 
 
-#: Takes a limit in bytes. What it has read counts as load until the request ends.
-ReadBody = Annotated[_Read, Depends(_reader)]
+async def _reader(request: Request) -> AsyncIterator[_Reader]:
+    async with AsyncExitStack() as held:
+        yield _Reader(request, held)
+
+
+async def _count_as_keyless(request: Request) -> AsyncIterator[None]:
+    with Reservation(request.app.state.keyless_load, KEYLESS):
+        yield
+
+
+#: Takes a limit in bytes, and the client if there is one.
+ReadBody = Annotated[_Reader, Depends(_reader)]
+#: For a route that needs no key and reads no body.
+KEYLESS_LOAD = Depends(_count_as_keyless)
+
+
+def _name_of(identity: Identity) -> str:
+    return identity.client.name if identity.client else _METRICS
 
 
 def refuse_repeated_keys(body: bytes, field: str = "") -> None:
-    """For JSON that is known to be well-formed. Decoding it keeps only the last of them."""
+    """Decoding keeps only the last of them."""
 
     def check(pairs: list[tuple[str, Any]]) -> None:
         seen = set()
@@ -50,16 +77,25 @@ def refuse_repeated_keys(body: bytes, field: str = "") -> None:
     json.loads(body, object_pairs_hook=check)
 
 
-@dataclass
 class _RawBody:
-    """Decoded by a validator, after the route's dependencies, so that a 403 or a 404 comes before a 400."""
+    """A fault is raised by a validator, after the route's dependencies, so that a 403 or a 404 comes before a 400."""
 
-    content: bytes
+    def __init__(self, content: bytes) -> None:
+        self.is_empty = not content.strip()
+        self._fault: Exception | None = None
+        try:
+            # First, so that the two decoded forms are never in memory together.
+            refuse_too_many_values(content)
+            with json_errors():
+                refuse_repeated_keys(content)
+            self._value = decode_json(content)
+        except (MalformedBodyError, InvalidInputError) as error:
+            self._fault = error
 
     def decode(self) -> Any:
-        value = decode_json(self.content)
-        refuse_repeated_keys(self.content)
-        return value
+        if self._fault:
+            raise self._fault
+        return self._value
 
 
 class _ReadRequest(Request):
@@ -81,10 +117,16 @@ class _ApiRoute(APIRoute):
 
         async def read_and_handle(original: Request) -> Response:
             request = _ReadRequest(original.scope, original.receive)
-            await identify(request.app.state.runtime.keys, request.headers.get("authorization", ""))
+            authorization = request.headers.get("authorization", "")
+            client = _name_of(await identify(request.app.state.key_checks, authorization))
             async with asynccontextmanager(_reader)(request) as read:
-                request.raw = _RawBody(await read(MAX_OTHER_BODY_BYTES))
-                return await handle(request)
+                body = await read(MAX_OTHER_BODY_BYTES, client)
+                request.raw = _RawBody(body) if is_light(body) else await in_thread(client, _RawBody, body)
+                try:
+                    return await handle(request)
+                finally:
+                    # An error's traceback is freed only by the garbage collector, which may be much later.
+                    vars(request.raw).clear()
 
         return read_and_handle if self.body_field else handle
 
@@ -99,17 +141,15 @@ def api_router(tag: str, prefix: str = "", *dependencies: Any) -> APIRouter:
 
 def json_like(described: Any, *, may_be_empty: bool = False) -> PlainValidator:
     """For a body that a feature validates itself. The route gets it decoded, and `described` documents it."""
-    return PlainValidator(
-        lambda body: {} if may_be_empty and not body.content.strip() else body.decode(), described
-    )
+    return PlainValidator(lambda body: {} if may_be_empty and body.is_empty else body.decode(), described)
 
 
 def example(value: Any) -> Any:
     return Body(openapi_examples={"example": {"value": value}})
 
 
-async def _no_body(_: IdentityDep, read: ReadBody) -> None:
-    if (await read(MAX_OTHER_BODY_BYTES)).strip() not in (b"", b"{}"):
+async def _no_body(identity: IdentityDep, read: ReadBody) -> None:
+    if (await read(MAX_OTHER_BODY_BYTES, _name_of(identity))).strip() not in (b"", b"{}"):
         raise InvalidInputError.of("", "This call takes no body; filters go in the query")
 
 

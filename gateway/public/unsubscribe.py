@@ -5,12 +5,13 @@ from html import escape
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
+from gateway.http.bodies import KEYLESS_LOAD
 from gateway.http.services import SecretKeysDep, SuppressionsDep
 from shared.channels.email.unsubscribe import read_unsubscribe_token
 from shared.model.notification import Contact
 from shared.model.suppression import SuppressionReason
 
-router = APIRouter(include_in_schema=False)
+router = APIRouter(include_in_schema=False, dependencies=[KEYLESS_LOAD])
 
 _PAGE = """<!doctype html>
 <html lang="en">

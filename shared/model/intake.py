@@ -5,13 +5,14 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
 from shared.model import request
 from shared.model.errors import InvalidInputError, MalformedBodyError
-from shared.model.exact_json import Number, parse
+from shared.model.exact_json import Number, loads, parse
 from shared.model.fields import FieldNames, build, kind_of, read_id, read_line, read_name, read_text
 from shared.model.html.text import text_of_html
 from shared.model.moments import parse_moment
@@ -22,7 +23,10 @@ MAX_ARRAY_LENGTH = 1000
 MAX_VALUES = 500_000
 MAX_DATA_DEPTH = 32
 MAX_DATA_LENGTH = 250_000
+#: The text of longer HTML may take too long to make in this process.
+MAX_QUICK_HTML_LENGTH = 1000
 
+_LARGE_BODY = 64 * 1024
 _LOCALE = re.compile(r"[a-z]{2,3}(-[a-z0-9]{1,8}){0,4}")
 _SHORTEST_BASE64_LINE = 32
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,")
@@ -32,13 +36,35 @@ _ATTACHMENT_FIELDS = FieldNames(request.Attachment)
 
 
 def decode_json(body: bytes) -> Any:
-    # Each value costs fifty times its text in memory. Counting takes in the punctuation of texts too, but is quick.
-    if len(body) > MAX_VALUES and body.count(b",") + body.count(b"{") + body.count(b"[") > MAX_VALUES:
+    if len(body) > _LARGE_BODY:
+        refuse_too_many_values(body)
+        # Stricter, but it needs no copy of the body as text, which one emoji makes four times as large.
+        with suppress(ValueError, RecursionError):
+            return loads(body)
+    try:
+        return parse(body.decode(json.detect_encoding(body), "surrogatepass"))
+    except (ValueError, RecursionError):
+        with json_errors():
+            raise
+
+
+def count_values(body: bytes) -> int:
+    """Takes in the punctuation of texts too, but is quick."""
+    return body.count(b",") + body.count(b"{") + body.count(b"[")
+
+
+def refuse_too_many_values(body: bytes) -> None:
+    # Each value costs fifty times its text in memory.
+    if len(body) > MAX_VALUES and count_values(body) > MAX_VALUES:
         raise MalformedBodyError(
             f"The body holds more than {MAX_VALUES:,} commas and brackets; send it in parts"
         )
+
+
+@contextmanager
+def json_errors() -> Iterator[None]:
     try:
-        return parse(body.decode(json.detect_encoding(body), "surrogatepass"))
+        yield
     except RecursionError:
         raise MalformedBodyError(
             f"The body nests too deeply; `data` may go {MAX_DATA_DEPTH} levels"
@@ -52,8 +78,11 @@ def decode_json(body: bytes) -> Any:
         raise MalformedBodyError("The body holds a number with too many digits") from None
 
 
-def read_notification(raw: Any) -> Notification:
-    """The clean form of one decoded JSON value. Addresses are left for their channels to check."""
+def read_notification(raw: Any, *, defer_html: bool = False) -> Notification:
+    """The clean form of one decoded JSON value. Addresses are left for their channels to check.
+
+    With `defer_html`, a message that must be made from long HTML is left empty.
+    """
     fields = {}
     for name, given in _NOTIFICATION_FIELDS.read(raw).items():
         # An empty text, as a form or a spreadsheet gives it, means "not given".
@@ -68,7 +97,9 @@ def read_notification(raw: Any) -> Notification:
         for name in fields.keys() & {"message", "subject", "html"}:
             raise InvalidInputError.of(name, "cannot be given together with `template`")
     elif not notification.message and notification.html:
-        notification.message, notification.message_from_html = text_of_html(notification.html), True
+        notification.message_from_html = True
+        if not defer_html or len(notification.html) <= MAX_QUICK_HTML_LENGTH:
+            notification.message = text_of_html(notification.html)
     elif not notification.message:
         raise InvalidInputError.of("message", "is required, unless there is `html` or a `template`")
     if notification.send_at:
@@ -154,7 +185,7 @@ def _base64(value: Any, field: str) -> bytes:
     if not isinstance(value, str):
         raise InvalidInputError.of(field, "is required, as base64 text")
     prefix = _DATA_URL.match(value)
-    lines = value[prefix.end() if prefix else 0 :].split()
+    lines = value[prefix.end() if prefix else 0 :].split(maxsplit=len(value) // _SHORTEST_BASE64_LINE + 1)
     # Plain words are made of base64's letters too, and would decode to rubbish.
     if any(len(line) < _SHORTEST_BASE64_LINE for line in lines[:-1]):
         raise InvalidInputError.of(field, "is not base64; encode the file's bytes first")

@@ -1,6 +1,8 @@
 """The HTTP API: its replies, the input that it forgives, and its limits."""
 
+import http.client
 import json
+import select
 import socket
 import uuid
 from datetime import UTC, datetime, timedelta
@@ -236,17 +238,30 @@ def test_a_chunked_body_is_refused_as_it_passes_the_limit(system):
 
 
 def test_under_overload_the_gateway_answers_503_and_then_recovers(system):
-    slow = [open_request(system, f"Content-Length: {MAX_BODY_BYTES}") for _ in range(3)]
+    slow = [open_request(system, f"Content-Length: {MAX_BODY_BYTES}") for _ in range(4)]
     try:
         for connection in slow:
             connection.sendall(b" " * (MAX_BODY_BYTES - 1))
-        reply = eventually(lambda: (reply := system.post(notification(EMAIL))).status_code == 503 and reply)
-        assert "overloaded" in problem(reply, 503)
-        assert reply.headers["retry-after"] == "1"
+        refused = http.client.HTTPResponse(select.select(slow, [], [], 20)[0][0])
+        refused.begin()
+        assert (refused.status, refused.headers["retry-after"]) == (503, "1")
+        assert b"overloaded" in refused.read()
     finally:
         for connection in slow:
             connection.close()
     eventually(lambda: system.post(notification(EMAIL)).status_code == 202)
+
+
+def test_a_declared_size_takes_no_room_until_it_arrives(system):
+    stalled = [
+        open_request(system, f"Content-Length: {MAX_BODY_BYTES}", "Expect: 100-continue") for _ in range(5)
+    ]
+    for connection in stalled:
+        assert connection.recv(4096).startswith(b"HTTP/1.1 100")
+        connection.sendall(b" ")
+    assert system.post(notification(EMAIL)).status_code == 202
+    for connection in stalled:
+        connection.close()
 
 
 def test_unknown_things_are_problems_too(system):

@@ -28,25 +28,25 @@ async def identify(authorization):
 @pytest.fixture
 async def post():
     app, router = FastAPI(), api_router("tests")
-    app.state.load = load = Load()
-    app.state.runtime = SimpleNamespace(keys=SimpleNamespace(identify=identify))
+    app.state.load = app.state.keyless_load = load = Load()
+    app.state.key_checks = SimpleNamespace(identify=identify)
     answer_with_problems(app)
 
     @router.post("/bytes")
     async def measure(read: ReadBody):
         await read(100)
-        return [load.requests, load.bytes]
+        return [load.requests.total, load.bytes.total]
 
     @router.post("/json", dependencies=[OPERATOR_ONLY])
     async def parse(body: Annotated[Body, JSON]):
-        return [load.requests, load.bytes, body.dry_run]
+        return [load.requests.total, load.bytes.total, body.dry_run]
 
     app.include_router(router)
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://gateway") as client:
         yield lambda path, content, key="operator", kind="": client.post(
             path, content=content, headers={"Authorization": key, "Content-Type": kind}
         )
-    assert (load.requests, load.bytes) == (0, 0)
+    assert (load.requests.total, load.bytes.total) == (0, 0)
 
 
 async def test_a_body_is_held_until_its_request_ends(post):

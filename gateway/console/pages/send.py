@@ -10,6 +10,7 @@ from gateway.console.visit import Visit, json_field
 from gateway.http.problems import problem_of
 from gateway.http.services import AcceptorDep, BrokerSettingsDep, TemplatesDep, ValidateDep
 from shared.broker.topology import lanes_of
+from shared.features.capacity.threads import in_thread
 from shared.features.notifications.rows import Submitter
 from shared.model.errors import ConflictError, InvalidInputError, NotFoundError, OverRateError
 from shared.model.keys import new_key
@@ -46,7 +47,8 @@ async def send(visit: Visit, choices: _Choices, validate: ValidateDep, acceptor:
     try:
         contact = {"type": form.get("type"), "value": form.get("value")}
         fields = {name: form.get(name) for name in _PASSED_ON}
-        notification = validate({**fields, "contacts": contact, "data": json_field(form, "data")})
+        data = await in_thread(client.name, json_field, form, "data")
+        notification = await in_thread(client.name, validate, {**fields, "contacts": contact, "data": data})
         await acceptor.accept_one(notification, Submitter(client))
     except (InvalidInputError, ConflictError, OverRateError) as error:
         return _page(visit, choices, form, error)

@@ -10,6 +10,7 @@ from gateway.console.render import page, preview, redirect
 from gateway.console.visit import Visit, json_field
 from gateway.http.bodies import refuse_repeated_keys
 from gateway.http.services import KeysDep, TemplatesDep
+from shared.features.capacity.threads import in_thread
 from shared.features.templates.model import Parts, StaleVersionError, StoredTemplate
 from shared.model.errors import InvalidInputError, NotFoundError
 from shared.model.filters import ClientFilters, Text
@@ -52,8 +53,9 @@ async def save(visit: Visit, keys: KeysDep, templates: TemplatesDep) -> Response
     expected = form.get("replace", form.get("version") if opened else "0")
     try:
         base = await templates.get(visit.owner, name, _version(form)) if opened else None
+        template = await in_thread(visit.owner, _template, form, base)
         saved, _ = await templates.save(
-            visit.owner, name, _template(form, base), lambda newest: expected in (None, str(newest or 0))
+            visit.owner, name, template, lambda newest: expected in (None, str(newest or 0))
         )
     except InvalidInputError as error:
         return _editor(visit, form, 422, error=str(error))
@@ -76,8 +78,10 @@ async def empty_preview() -> Response:
 async def preview_draft(visit: Visit, templates: TemplatesDep) -> Response:
     form = visit.form
     try:
-        sample = {"data": _json(form, "data"), "locale": form.get("locale"), "channel": form.get("channel")}
-        wording = await templates.preview_draft(visit.owner, {"template": _template(form, None), **sample})
+        data = await in_thread(visit.owner, _json, form, "data")
+        template = await in_thread(visit.owner, _template, form, None)
+        sample = {"data": data, "locale": form.get("locale"), "channel": form.get("channel")}
+        wording = await templates.preview_draft(visit.owner, {"template": template, **sample})
     except InvalidInputError as error:
         return preview(422, error=str(error))
     return preview(wording=wording)

@@ -10,6 +10,7 @@ from shared.channels.base import Channel
 from shared.channels.contacts import read_typed_contact
 from shared.features.alertmanager.links import shortened
 from shared.features.alertmanager.text import MAX_SUBJECT, brief_wording, clipped, full_wording, read_group
+from shared.features.capacity.threads import in_thread
 from shared.features.notifications.validate import check_content
 from shared.features.templates.service import Templates
 from shared.model.errors import InvalidInputError
@@ -30,6 +31,15 @@ class Composer:
     async def compose(
         self, client: str, raw: Any, to: Sequence[str], template: str, lane: str
     ) -> Notification:
+        notification = await in_thread(client, self._draft, raw, to, template, lane)
+        if notification.template:
+            await self.templates.render(client, notification)
+            # Rendered here, not on acceptance, so that the result can be shortened. No push could hold the data.
+            notification.template = notification.template_version = notification.data = None
+        await in_thread(client, self._shorten, notification)
+        return notification
+
+    def _draft(self, raw: Any, to: Sequence[str], template: str, lane: str) -> Notification:
         group = read_group(raw)
         contacts = [
             read_typed_contact(text, self.channels, "to").model_dump(exclude_none=True) for text in to
@@ -37,26 +47,22 @@ class Composer:
         fields = {"contacts": contacts, "strategy": Strategy.ALL.value, "lane": lane}
         kinds = {contact["type"] for contact in contacts}
         if template.strip():
-            notification = self.validate(fields | {"template": template, "data": _as_data(raw)})
-            [error] = await self.templates.render(client, [notification])
-            if error:
-                raise error
-            # Rendered here, not on acceptance, so that the result can be shortened. No push could hold the data.
-            notification.template = notification.template_version = notification.data = None
-        else:
-            # The text comes in afterwards, since a channel would refuse it before it is shortened.
-            notification = self.validate(fields | {"message": "Alert"})
-            notification = notification.model_copy(update=dict(full_wording(group)))
-            notification.wordings = {
-                kind: alert_wording(kind, brief_wording(group)) for kind in kinds & _PHONE_CHANNELS
-            }
+            return self.validate(fields | {"template": template, "data": _as_data(raw)})
+        # The text comes in afterwards, since a channel would refuse it before it is shortened.
+        notification = self.validate(fields | {"message": "Alert"})
+        notification = notification.model_copy(update=dict(full_wording(group)))
+        notification.wordings = {
+            kind: alert_wording(kind, brief_wording(group)) for kind in kinds & _PHONE_CHANNELS
+        }
+        return notification
+
+    def _shorten(self, notification: Notification) -> None:
         wordings = notification.wordings or {}
-        for kind in kinds:
+        for kind in {contact.type for contact in notification.contacts}:
             if shorter := _fitted(notification.worded_for(kind), self.channels[kind]):
                 wordings[kind] = shorter
         notification.wordings = wordings or None
         check_content(notification, self.channels)
-        return notification
 
 
 def _as_data(body: dict[str, Any]) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
+from pydantic.dataclasses import dataclass
 
 from shared.features.alertmanager.links import shortened
 from shared.model.errors import InvalidInputError
@@ -28,31 +29,33 @@ _DESCRIPTIONS = ("description", "message")
 _Status = Annotated[Literal["firing", "resolved"], AnyCase]
 
 
-class _Lenient(BaseModel):
-    """Each release adds fields, and Go writes an empty map as null."""
-
-    model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_blanks(cls, given: Any) -> Any:
-        return {k: v for k, v in given.items() if v not in (None, "")} if isinstance(given, dict) else given
+def _drop_blanks(given: Any) -> Any:
+    """Go writes an empty map as null."""
+    return {k: v for k, v in given.items() if v not in (None, "")} if isinstance(given, dict) else given
 
 
-class Alert(_Lenient):
+#: Each release adds fields, so unknown ones are ignored.
+_LENIENT = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
+
+
+# A group may hold 250,000, and a model takes three times the memory.
+@dataclass(slots=True, config=_LENIENT)
+class Alert:
     status: _Status = "firing"
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
     starts_at: datetime | None = None
     ends_at: datetime | None = None
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = Field(default_factory=dict)
     generator_url: str = Field(default="", alias="generatorURL")
     silence_url: str = Field(default="", alias="silenceURL")
     panel_url: str = Field(default="", alias="panelURL")
 
 
-class AlertGroup(_Lenient):
-    alerts: list[Alert] = Field(min_length=1)
+class AlertGroup(BaseModel):
+    model_config = _LENIENT
+
+    alerts: list[Annotated[Alert, BeforeValidator(_drop_blanks)]] = Field(min_length=1, fail_fast=True)
     group_labels: dict[str, str] = {}
     truncated_alerts: int = Field(default=0, ge=0)
 
@@ -60,7 +63,7 @@ class AlertGroup(_Lenient):
 def read_group(raw: Any) -> AlertGroup:
     if not isinstance(raw, dict):
         raise InvalidInputError.of("", f"The body must be a webhook's JSON object, not {kind_of(raw)}")
-    return build(AlertGroup, raw)
+    return build(AlertGroup, _drop_blanks(raw))
 
 
 def full_wording(group: AlertGroup) -> Wording:

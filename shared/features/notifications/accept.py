@@ -2,20 +2,31 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 from shared.channels.base import Channel
 from shared.delivery.publish import OutboxPublisher
 from shared.delivery.throttling.rates import RateLimits
+from shared.features.capacity.shares import Shares
+from shared.features.capacity.threads import in_thread
 from shared.features.notifications.inline import Accepted, InlineSender
 from shared.features.notifications.rows import Submitter, message_of, new_row
 from shared.features.notifications.store import Lookup
 from shared.features.notifications.validate import check_content
+from shared.features.templates.sandbox import Budget
 from shared.features.templates.service import Templates
 from shared.lifecycle.acceptance import Acceptance, NewRow
 from shared.lifecycle.states import Phase
-from shared.model.errors import ConflictError, InvalidInputError, OverRateError, StoreUnavailableError
+from shared.model.errors import (
+    ConflictError,
+    InvalidInputError,
+    NotRenderedError,
+    OverRateError,
+    StoreFaultError,
+    StoreUnavailableError,
+)
 from shared.model.notification import Notification
 from shared.model.repeats import same_request
 from shared.telemetry.metrics import Metrics
@@ -24,11 +35,24 @@ from shared.telemetry.traces import Tracer
 Rejection = InvalidInputError | ConflictError | OverRateError | StoreUnavailableError
 Answer = Accepted | Rejection
 
+#: Rendered text that inline sends may hold. Past it, an immediate notification is left to a worker.
+MAX_INLINE_RENDERED_BYTES = 12 * 1024 * 1024
+#: Counting a contact, with its index entries, as 1,000.
+_BULK_BYTES = 64 * 1024
+
+
+def is_outage(answer: object) -> bool:
+    return isinstance(answer, StoreUnavailableError) and not isinstance(
+        answer, NotRenderedError | StoreFaultError
+    )
+
 
 @dataclass
 class Acceptor:
     channels: Mapping[str, Channel]
     acceptance: Acceptance
+    #: For many or large rows. It has statements of its own, so that a small notification never waits for them.
+    bulk_acceptance: Acceptance
     lookup: Lookup
     rates: RateLimits
     templates: Templates
@@ -37,9 +61,15 @@ class Acceptor:
     lease: float
     metrics: Metrics
     tracer: Tracer
+    _inline_rendered: Shares = field(default_factory=lambda: Shares(MAX_INLINE_RENDERED_BYTES))
 
-    async def accept(self, notifications: Sequence[Notification], submitter: Submitter) -> list[Answer]:
-        """One answer for each, in order. They must have passed `validate`. One without an id is given one."""
+    async def accept(
+        self, notifications: Sequence[Notification], submitter: Submitter, budget: Budget | None = None
+    ) -> list[Answer]:
+        """One answer for each, in order. They must have passed `validate`. One without an id is given one.
+
+        The calls for one request share a `budget`.
+        """
         with self.tracer.span("accept", "server", submitter.traceparent) as span:
             if span.traceparent is not submitter.traceparent:
                 submitter = submitter._replace(traceparent=span.traceparent)
@@ -47,11 +77,12 @@ class Acceptor:
             try:
                 if submitter.client.rate:
                     await self._refuse_over_rate(notifications, submitter, answers)
-                if any(notification.template for notification in notifications):
-                    await self._render(notifications, submitter, answers)
             except StoreUnavailableError as error:
                 return [error] * len(notifications)
-            await self._store(notifications, submitter, answers)
+            if all(notification.message for notification in notifications):
+                await self._store(notifications, submitter, answers)
+            else:
+                await self._render_and_store(notifications, submitter, answers, budget or Budget())
             return [answers[position] for position in range(len(notifications))]
 
     async def accept_one(self, notification: Notification, submitter: Submitter) -> Accepted:
@@ -75,29 +106,100 @@ class Acceptor:
         for positions in list(new.values())[allowed:]:
             answers.update(dict.fromkeys(positions, OverRateError(retry_after)))
 
-    async def _render(
-        self, notifications: Sequence[Notification], submitter: Submitter, answers: dict[int, Answer]
+    async def _render_and_store(
+        self,
+        notifications: Sequence[Notification],
+        submitter: Submitter,
+        answers: dict[int, Answer],
+        request: Budget,
     ) -> None:
-        templated = {n: each for n, each in enumerate(notifications) if each.template and n not in answers}
-        errors = await self.templates.render(submitter.client.name, list(templated.values()))
+        """Rendered text may be a thousand times the request, so each part is stored before the next is made."""
+        client, budget = submitter.client.name, Budget(request.seconds)
+        pending = {n: each for n, each in enumerate(notifications) if n not in answers}
+        sending = []
+        try:
+            while pending:
+                part = await self._render(pending, submitter, answers, budget)
+                is_inline = submitter.is_listening and any(each.is_immediate for each in part.values())
+                if is_inline and self._inline_rendered.fits(client, size := budget.held):
+                    self._inline_rendered.add(client, size)
+                    task = asyncio.create_task(self._store_part(part, notifications, submitter, answers))
+                    task.add_done_callback(partial(self._end_inline, client, size))
+                    sending.append(task)
+                else:
+                    await self._store_part(
+                        part, notifications, submitter._replace(is_listening=None), answers
+                    )
+                del part
+                self.templates.release(client, budget)
+        except StoreUnavailableError as error:
+            answers.update(dict.fromkeys(pending, error))
+        finally:
+            self.templates.release(client, budget)
+            request.seconds = max(request.seconds, budget.seconds)
+        for task in sending:
+            await task
+
+    def _end_inline(self, client: str, size: int, _: object) -> None:
+        self._inline_rendered.remove(client, size)
+
+    async def _render(
+        self,
+        pending: dict[int, Notification],
+        submitter: Submitter,
+        answers: dict[int, Answer],
+        budget: Budget,
+    ) -> dict[int, Notification]:
+        """Takes the next part out of `pending`, and returns rendered copies of those in it that can be stored."""
+        client = submitter.client.name
+        copies = {n: pending[n].model_copy() for n in _until_id_is_reused(pending)}
+        errors = await self.templates.render_some(client, copies, budget)
+        part = {n: copies[n] for n in sorted(errors)}
+        if len(part) > 1 or any(each.cc or each.bcc for each in part.values()):
+            invalid = await in_thread(client, self._check, part)
+        else:
+            invalid = self._check(part)
         failed = {}
-        for (position, notification), error in zip(templated.items(), errors, strict=True):
+        for position, error in errors.items():
+            original = pending.pop(position)
+            if error := error or invalid.get(position):
+                # It may be the repeat of one that was accepted before its template changed.
+                row = new_row(part.pop(position), submitter, self.channels, self.lease)
+                original.id = row.id
+                failed[position] = self._answer_repeat(row, otherwise=error)
+        if failed:
+            answers.update(zip(failed, await asyncio.gather(*failed.values()), strict=True))
+        return part
+
+    def _check(self, part: dict[int, Notification]) -> dict[int, InvalidInputError]:
+        invalid = {}
+        for position, notification in part.items():
             try:
                 check_content(notification, self.channels)
-            except InvalidInputError as invalid:
-                error = error or invalid
-            if error:
-                # It may be the repeat of one that was accepted before its template changed.
-                row = new_row(notification, submitter, self.channels, self.lease)
-                failed[position] = self._answer_repeat(row, otherwise=error)
-        answers.update(zip(failed, await asyncio.gather(*failed.values()), strict=True))
+            except InvalidInputError as error:
+                # Without the traceback, which would keep the rendered text in memory.
+                invalid[position] = InvalidInputError(error.faults)
+        return invalid
+
+    async def _store_part(
+        self,
+        part: dict[int, Notification],
+        originals: Sequence[Notification],
+        submitter: Submitter,
+        answers: dict[int, Answer],
+    ) -> None:
+        stored: dict[int, Answer] = {}
+        await self._store(list(part.values()), submitter, stored)
+        for index, (position, notification) in enumerate(part.items()):
+            answers[position], originals[position].id = stored[index], notification.id
 
     async def _store(
         self, notifications: Sequence[Notification], submitter: Submitter, answers: dict[int, Answer]
     ) -> None:
         started = time.monotonic()
+        acceptance = self.bulk_acceptance if _is_bulk(notifications) else self.acceptance
         offered = [
-            (position, row, self.acceptance.insert(row))
+            (position, row, acceptance.insert(row))
             for position, notification in enumerate(notifications)
             if position not in answers
             for row in [new_row(notification, submitter, self.channels, self.lease)]
@@ -138,3 +240,20 @@ class Acceptor:
         if not same_request(existing.body, existing.format, row.body):
             return ConflictError("This id has been used for a notification with other content")
         return Accepted(existing.status, existing.error, repeated=True)
+
+
+def _is_bulk(notifications: Sequence[Notification]) -> bool:
+    size = 0
+    for each in notifications:
+        size += len(each.message) + len(each.html or "") + each.attachment_bytes + 1000 * len(each.contacts)
+    return size > _BULK_BYTES
+
+
+def _until_id_is_reused(pending: dict[int, Notification]) -> Iterator[int]:
+    """Templates are rendered one after another, yet of two items with one id, the first must be stored."""
+    sources: dict[str, tuple[str | None, bool]] = {}
+    for position, each in pending.items():
+        source = (each.template, bool(each.message))
+        if each.id and sources.setdefault(each.id, source) != source:
+            return
+        yield position

@@ -12,8 +12,11 @@ from shared.model.intake import read_notification
 from shared.model.notification import DEFAULT_LANE, Contact, Notification, Wording
 
 
-def validate(raw: Any, channels: Mapping[str, Channel], lanes: Collection[str]) -> Notification:
-    notification = read_notification(raw)
+def validate(
+    raw: Any, channels: Mapping[str, Channel], lanes: Collection[str], *, defer_html: bool = False
+) -> Notification:
+    """If its message is left empty, `Acceptor` renders it and then checks the content."""
+    notification = read_notification(raw, defer_html=defer_html)
     distinct: dict[tuple[str, str], Contact] = {}
     for index, contact in enumerate(notification.contacts):
         written = contact.value
@@ -32,7 +35,7 @@ def validate(raw: Any, channels: Mapping[str, Channel], lanes: Collection[str]) 
         raise InvalidInputError.of(
             "attachments", "only email carries them, and no contact is an email address"
         )
-    if not notification.template:
+    if notification.message:
         check_content(notification, channels)
     return notification
 

@@ -2,6 +2,7 @@
 
 A batch is two lines of JSON: a template, then an array of jobs. Each job is answered with a line as soon as it
 is done, so the first job without an answer is the one that ended the process. An empty line ends the batch.
+If the template is `null`, each job is HTML, and is answered with its text.
 """
 
 import json
@@ -18,6 +19,9 @@ from shared.model.errors import InvalidInputError
 
 #: After this long the rest of a batch is handed back, so that others get theirs.
 BATCH_SECONDS = 0.05
+BATCH_BYTES = 512 * 1024
+#: HTML runs no code of its own, so this limit is only for a bug.
+HTML_CPU_SECONDS = 10.0
 MAX_CACHED_BYTES = 2_000_000
 
 
@@ -29,28 +33,33 @@ def serve(memory_bytes: int, cpu_seconds: float, limits: Sequence[int]) -> None:
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     while body := requests.readline():
         jobs = exact_json.loads(requests.readline())
-        if body not in cache:
+        if body != b"null\n" and body not in cache:
             if sum(map(len, cache)) > MAX_CACHED_BYTES or len(cache) > 500:
                 cache.clear()
             cache[body] = Compiled(body, limits)
-        template = cache[body]
+        template, size = cache.get(body), 0
         end = time.monotonic() + BATCH_SECONDS
         for job in jobs:
             # Unhandled, the signal ends the process even inside Rust. A busy machine uses up no CPU time.
-            signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
-            replies.write(json.dumps(_answer(template, job), ensure_ascii=False).encode() + b"\n")
+            signal.setitimer(signal.ITIMER_PROF, cpu_seconds if template else HTML_CPU_SECONDS)
+            size += replies.write(json.dumps(_answer(template, job), ensure_ascii=False).encode() + b"\n")
             if job is not jobs[-1]:
                 replies.flush()
-            if time.monotonic() > end:
+            if time.monotonic() > end or size > BATCH_BYTES:
                 break
         signal.setitimer(signal.ITIMER_PROF, 0)
         replies.write(b"\n")
         replies.flush()
 
 
-def _answer(template: Compiled, job: list[Any]) -> dict[str, Any] | Sequence[str]:
+def _answer(template: Compiled | None, job: Any) -> dict[str, Any] | Sequence[str]:
     """Wordings by channel, or a field and a cause. An empty job asks only for the syntax to be checked."""
     try:
+        if template is None:
+            # Imported here: it would triple the start-up time of the process.
+            from shared.model.html.text import text_of_html
+
+            return {"": {"message": text_of_html(job)}}
         if job:
             return template.render(*job)
         template.check()

@@ -15,6 +15,8 @@ MEMORY_BYTES = 256 * 1024 * 1024
 CPU_SECONDS = 1.0
 #: For a process that is frozen, and so uses no CPU time.
 BATCH_TIMEOUT = 15.0
+#: In place of a template. Each job is then HTML, to make the text of.
+TEXT_OF_HTML = b"null"
 
 _SETTINGS = [MEMORY_BYTES, CPU_SECONDS, [MAX_SUBJECT_LENGTH, MAX_MESSAGE_LENGTH, MAX_HTML_LENGTH]]
 _TOO_BIG = f"needs more than {MEMORY_BYTES >> 20} MB of memory, or nests too deeply"

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -13,7 +13,8 @@ from weakref import WeakValueDictionary
 from pydantic_core import from_json
 
 from shared.db.batcher import Batcher
-from shared.features.templates.process import RenderProcess, RenderProcessError
+from shared.features.capacity.shares import Shares
+from shared.features.templates.process import TEXT_OF_HTML, RenderProcess, RenderProcessError
 from shared.model import exact_json
 from shared.model.errors import InvalidInputError, NotRenderedError
 from shared.telemetry.logs import get_logger
@@ -21,7 +22,9 @@ from shared.telemetry.logs import get_logger
 #: A template uses one process at a time and a client all but one, so that neither shuts the others out.
 PROCESSES = 3
 MAX_REQUEST_SECONDS = 20.0
-MAX_REQUEST_BYTES = 64 * 1024 * 1024
+#: Rendered text that has not been stored yet: of all requests, and of one.
+MAX_HELD_BYTES = 6 * 1024 * 1024
+PART_BYTES = 512 * 1024
 #: A longer array is submitted in chunks, since a batch may hand most of it back.
 JOBS_PER_CHUNK = 250
 
@@ -36,22 +39,23 @@ class Budget:
     """What one request has used. An array multiplies whatever one rendering may take."""
 
     seconds: float = 0.0
-    bytes: int = 0
+    #: Bytes of rendered text, until `Sandbox.release`.
+    held: int = 0
 
     def refusal(self) -> NotRenderedError | None:
-        if self.seconds > MAX_REQUEST_SECONDS:
-            used = f"took more than {MAX_REQUEST_SECONDS:g} s"
-        elif self.bytes > MAX_REQUEST_BYTES:
-            used = f"came to more than {MAX_REQUEST_BYTES >> 20} MB"
-        else:
+        if self.seconds <= MAX_REQUEST_SECONDS:
             return None
-        return NotRenderedError(f"It was not rendered, since the array's other items {used}")
+        return NotRenderedError(
+            f"It was not rendered, since the array's other items took more than {MAX_REQUEST_SECONDS:g} s"
+        )
 
 
 @dataclass(slots=True)
 class _Chunk:
     jobs: Sequence[bytes]
     budget: Budget
+    #: Its caller was cancelled, and will release nothing.
+    is_abandoned: bool = False
 
 
 def job(locale: str | None, channels: Sequence[str], data: dict[str, Any] | None) -> bytes:
@@ -70,39 +74,58 @@ class Sandbox:
         self._client_slots: defaultdict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(PROCESSES - 1)
         )
+        self._held = Shares(MAX_HELD_BYTES)
         self._batchers: WeakValueDictionary[tuple[str, bytes], Batcher[_Chunk, list[bytes]]]
         self._batchers = WeakValueDictionary()
 
     async def run(self, client: str, body: bytes, jobs: Sequence[bytes], budget: Budget) -> list[Rendered]:
+        """Answers the first jobs, and stops when the caller should store and `release` what it holds."""
         batcher = self._batchers.get((client, body))
         if batcher is None:
             batcher = self._batchers[client, body] = Batcher(
-                partial(self._run_batch, client, body), JOBS_PER_CHUNK, weight=_weight
+                partial(self._run_batch, client, body), JOBS_PER_CHUNK
             )
         results: list[Rendered] = []
         while (done := len(results)) < len(jobs):
-            if refusal := budget.refusal():
+            if not self._held.fits(client, 1) and not budget.held:
+                await self._held.wait(client, 1)
+            if budget.held >= PART_BYTES or not self._held.fits(client, 1):
+                break
+            # HTML cannot multiply, so the size of the request limits it.
+            if body != TEXT_OF_HTML and (refusal := budget.refusal()):
                 return results + [refusal] * (len(jobs) - done)
+            chunk = _Chunk(jobs[done : done + JOBS_PER_CHUNK], budget)
             try:
-                answers = await batcher.submit(_Chunk(jobs[done : done + JOBS_PER_CHUNK], budget))
+                answers = await batcher.submit(chunk)
+            except asyncio.CancelledError:
+                chunk.is_abandoned = True
+                raise
             except RenderProcessError as error:
                 log.error("Templates could not be rendered", cause=str(error))
                 return results + [NotRenderedError(str(error))] * (len(jobs) - done)
             for answer in answers:
-                budget.bytes += len(answer)
                 result = from_json(answer)
                 results.append(result if isinstance(result, dict) else InvalidInputError.of(*result))
         return results
 
+    def release(self, client: str, budget: Budget) -> None:
+        self._held.remove(client, budget.held)
+        budget.held = 0
+
     async def close(self) -> None:
+        # A batch may still be running for a caller that was cancelled.
+        for _ in self._processes:
+            await self._slots.acquire()
         for process in self._processes:
             await process.stop()
 
     async def _run_batch(self, client: str, body: bytes, chunks: list[_Chunk]) -> list[list[bytes]]:
         # Whoever has had least goes first, so that a single notification overtakes a slow array.
         order = sorted(range(len(chunks)), key=lambda position: chunks[position].budget.seconds)
-        jobs = list(chain.from_iterable(chunks[position].jobs for position in order))
+        jobs = list(_first_jobs(chain.from_iterable(chunks[position].jobs for position in order)))
         async with self._client_slots[client], self._slots:
+            if not self._held.fits(client, 1):
+                return [[]] * len(chunks)
             process = self._idle.pop()
             started = time.monotonic()
             try:
@@ -114,9 +137,19 @@ class Sandbox:
         results: list[list[bytes]] = [[]] * len(chunks)
         for position in order:
             results[position] = list(islice(unclaimed, len(chunks[position].jobs)))
-            chunks[position].budget.seconds += seconds_each * len(results[position])
+            if chunks[position].is_abandoned:
+                continue
+            budget = chunks[position].budget
+            budget.seconds += seconds_each * len(results[position])
+            budget.held += (size := sum(map(len, results[position])))
+            self._held.add(client, size)
         return results
 
 
-def _weight(chunk: _Chunk) -> int:
-    return sum(map(len, chunk.jobs))
+def _first_jobs(jobs: Iterable[bytes]) -> Iterator[bytes]:
+    """The process decodes all that it is given, even if it has time for only one."""
+    size = 0
+    for each in jobs:
+        yield each
+        if (size := size + len(each)) >= PART_BYTES:
+            return

@@ -2,18 +2,23 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from shared.channels.push import refuse_reserved_keys
 from shared.db.database import Database
+from shared.features.capacity.threads import in_thread
 from shared.features.templates import model
 from shared.features.templates.model import Channels, Precondition, Sample, StoredTemplate, TemplateVersion
+from shared.features.templates.process import TEXT_OF_HTML
 from shared.features.templates.sandbox import CHECK_SYNTAX, Budget, Sandbox, job
 from shared.features.templates.store import Current, TemplateStore
+from shared.model import exact_json
 from shared.model.errors import InvalidInputError, NotRenderedError
 from shared.model.notification import Notification, Wording
 from shared.model.views import Page, paged
+
+RenderError = InvalidInputError | NotRenderedError
 
 
 class Templates:
@@ -24,36 +29,55 @@ class Templates:
         self._channels = channels
         self._sandbox = Sandbox()
 
-    async def render(
-        self, client: str, notifications: Sequence[Notification]
-    ) -> list[InvalidInputError | NotRenderedError | None]:
-        """Fills in each notification from the newest version of its template, or says why it cannot."""
-        positions: defaultdict[str, list[int]] = defaultdict(list)
-        for position, notification in enumerate(notifications):
-            positions[notification.template or ""].append(position)
-        errors: list[InvalidInputError | NotRenderedError | None] = [None] * len(notifications)
+    async def render(self, client: str, notification: Notification) -> None:
+        """Fills it in from the newest version of its template."""
         budget = Budget()
-        for name, group in positions.items():
-            current = await self._store.current((client, name))
-            if current is None:
-                for position in group:
-                    errors[position] = InvalidInputError.of("template", f"there is no template `{name}`")
+        try:
+            errors = await self.render_some(client, {0: notification}, budget)
+        finally:
+            self.release(client, budget)
+        if errors[0]:
+            raise errors[0]
+
+    async def render_some(
+        self, client: str, notifications: Mapping[int, Notification], budget: Budget
+    ) -> dict[int, RenderError | None]:
+        """Fills in missing messages, from templates or HTML, until the caller should store them and `release`.
+
+        Returns at least one of the keys, each with the reason if it could not be filled in.
+        """
+        errors: dict[int, RenderError | None] = {}
+        groups: defaultdict[str | None, list[int]] = defaultdict(list)
+        for position, notification in notifications.items():
+            if notification.message:
+                errors[position] = None
+            else:
+                groups[notification.template].append(position)
+        for name, group in groups.items():
+            current = await self._store.current((client, name)) if name else None
+            if name and current is None:
+                missing = InvalidInputError.of("template", f"there is no template `{name}`")
+                errors.update(dict.fromkeys(group, missing))
                 continue
             jobs = [_job_of(notifications[position]) for position in group]
-            results = await self._sandbox.run(client, current.body, jobs, budget)
-            for position, result in zip(group, results, strict=True):
-                if isinstance(result, Exception):
-                    errors[position] = result
-                else:
+            results = await self._sandbox.run(client, current.body if current else TEXT_OF_HTML, jobs, budget)
+            for position, result in zip(group, results, strict=False):
+                errors[position] = result if isinstance(result, Exception) else None
+                if not isinstance(result, Exception):
                     _fill(notifications[position], current, result)
+            if len(results) < len(jobs):
+                break
         return errors
+
+    def release(self, client: str, budget: Budget) -> None:
+        self._sandbox.release(client, budget)
 
     async def save(
         self, client: str, name: str, raw: Any, precondition: Precondition
     ) -> tuple[TemplateVersion, bool]:
         """The version that now holds `raw`, and whether the name is new. May raise StaleVersionError."""
         name = model.read_template_name(name)
-        template = model.read_template(raw, self._channels)
+        template = await in_thread(client, model.read_template, raw, self._channels)
         refuse_reserved_keys(template.push_data or (), "pushData")
         body = template.to_json()
         await self._run_one(client, body, CHECK_SYNTAX)
@@ -75,13 +99,13 @@ class Templates:
 
     async def preview(self, client: str, name: str, raw: Any, version: int | None = None) -> Wording | None:
         """`raw` holds `data`, `locale` and `channel`. None if there is no such template."""
-        sample = model.read_sample(raw, self._channels, Sample)
+        sample = await in_thread(client, model.read_sample, raw, self._channels, Sample)
         row = await self._store.get(client, model.read_template_name(name), version)
         return await self._preview(client, row.body, sample) if row else None
 
     async def preview_draft(self, client: str, raw: Any) -> Wording:
         """`raw` also holds the `template` itself, which is not saved."""
-        draft = model.read_sample(raw, self._channels, model.Draft)
+        draft = await in_thread(client, model.read_sample, raw, self._channels, model.Draft)
         body = draft.template.to_json()
         await self._run_one(client, body, CHECK_SYNTAX)
         return await self._preview(client, body, draft)
@@ -101,18 +125,27 @@ class Templates:
         return Wording(**wording)
 
     async def _run_one(self, client: str, body: str, only_job: bytes) -> dict[str, dict[str, Any]]:
-        [result] = await self._sandbox.run(client, body.encode(), [only_job], Budget())
+        budget = Budget()
+        try:
+            [result] = await self._sandbox.run(client, body.encode(), [only_job], budget)
+        finally:
+            self.release(client, budget)
         if isinstance(result, Exception):
             raise result
         return result
 
 
 def _job_of(notification: Notification) -> bytes:
+    if not notification.template:
+        return exact_json.dumps(notification.html)
     channels = list(dict.fromkeys(contact.type for contact in notification.contacts))
     return job(notification.locale, channels, notification.data)
 
 
-def _fill(notification: Notification, template: Current, wordings: dict[str, dict[str, Any]]) -> None:
+def _fill(notification: Notification, template: Current | None, wordings: dict[str, dict[str, Any]]) -> None:
+    if template is None:
+        notification.message = wordings[""]["message"]
+        return
     # If every channel has an override, the common wording was not rendered: its variables are not needed.
     common = wordings.pop("", None) or next(iter(wordings.values())) | {"html": None}
     notification.subject = common["subject"]
