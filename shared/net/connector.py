@@ -25,7 +25,9 @@ class IdleConnections:
         if not protocol.should_close:
             self._idle[protocol] = None
             if len(self._idle) > self._most:
-                self._idle.popitem(last=False)[0].abort()
+                oldest, _ = self._idle.popitem(last=False)
+                if oldest.transport:
+                    oldest.transport.abort()
 
     def discard(self, protocol: ResponseHandler) -> None:
         self._idle.pop(protocol, None)
@@ -42,7 +44,7 @@ class KeepAliveConnector(TCPConnector):
         except CancelledError as error:
             error.add_note(_NOT_CONNECTED)
             raise
-        if protocol := connection.protocol:
+        if (protocol := connection.protocol) is not None:
             self._idle_connections.discard(protocol)
             connection.add_callback(partial(self._idle_connections.add, protocol))
         return connection

@@ -37,8 +37,8 @@ def idle_budget() -> int:
 def raise_if_exhausted(error: BaseException | None, *, ipv6: bool = False) -> None:
     """Raises LocalLimitError if a connection failed because this process could not get a socket."""
     number = error.errno if isinstance(error, OSError) else None
-    if isinstance(error, socket.gaierror):
-        # A look-up that cannot open a socket or a file may report an unknown name.
+    if number and number not in _EXHAUSTED:
+        # A look-up that cannot open a socket or a file reports an unknown name, or any other error.
         try:
             socket.socket().close()
         except OSError as second_error:

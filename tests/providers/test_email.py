@@ -10,9 +10,9 @@ from tests.support.smtp_server import DROP, HANG, SmtpServer
 TO = "user@example.com"
 
 
-@pytest.fixture
-def server():
-    with SmtpServer() as server:
+@pytest.fixture(params=[True, False], ids=["pipelining", "one-by-one"])
+def server(request):
+    with SmtpServer(pipelining=request.param) as server:
         yield server
 
 

@@ -42,9 +42,10 @@ class SmtpServer:
     address given in RCPT TO.
     """
 
-    def __init__(self, *, tls=None, starttls=None, login=None, smtputf8=True):
+    def __init__(self, *, tls=None, starttls=None, login=None, smtputf8=True, pipelining=True):
         self.accepted, self.bodies, self.recipients = [], [], []
         self.connections = 0
+        self._pipelining = pipelining
         self._tls, self._starttls, self._login, self._smtputf8 = tls, starttls, login, smtputf8
         self._scripts = defaultdict(deque)
         self._always = {}
@@ -81,6 +82,10 @@ class SmtpServer:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    async def handle_EHLO(self, server, session, envelope, hostname, responses):  # noqa: N802
+        session.host_name = hostname
+        return [responses[0], *(["250-PIPELINING"] if self._pipelining else []), *responses[1:]]
 
     async def handle_MAIL(self, server, session, envelope, address, options):  # noqa: N802
         if refusal := await self._scripted(server, "MAIL", None):

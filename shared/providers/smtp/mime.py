@@ -1,10 +1,12 @@
 """An email's bytes. Written out here because the `email` package takes many times as long."""
 
 import re
+import time
 from base64 import b64encode, encodebytes
 from binascii import b2a_qp
 from collections.abc import Iterable
 from email.utils import formatdate
+from functools import lru_cache
 
 from shared.channels.email.address import split_name
 from shared.channels.email.attachments import attachment_headers, content_ids_in
@@ -37,7 +39,7 @@ def compose(envelope: Envelope, sender: str, message_id: str, headers: str = "")
         f"From: {sender}\r\n"
         f"To: {mailbox(notification.contacts[envelope.contact_index].name or '', envelope.address)}\r\n"
         f"Subject: {_subject(notification.subject or _first_line(envelope.text))}\r\n"
-        f"Date: {formatdate(usegmt=True)}\r\n"
+        f"Date: {_date(int(time.time()))}\r\n"
         f"Message-ID: {message_id}\r\n"
         f"{headers}"
         "Auto-Submitted: auto-generated\r\n"
@@ -60,6 +62,11 @@ def address_header(name: str, parties: Iterable[str]) -> str:
     """Empty if there is nobody to list."""
     listed = ",\r\n ".join(mailbox(*split_name(party)) for party in parties)
     return f"{name}: {listed}\r\n" if listed else ""
+
+
+@lru_cache(maxsize=1)
+def _date(second: int) -> str:
+    return formatdate(second, usegmt=True)
 
 
 def _body(envelope: Envelope) -> _Entity:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated
 
 from pydantic import Field, SecretStr
@@ -15,9 +15,11 @@ from shared.channels.settings import checked_by, reveal
 from shared.model.outcome import Outcome, Result
 from shared.net.http import Pools
 from shared.providers.base import Envelope, Provider
+from shared.providers.smtp.limit import ConnectionLimit
 from shared.providers.smtp.mime import address_header, compose, mailbox
-from shared.providers.smtp.relay import Mail, RelayFailedError, SmtpRelay
+from shared.providers.smtp.relay import RelayFailedError, SmtpRelay
 from shared.providers.smtp.relay_url import parse_relays
+from shared.providers.smtp.transaction import Mail
 from shared.settings import DeliverySettings
 
 # A relay that failed goes last for this long, so that each email does not wait for it anew.
@@ -30,7 +32,7 @@ class SmtpSettings(EmailSettings, DeliverySettings):
     required = ("smtp_url", "email_from")
 
     smtp_url: Annotated[SecretStr, checked_by(parse_relays)] | None = None
-    smtp_connections: int = Field(default=10, ge=1, le=1000)
+    smtp_connections: int = Field(default=100, ge=1, le=1000)
 
 
 class SmtpProvider(Provider):
@@ -40,16 +42,33 @@ class SmtpProvider(Provider):
 
     def __init__(self, settings: SmtpSettings, pools: Pools) -> None:
         super().__init__(settings, pools)
-        self.max_concurrency = settings.smtp_connections
         self._relays: list[SmtpRelay] = []
         self._cooldown_until: dict[SmtpRelay, float] = {}
         if settings.smtp_url:
             self._from = mailbox(*self.channel.senders.default)
             self._domain = self.channel.senders.default.address.rpartition("@")[2]
-            self._relays = [SmtpRelay(url, self._domain) for url in parse_relays(reveal(settings.smtp_url))]
+            self._relays = [
+                SmtpRelay(url, self._domain, settings.smtp_connections, settings.send_timeout)
+                for url in parse_relays(reveal(settings.smtp_url))
+            ]
         self._secrets = [secret for relay in self._relays for secret in relay.url.secrets()]
         # Each relay gets a share of the send timeout to answer in, and one share is kept for the body.
         self._relay_timeout = settings.send_timeout / (len(self._relays) + 1)
+
+    @property
+    def concurrency(self) -> int:
+        return self._limit().for_backlogs
+
+    @property
+    def max_concurrency(self) -> int:  # type: ignore[override]  # it follows the relay, so it cannot be set
+        return self._limit().allowed
+
+    def _limit(self) -> ConnectionLimit:
+        """That of the relay which gets the mail now."""
+        for relay in self._relays:
+            if relay not in self._cooldown_until:
+                return relay.limit
+        return self._relays[0].limit if self._relays else ConnectionLimit(1)
 
     async def _send(self, envelope: Envelope) -> Outcome:
         if envelope.notification.category and self.channel.links.unavailable:
@@ -60,23 +79,37 @@ class SmtpProvider(Provider):
             mail = await asyncio.to_thread(self._mail, envelope, message_id)
         else:
             mail = self._mail(envelope, message_id)
-        now = time.monotonic()
-        relays = sorted(self._relays, key=lambda relay: self._cooldown_until.get(relay, 0) > now)
-        failures = []
-        for relay in relays:
+        failures: list[Outcome] = []
+        for relay in self._relays_in_turn() if self._cooldown_until else self._relays:
+            is_last, is_probe = len(failures) == len(self._relays) - 1, relay in self._cooldown_until
             try:
-                outcome = await self._send_through(relay, mail, envelope, is_last=relay is relays[-1])
+                outcome = await self._send_through(relay, mail, envelope, is_last=is_last)
             except RelayFailedError as error:
                 failures.append(error.outcome)
-                if error.outcome.result is not Result.PERMANENT:
+                if _is_relays_fault(error.outcome):
                     self._cooldown_until[relay] = time.monotonic() + COOLDOWN_SECONDS
                 continue
             finally:
                 envelope.may_have_arrived = mail.is_unanswered
+            if is_probe:
+                self._cooldown_until.pop(relay, None)
             if outcome.result is Result.SENT:
                 outcome.provider_id = message_id
             return outcome
         return _combined(failures)
+
+    def _relays_in_turn(self) -> Iterator[SmtpRelay]:
+        """Those in cooldown go last. When a cooldown ends, one call probes the relay, and the others stay away."""
+        last = []
+        for relay in self._relays:
+            if relay not in self._cooldown_until:
+                yield relay
+            elif (now := time.monotonic()) < self._cooldown_until[relay]:
+                last.append(relay)
+            else:
+                self._cooldown_until[relay] = now + COOLDOWN_SECONDS
+                yield relay
+        yield from last
 
     async def _send_through(
         self, relay: SmtpRelay, mail: Mail, envelope: Envelope, *, is_last: bool
@@ -124,6 +157,12 @@ class SmtpProvider(Provider):
         if envelope.copy:
             return Mail(sender.address, envelope.copy, content)
         return Mail(sender.address, envelope.address, content, copies)
+
+
+def _is_relays_fault(outcome: Outcome) -> bool:
+    if outcome.result is Result.THROTTLED:
+        return outcome.account_wide
+    return outcome.result is not Result.PERMANENT
 
 
 def _combined(outcomes: Sequence[Outcome]) -> Outcome:

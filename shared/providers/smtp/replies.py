@@ -126,19 +126,20 @@ _SERVER_FAULT = re.compile(r"look ?up|database|configuration|system|local (?:pro
 
 _CONNECTION_LIMIT = _any_of(
     r"too many (?:\w+ ){0,2}(?:connections|sessions)|concurrent (?:\w+ )?(?:connections?|sessions?)",
-    r"(?:connections?|sessions?|concurrency|thread) (?:count )?limit|max(?:imum)? (?:\w+ ){0,2}connections",
+    r"(?<!per[ -])(?:connections?|concurrency|sender thread) (?:count )?limit|max(?:imum)? (?:\w+ ){0,2}connections",
 )
 _ACCOUNT_LIMIT = _any_of(
     r"throttling failure|(?:sending|submission|relay) ?(?:rate|quota|limit)",
     r"(?:daily|hourly|monthly) (?:\w+ ){0,2}(?:quota|limit)",
     r"too (?:much mail|many (?:recipients|messages)) from [0-9a-f]*[.:]",  # Postfix, of our IP address
-    r'ratelimit "user"|\b(?:your|this|for|per) account\b|(?:sasl|authenticated) user',
+    r'ratelimit "user"|\byour account\b|(?:sasl|authenticated) user',
     _CONNECTION_LIMIT.pattern,
 )
 # The limit is counted for each recipient, domain or sender.
 _NARROW_LIMIT = _any_of(
     r"\b(?:to|for|per|this|that|each|same)[ -](?:\w+ )?(?:recipient|rcpt|address|mailbox|destination)\b",
     r"\bdomains?\b|\bsender\b(?! thread)|\brecipient(?:'s| address| has| is)|receiv",
+    r"(?:rate|limit|quota|connections) to\b",
 )
 _ACCOUNT_CLOSED = _any_of(
     r"authentication (?:is )?(?:required|failed)|not authenticated|unauthenticated senders|send auth command",
@@ -186,6 +187,12 @@ def _outcome(reply: _Reply, detail: str) -> Outcome:
     if stage is Stage.DATA and (reply.enhanced.startswith("6.") or reply.says(_CONTENT)):
         return Outcome.permanent(detail)
     return Outcome.transient(detail) if _could_be_either(reply) else Outcome.misconfigured(detail)
+
+
+def is_connection_limit(outcome: Outcome) -> bool:
+    """Whether the relay refuses to have this many connections at once."""
+    is_limit = outcome.result is Result.THROTTLED and outcome.account_wide
+    return is_limit and bool(_CONNECTION_LIMIT.search(outcome.detail.lower()))
 
 
 def blames_recipient(code: int, text: str, *, sender: str, recipient: str) -> bool:
