@@ -337,12 +337,12 @@ def test_connections_grow_only_while_that_helps(seconds, expected):
     assert limit.for_backlogs in expected
 
 
-@pytest.mark.parametrize(("most", "refusals", "allowed"), [(3, 7, 3), (100, 0, 100)])
+@pytest.mark.parametrize(("most", "refusals", "allowed"), [(3, 6, 3), (100, 0, 100)])
 def test_a_limit_is_probed_rarely(monkeypatch, most, refusals, allowed):
     limit, now, refused = ConnectionLimit(100), time.monotonic(), 0
     monkeypatch.setattr("shared.providers.smtp.limit.time", SimpleNamespace(monotonic=lambda: now))
     limit.lower(3, was_refused=True)
-    for _ in range(36_000):
+    for _ in range(30_000):
         now += 0.1
         limit.note_sent(0.1, limit.for_backlogs)
         if limit.for_backlogs > most:

@@ -68,7 +68,7 @@ class ConnectionPool:
 
     def release(self, connection: Connection) -> None:
         self.busy -= 1
-        if self.busy + len(self._idle) >= self.limit.allowed or len(self._idle) >= self._most_idle:
+        if connection.is_open and len(self._idle) >= self._most_idle:
             connection.quit()
         elif connection.is_open:
             connection.is_reused, connection.idle_since = True, time.monotonic()
@@ -81,7 +81,7 @@ class ConnectionPool:
 
     def shrink(self) -> bool:
         """The relay refuses a connection that is in use as one too many. Returns whether there are others."""
-        others = self._established() - 1
+        others = self._established() + len(self._opening) - 1
         self.limit.lower(others, was_refused=True)
         return others > 0
 
