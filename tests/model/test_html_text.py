@@ -190,6 +190,7 @@ def test_what_only_seems_hidden_is_kept(html):
         ("p {display:none} .a ~ :not(.a, .c) {display:block}", "two"),
         ("p, .a {display:none} .a:lang(en), .b::after {display:block}", "one"),
         ("[id*=x] {display:none}", "two"),
+        (".one-of-type, :is(i, .b), [title='x .a'] {display:none}", "one"),
         (".a {display:none} @media(min-width:600px) {.a {display:block}}", "one two"),
         ("@media screen and (min-width:0) {.a {display:none}}", "two"),
         ("@media print, (width >= 40em) and (max-width:2000px) {.a {display:none}}", "two"),
@@ -234,6 +235,8 @@ def test_the_limit_cuts_no_link():
         "<div><!--</div>--><b title='</div>'></b><style></div></style>" * 1000,
         "<span><p></span><div></div>" * 1000,
         "<svg><style>" + "<div>" * 1000 + "</style></svg>",
+        f"<p><i a='{'x' * 20_000}'>" + "<p> </p>" * 500 + "</i>",
+        "<div><b></b></i>" * 2000,
     ],
     ids=[
         "depth",
@@ -246,6 +249,8 @@ def test_the_limit_cuts_no_link():
         "false ends",
         "spans",
         "svg",
+        "copies into closed elements",
+        "depth among closed elements",
     ],
 )
 def test_the_parser_gets_nothing_that_is_quadratic(middle):
@@ -269,6 +274,25 @@ def test_a_selector_that_is_too_costly_to_match_hides_nothing_and_may_show():
     costly = "div " * 40 + "p"
     html = f"<style>p{{display:none}} {costly}{{display:block}} {costly}{{opacity:0}}</style>{'<div>' * 50}<p>Hello"
     assert text_of_html(html) == "Hello"
+
+
+def test_emails_that_share_a_style_sheet_are_matched_each_on_its_own():
+    sheet = "<style>.a p {display:none} .b {white-space:pre}</style>"
+    assert text(f'{sheet}<div class="a"><p>one</p></div><p>two  three</p>') == "two three"
+    assert text(f'{sheet}<div><p>one</p></div><p class="b">two  three</p>') == "one\n\ntwo  three"
+
+
+def test_past_the_limit_on_applying_rules_text_is_kept():
+    rules = "p{display:none}" * 1000 + "p{display:block}"
+    assert text_of_html(f"<style>{rules}</style>{'<p>a' * 1000}").split() == ["a"] * 1000
+
+
+def test_every_row_of_a_long_table_has_its_hidden_text_left_out():
+    rows = "".join(
+        f'<tr><td style="width:{n}px">{n}<span class="note">No</span></td></tr>' for n in range(5000)
+    )
+    html = f"<style>span{{color:#333;padding:0}} td .note{{display:none}}</style><table>{rows}</table>"
+    assert text_of_html(html).split() == [str(n) for n in range(5000)]
 
 
 def test_long_well_nested_html_is_parsed_as_it_is():

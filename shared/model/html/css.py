@@ -1,15 +1,46 @@
-"""Reads style sheets and declarations, as a desktop screen would apply them."""
+"""Reads declarations and style sheets, as a desktop screen would apply them."""
 
 import re
-from functools import cache
-
-from shared.model.html.visibility import HIDING_DECLARATION
+from collections import defaultdict
 
 SCREEN_WIDTH = 1024
+MAX_SELECTOR_LENGTH = 200
+
+_ZERO = r"[+-]?(?:0++\.?0*+|\.0++)(?:%|[a-z]*+)"
+_TINY = rf"(?:{_ZERO}|(?:1(?:\.0++)?|0?\.[0-9]++)p[xt])"
+_BEFORE_ALPHA = r"(?:(?:[^,;)]*+,){3}|[^/;)]*+/)"
+_HIDING_VALUES = {
+    "display": "none",
+    "opacity": _ZERO,
+    "visibility": "hidden|collapse",
+    "color": rf"transparent|#(?:[0-9a-f]{{3}}0|[0-9a-f]{{6}}00)|[a-z]++\({_BEFORE_ALPHA}\s*+{_ZERO}\s*+\)",
+    "clip": rf"rect\((?:[\s,]*+{_TINY}){{4}}\s*+\)",
+    "clip-path": r"inset\(\s*+(?:[5-9][0-9]|100)%\s*+\)",
+    **dict.fromkeys(("font-size", "height", "max-height", "max-width", "width"), _TINY),
+    **dict.fromkeys(("left", "text-indent", "top"), r"-[0-9]{3,}+[.0-9]*+[a-z%]*+"),
+}
+_HIDES = {name: re.compile(values).fullmatch for name, values in _HIDING_VALUES.items()}
+#: A pattern for a declaration that may hide text, up to the end of its value.
+_HIDING = "|".join(
+    rf"{name}\s*+:\s*+(?:{values})(?![\w.%])"
+    for name, values in {**_HIDING_VALUES, "font": rf"(?:[a-z0-9-]++\s++){{0,4}}?{_TINY}"}.items()
+)
 
 _COMMENT = re.compile(r"/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
 _STRING = r""""[^"\n]*+"|'[^'\n]*+'"""
-_COMMENT_OR_STRING = re.compile(f"{_COMMENT.pattern}|{_STRING}")
+_DECLARATION = re.compile(r";\s*+([\w-]++)\s*+:\s*+([^;!]{0,60}+)[^;!]*+(?:(!)\s*+important)?")
+_NOTABLE = re.compile(rf";\s*+(?:display|float|white-space|{_HIDING})")
+_FONT_SIZE = re.compile(r"(?<!\S)(?:0(?![^\s/])|[\d.]++[a-z%]++)")
+#: Other names for a property, and shorthands that are read as one of their parts.
+_ALIASES = {
+    **dict.fromkeys(("animation-name", "-webkit-animation", "-webkit-animation-name"), "animation"),
+    **dict.fromkeys(("overflow-x", "overflow-y"), "overflow"),
+    "-webkit-background-clip": "background-clip",
+    "list-style-type": "list-style",
+    "text-decoration-line": "text-decoration",
+}
+_SIDES = {"": "top right bottom left", "inline": "left right", "inline-start": "left", "inline-end": "right"}
+
 #: Its text may hold a brace.
 _CONTENT = re.compile(rf"content\s*+:\s*+(?:{_STRING})")
 #: Its name, its condition and its block, in which blocks may nest three deep.
@@ -17,84 +48,98 @@ _AT_RULE = re.compile(
     r"@([\w-]*+)([^{};]*+)(?:\{(" + r"(?:[^{}]++|\{" * 3 + r"[^}]*+" + r"\}?)*+" * 3 + r")\}?|;)?"
 )
 _WIDTH = re.compile(r"\((?:(min|max)-(?:device-)?width:|width([<>])=?)([0-9]{1,9}(?:\.[0-9]*)?)(px|r?em|)\)")
+#: Whether a condition holds. In this order, `and` is the least of its terms, `or` the greatest, `not` the negative.
+_NO, _UNKNOWN, _YES = -1, 0, 1
 _MEDIA = {
-    **dict.fromkeys(("", "all", "screen", "(orientation:landscape)", "(prefers-color-scheme:light)"), True),
-    **dict.fromkeys(("print", "speech", "(orientation:portrait)", "(prefers-color-scheme:dark)"), False),
+    **dict.fromkeys(("", "all", "screen", "(orientation:landscape)", "(prefers-color-scheme:light)"), _YES),
+    **dict.fromkeys(("print", "speech", "(orientation:portrait)", "(prefers-color-scheme:dark)"), _NO),
 }
-#: Patterns for the other properties that set a property.
-_SET_BY = {
-    "animation-name": "(?:-webkit-)?animation|-webkit-animation-name",
-    "background-clip": "-webkit-background-clip",
-    "font-size": "font",
-    "list-style-type": "list-style",
-    "overflow": "overflow-[xy]",
-    "text-decoration-line": "text-decoration",
-    "margin-left": "margin|margin-inline(?:-start)?",
-    "margin-right": "margin|margin-inline(?:-end)?",
-    "padding-left": "padding|padding-inline(?:-start)?",
-    "padding-right": "padding|padding-inline(?:-end)?",
-    "padding-top": "padding",
-    "padding-bottom": "padding",
-}
-#: Which of a shorthand's one to four values a side takes.
-_SIDES = {"top": (0, 0, 0, 0), "right": (0, 1, 1, 1), "bottom": (0, 0, 2, 2), "left": (0, 1, 1, 3)}
-_FONT_SIZE = re.compile(r"(?<!\S)(?:0(?![^\s/])|[\d.]++[a-z%]++)")
-_MAX_VALUE_LENGTH = 60
+_SELECTOR = re.compile(r"(?:[^,(\[]++|\([^)]*+\)*+|\[[^\]]*+\]?)++")
+_COMPOUND_REST = r"(?:[^\s>+~()\[\]\\]|\([^()]*+\)|\[[^\]]*+\])*+"
+_LAST_NAME = re.compile(rf"(?s:.*[\s>+~])?([.#]?[a-zA-Z][\w-]*+){_COMPOUND_REST}")
 
 
-def rules_in(sheet: str, media: str) -> str:
-    """The sheet's rules, with no at-rule or comment left."""
-    return _rules_under(_media_matches(media), _CONTENT.sub("", _COMMENT.sub("", sheet)))
+class Style(defaultdict[str, str]):
+    """The value of each property, or "". The last declaration wins, unless an earlier one is `!important`."""
+
+    def __init__(self, block: str) -> None:
+        super().__init__(str)
+        declarations = _DECLARATION.findall(";" + re.sub(f"{_COMMENT.pattern}|{_STRING}", "", block.lower()))
+        for name, value, _ in sorted(declarations, key=lambda declaration: declaration[2]):
+            family, _, part = name.partition("-")
+            if family in ("margin", "padding") and (values := value.split()):
+                # A side that has no value takes the opposite side's, or else the first.
+                values += values[1:2] if len(values) == 3 else values * 3
+                for side, length in zip(_SIDES.get(part, part).split(), values, strict=False):
+                    self[f"{family}-{side}"] = length
+            elif name == "font":
+                self["font-size"] = size[0] if (size := _FONT_SIZE.search(value)) else value.rstrip()
+            else:
+                self[_ALIASES.get(name, name)] = value.rstrip()
+        hiding = {name for name in self.keys() & _HIDES if _HIDES[name](self[name])}
+        hiding -= {"color"} if self["background-clip"] == "text" else set()
+        #: The properties whose value may hide text. An animation may end with other values.
+        self.hiding = frozenset(hiding if self["animation"] in ("", "none") else ())
+
+    def is_wide(self, name: str) -> bool:
+        """Whether this length is more than one pixel or point."""
+        return self[name].startswith((*"0123456789.", "calc")) and not _HIDES["width"](self[name])
 
 
-def declared(block: str, name: str) -> tuple[bool, str] | None:
-    """Whether the property is `!important`, and its value. `block` is in lower case."""
-    if name.partition("-")[0] not in block:
-        return None
-    if not (declarations := _declaration_of(name).findall(";" + _COMMENT_OR_STRING.sub("", block))):
-        return None
-    written, value, important = max(reversed(declarations), key=lambda each: bool(each[2]))
-    if written == "font":
-        value = size[0] if (size := _FONT_SIZE.search(value)) else value
-    elif written in ("margin", "padding") and (sides := value.split()[:4]):
-        value = sides[_SIDES[name.partition("-")[2]][len(sides) - 1]]
-    return bool(important), value.strip()[:_MAX_VALUE_LENGTH]
+class StyleSheets:
+    def __init__(self, *sheets: tuple[str, str]) -> None:
+        #: By the name that a selector ends in: its rule's position, the selector and the declarations.
+        self.rules: dict[str, list[tuple[int, str, str]]] = {}
+        self.notable_selectors: list[str] = []
+        texts = [(_media_holds(media), _CONTENT.sub("", _COMMENT.sub("", css))) for css, media in sheets]
+        for position, rule in enumerate("}".join(_rules_under(*text) for text in texts).split("}")):
+            prelude, _, block = rule.rpartition("{")
+            selectors = _SELECTOR.findall(prelude.rpartition(";")[2].replace("<!--", "").replace("-->", ""))
+            for selector in map(str.strip, selectors):
+                self.rules.setdefault(last_name(selector).lower(), []).append((position, selector, block))
+            if is_notable(block):
+                self.notable_selectors += map(str.strip, selectors)
 
 
-@cache
-def _declaration_of(name: str) -> re.Pattern[str]:
-    return re.compile(rf";\s*+({name}|{_SET_BY.get(name, name)})\s*+:([^;!]*+)(!\s*+important)?")
+def is_notable(block: str) -> bool:
+    """Whether the declarations may hide an element or change its layout. Most do not, and are never parsed."""
+    return bool(_NOTABLE.search(";" + block.lower().replace("*/", ";")))
 
 
-def _rules_under(condition: bool | None, css: str, depth: int = 0) -> str:
+def last_name(selector: str) -> str:
+    """Only the elements with this tag, class or id can match the selector."""
+    return name[1] if (name := _LAST_NAME.fullmatch(selector[-MAX_SELECTOR_LENGTH:])) else "*"
+
+
+def without_hiding(css: str) -> str:
+    return re.sub(rf"(?i)(?<=[{{;])\s*+(?:{_HIDING})", "x:", css)
+
+
+def _rules_under(condition: int, css: str, depth: int = 0) -> str:
     """Under a condition that is unknown, a rule may show text but not hide it."""
-    if condition is False or depth > 3:
-        return ""
 
     def nested(rule: re.Match[str]) -> str:
         name = rule[1].lower()
-        if rule[3] and name in ("container", "layer", "media", "supports"):
-            return _rules_under(_media_matches(rule[2]) if name == "media" else None, rule[3], depth + 1)
+        if rule[3] and depth < 3 and name in ("container", "layer", "media", "supports"):
+            return _rules_under(_media_holds(rule[2]) if name == "media" else _UNKNOWN, rule[3], depth + 1)
         return ""
 
-    css = _AT_RULE.sub(nested, css)
-    return css if condition else re.sub(rf"(?i)(?<=[{{;])\s*+(?:{HIDING_DECLARATION})", "x:", css)
+    css = "" if condition == _NO else _AT_RULE.sub(nested, css)
+    return css if condition == _YES else without_hiding(css)
 
 
-def _media_matches(queries: str) -> bool | None:
-    """None if it is unknown."""
-    results = set()
-    for query in queries.lower().split(","):
-        words = query.split()
+def _media_holds(queries: str) -> int:
+    result = _NO
+    for words in map(str.split, queries.lower().split(",")):
         terms = "".join(" " if word == "and" else word for word in words if word not in ("not", "only"))
-        values = {_term_matches(term) for term in terms.split(" ")}
-        result = False if False in values else None if None in values else True
-        results.add(not result if "not" in words and result is not None else result)
-    return True if True in results else None if None in results else False
+        holds = min(map(_term_holds, terms.split(" ")))
+        result = max(result, -holds if "not" in words else holds)
+    return result
 
 
-def _term_matches(term: str) -> bool | None:
+def _term_holds(term: str) -> int:
     if not (width := _WIDTH.fullmatch(term)):
-        return _MEDIA.get(term)
+        return _MEDIA.get(term, _UNKNOWN)
     pixels = float(width[3]) * (16 if width[4].endswith("em") else 1)
-    return pixels <= SCREEN_WIDTH if (width[1] or width[2]) in ("min", ">") else pixels >= SCREEN_WIDTH
+    holds = pixels <= SCREEN_WIDTH if (width[1] or width[2]) in ("min", ">") else pixels >= SCREEN_WIDTH
+    return _YES if holds else _NO

@@ -15,27 +15,37 @@ _MAX_ATTRIBUTES = 32
 _NODE_BYTES = 200
 _COPIED_BYTES_PER_CHARACTER = 200
 
-_FORMATTING = "a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u"
+
+def tags(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+_FORMATTING = tags("a b big code em font i nobr s small strike strong tt u")
 _RAW_TEXT = "iframe|noembed|noframes|script|style|textarea|title|xmp"
-_VOID = "area|base|br|col|embed|hr|image|img|input|link|meta|source|track|wbr"
-_ENDS_PARAGRAPH = "blockquote|center|dd|div|dl|dt|h1|h2|h3|h4|h5|h6|hr|li|ol|p|pre|section|ul"
+_VOID = tags("area base br col embed hr image img input link meta source track wbr")
+_ENDS_PARAGRAPH = tags("blockquote center dd div dl dt h1 h2 h3 h4 h5 h6 hr li ol p pre section ul")
 
 _SPACE = r"\t\n\f\r "
 _NAME_ENDS = rf"(?=[{_SPACE}/>])"
 _FLAGS = re.IGNORECASE | re.ASCII | re.DOTALL
+_USUAL_ATTRIBUTE = r' [a-z-]++="[^"]*+"'
 _ATTRIBUTE = (
-    r"""(?: [a-z-]++="[^"]*+"|"""  # The usual form comes first, for speed.
-    rf"""[{_SPACE}/]*+[^{_SPACE}/>][^{_SPACE}/>=]*+"""
+    rf"(?:{_USUAL_ATTRIBUTE}|[{_SPACE}/]*+[^{_SPACE}/>][^{_SPACE}/>=]*+"  # The usual form is first, for speed.
     rf"""(?:[{_SPACE}]*+=[{_SPACE}]*+(?:"[^"]*+"?|'[^']*+'?|[^{_SPACE}>]*+))?+)"""
 )
 _ATTRIBUTES = rf"{_ATTRIBUTE}{{0,{_MAX_ATTRIBUTES}}}+"
 _COMMENT = r"!--(?:-?>|(?:[^-]++|-(?!-!?>))*+(?:--!?>)?)|[!?/][^>]*+>?"
-#: In lower case: a tag's name, its attributes, its `>`, and its end tag if only text comes before that.
-#: A comment, a `<style>`, and a `<title>` or `<script>` with no `<` in it give none of these.
+#: Common elements with only text in them. They leave nothing open, so a search can pass over them.
+_LEAF = "|".join(
+    rf"{name}(?:{_USUAL_ATTRIBUTE}){{0,{_MAX_ATTRIBUTES}}}+>[^<]*+</{name}>"
+    for name in ("td", "a", "b", "li", "p", "span", "strong", "th", "script", "title")
+)
+#: In lower case: a tag's name, its attributes, its `>`, and its end tag if only text and leaves come before that.
+#: A comment and a `<style>` give none of these.
 _TAG = re.compile(
-    rf"<(?:style{_NAME_ENDS}{_ATTRIBUTES}>(?:[^<]++|<(?!/style{_NAME_ENDS}))*+|title>[^<]*+</title>"
-    rf"|script{_NAME_ENDS}{_ATTRIBUTES}>[^<]*+</script>"
-    rf"|(/?[a-z][^{_SPACE}/>]*+)(?:(?=>)|({_ATTRIBUTES})[{_SPACE}/]*+)(>?+)(?:[^<]*+</\1(>))?+|{_COMMENT})"
+    rf"<(?:style{_NAME_ENDS}{_ATTRIBUTES}>(?:[^<]++|<(?!/style{_NAME_ENDS}))*+"
+    rf"|(/?[a-z][^{_SPACE}/>]*+)(?:(?=>)|({_ATTRIBUTES})[{_SPACE}/]*+)(>?+)|{_COMMENT})"
+    rf"[^<]*+(?:<(?:{_LEAF})[^<]*+)*+(?:</\1(>)|)"
 )
 _TOKEN = re.compile(
     rf"<(?P<end>/)?(?P<name>(?(end)|(?P<raw>(?:{_RAW_TEXT}){_NAME_ENDS})?+)(?(raw)|[a-z][^{_SPACE}/>]*+))"
@@ -44,19 +54,18 @@ _TOKEN = re.compile(
     rf"|<(?:{_COMMENT})|(?P<stray><)",
     _FLAGS,
 )
-_MADE_PLAIN = {*_FORMATTING.split("|"), "form"}
+_MADE_PLAIN = {*_FORMATTING, "form"}
 _PLAIN_IN_SELECTOR = re.compile(
     rf"(?<![^\s,>+~(}}{{])(?:{'|'.join(_MADE_PLAIN)})(?![\w-])(?=[^{{}};]{{0,200}}+{{)", _FLAGS
 )
-_EMPTY = set(_VOID.split("|"))
 #: The parser reads what is inside these by other rules.
 _UNUSUAL = {*_RAW_TEXT.split("|"), "frameset", "math", "select", "svg", "template"}
-_MAY_BE_COPIED = {*_FORMATTING.split("|"), "body", "html"}
+_MAY_BE_COPIED = {*_FORMATTING, "body", "html"}
 #: Their end tags may leave them open.
 _NEVER_CLOSED = {"body", "form", "html"}
 #: For a start tag: the open elements that it ends, and those that shield them from it.
 _IMPLIED_ENDS: dict[str, list[tuple[str, tuple[str, ...]]]] = {
-    **{name: [("p", ())] for name in _ENDS_PARAGRAPH.split("|")},
+    **{name: [("p", ())] for name in _ENDS_PARAGRAPH},
     "a": [("a", ())],
     "li": [("li", ("ol", "ul")), ("p", ())],
     "option": [("option", ())],
@@ -68,28 +77,24 @@ _IMPLIED_ENDS: dict[str, list[tuple[str, tuple[str, ...]]]] = {
 
 def cheap_to_parse(html: str) -> str:
     """The HTML itself if even its worst case is cheap, as with most emails. Otherwise a well-nested rewrite."""
-    return html if _is_cheap(html) else well_nested(html)
-
-
-def _is_cheap(html: str) -> bool:
-    """An element counts as open until its own end tag comes in order, so the parser never has more open."""
-    tags = _TAG.findall(html.encode(errors="replace").lower().decode("latin-1"))
-    bytes_left = _COPIED_BYTES_PER_CHARACTER * len(html) // (2 * len(tags) + 1)
+    # An element counts as open until its own end tag comes in order, so the parser never has more open.
+    lower_case = html.encode(errors="replace").lower().decode("latin-1")
+    bytes_left = _COPIED_BYTES_PER_CHARACTER * len(html) // (html.count("<") + 1)
     outer: list[tuple[str, int]] = []
     end_tag = "/"
-    for name, attributes, bracket, is_closed in tags:
+    for name, attributes, bracket, is_closed in _TAG.findall(lower_case):
         if name == end_tag and bracket:
             end_tag, bytes_left = outer.pop()
         elif name in _UNUSUAL or (name and not bracket):
-            return False
-        elif name and name[0] != "/" and name not in _EMPTY and (not is_closed or name in _NEVER_CLOSED):
-            outer.append((end_tag, bytes_left))
-            end_tag = "/" if name in _NEVER_CLOSED else f"/{name}"
-            if name in _MAY_BE_COPIED:
-                bytes_left -= _NODE_BYTES + len(attributes)
-            if bytes_left < 0 or len(outer) > MAX_DEPTH:
-                return False
-    return True
+            return well_nested(html)
+        elif name and name[0] != "/" and name not in _VOID:
+            cost = _NODE_BYTES + len(attributes) if name in _MAY_BE_COPIED else 0
+            if cost > bytes_left or len(outer) >= MAX_DEPTH:
+                return well_nested(html)
+            if not is_closed or name in _NEVER_CLOSED:
+                outer.append((end_tag, bytes_left))
+                end_tag, bytes_left = "/" if name in _NEVER_CLOSED else f"/{name}", bytes_left - cost
+    return html
 
 
 def well_nested(html: str) -> str:
@@ -121,7 +126,7 @@ class _Rewriter:
         if self_closed and (raw or name == "template"):
             # A browser would hide all that follows, which the writer of `<title/>` cannot have meant.
             return "<!>"
-        if name in _EMPTY:
+        if name in _VOID:
             return f"{ends}<{name}{attributes}>"
         if len(self._open) == MAX_DEPTH:
             ends += self._close(self._open[-1][0])

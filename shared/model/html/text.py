@@ -2,53 +2,25 @@
 
 import re
 from contextlib import suppress
-from functools import partial
-from typing import NamedTuple
 from urllib.parse import quote, urljoin
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 from shared.model.errors import InvalidInputError
 from shared.model.html.cascade import Cascade
+from shared.model.html.layout import GAPS, HIDES_TEXT, LINE, NOTHING, PARAGRAPH, SPACE, Inherited, layout
 from shared.model.html.lists import Markers
-from shared.model.html.nesting import PLAIN_PREFIX, cheap_to_parse
-from shared.model.html.visibility import Style, hides_all, hiding_properties, is_wide
+from shared.model.html.nesting import PLAIN_PREFIX, cheap_to_parse, tags
 from shared.model.notification import MAX_MESSAGE_LENGTH
 
-#: What sets an element apart from the text around it.
-_NOTHING, _SPACE, _LINE, _PARAGRAPH = range(4)
 _SEPARATORS = ("", " ", "\n", "\n\n")
-
-
-def _tags(names: str) -> frozenset[str]:
-    return frozenset(names.split())
-
-
-_LISTS = _tags("dir menu ol ul")
-_GAPS = {
-    **dict.fromkeys(_tags("button img input marquee rt select svg td text textarea th"), _SPACE),
-    **dict.fromkeys(
-        _tags(
-            "address article aside body caption center dd details dialog dir div dl dt fieldset figcaption "
-            "footer form header hgroup html legend li main menu nav ol optgroup option search section summary "
-            "table tbody tfoot thead tr ul"
-        ),
-        _LINE,
-    ),
-    **dict.fromkeys(_tags("blockquote figure h1 h2 h3 h4 h5 h6 hr listing p plaintext pre xmp"), _PARAGRAPH),
-}
-_BLOCK_DISPLAYS = _tags("block flex flow-root grid list-item table table-caption table-row")
-_NEVER_SHOWN = _tags(
-    "-comment datalist desc head iframe metadata noembed noframes rp script style template title"
-)
-_PREFORMATTED = _tags("listing plaintext pre textarea xmp")
-# Mail readers give these a font size of their own.
-_OWN_FONT_SIZE = _tags("button select table textarea")
 #: By `tag_id`, which is quicker to read than `tag`: those that need only their gap, unless CSS says otherwise.
 _PLAIN_GAPS = {
-    LexborHTMLParser("").create_node(tag).tag_id: _GAPS[tag]
-    for tag in _tags("body center div h1 h2 h3 html p table tbody td th tr")
+    LexborHTMLParser("").create_node(tag).tag_id: GAPS.get(tag, NOTHING)
+    for tag in tags("b center div em font h1 h2 h3 i p span strong table tbody td th tr")
 }
+_LISTS = tags("dir menu ol ul")
+_ADDS_TEXT = _LISTS | tags("a img li")
 #: The text before and after the edge of a `<sup>` or `<sub>`, if it is not one word as `1st`, `m2` and `H2O` are.
 _SEPARATE_SCRIPT = re.compile(r"\d\0(?:[\d+\u2212-]|[A-Z][a-z])|[^\W\d]{3}\0\w")
 
@@ -60,18 +32,16 @@ _INVISIBLE = re.compile(
 )
 _PLAIN_URL = re.compile(r"https?://[!#-;=?-~]++")
 _AROUND_URL = "".join(map(chr, range(0x21)))
-_IGNORED_IN_URL = re.compile(r"[\t\n\r]")
 _ENDS_URL_IN_TEXT = re.compile(r'[\s"<>\x00-\x1f]')
 _LEADS_NOWHERE = ("#", "about:", "cid:", "data:", "javascript:")
 _MAX_BASE_LENGTH = 2000
-#: In place of a tag, for the edge at the end of a URL.
-_URL = "-url"
 
 
 def text_of_html(html: str) -> str:
     document = LexborHTMLParser(cheap_to_parse(html), options=LexborDocumentOptions.WO_EVENTS)
-    text = _Reader(document, html).read()
-    if not text:
+    reader = _Reader(document, html)
+    reader.read_siblings(document.root, frozenset())
+    if not (text := "".join(reader.pieces).strip()):
         raise InvalidInputError.of("html", "holds no text that a reader would see; give a `message` too")
     if len(text) <= MAX_MESSAGE_LENGTH:
         return text
@@ -80,189 +50,136 @@ def text_of_html(html: str) -> str:
     return text[: last_word if cuts_link else MAX_MESSAGE_LENGTH].rstrip()
 
 
-class _Inherited(NamedTuple):
-    hidden_by: frozenset[str] = frozenset()
-    white_space: str = "normal"
-    #: Each child of a flex or grid container stands apart.
-    least_gap: int = _NOTHING
-
-
-_DEFAULT = _Inherited()
-
-
 class _Reader:
     """Separators and list markers wait for the next word, so that empty elements leave no trace."""
 
     def __init__(self, document: LexborHTMLParser, html: str) -> None:
-        self._root = document.root
-        # One search, since each passes over the whole document.
-        found = [(node.tag, node) for node in document.css("style, base[href], [hidden], dialog:not([open])")]
-        self._cascade = Cascade(document, [node for tag, node in found if tag == "style"], html)
-        base = next((node.attrs.get("href") or "" for tag, node in found if tag == "base"), "")
-        self._base = base.strip()[:_MAX_BASE_LENGTH]
-        self._hidden = {node.mem_id for _, node in found}
-        self._notable = self._hidden.union(self._cascade.notable)
-        self._pieces: list[str] = []
+        self._cascade = Cascade(document, html)
+        bases = [node.attrs["href"] or "" for node in document.tags("base") if "href" in node.attrs]
+        self._base = bases[0].strip()[:_MAX_BASE_LENGTH] if bases else ""
+        self.pieces: list[str] = []
         # The separator before the first word is dropped.
-        self._room = MAX_MESSAGE_LENGTH + len(_SEPARATORS[_PARAGRAPH])
-        self._gap = _LINE
+        self._room = MAX_MESSAGE_LENGTH + len(_SEPARATORS[PARAGRAPH])
+        self._gap = LINE
         self._marker = ""
-        #: The inline elements that have started or ended since the last word: tag, style and side.
-        self._edges: list[tuple[str, Style, str]] = []
+        #: The inline elements that have started or ended since the last word, with their tag and side.
+        self._edges: list[tuple[LexborNode, str, str]] = []
         self._images = 0
         self._lists: list[Markers] = []
 
-    def read(self) -> str:
-        self._read_siblings(self._root, _DEFAULT)
-        return "".join(self._pieces).strip()
-
-    def _read_siblings(self, node: LexborNode | None, inherited: _Inherited) -> None:
+    def read_siblings(self, following: LexborNode | None, inherited: Inherited) -> None:
         """`cheap_to_parse` has limited the depth. The usual nodes are handled in place, for speed."""
-        is_default, notable = inherited is _DEFAULT, self._notable
-        while node is not None and self._room >= 0:
+        while following is not None and self._room >= 0:
+            node, following = following, following.next
             if text := node.text_content:
-                if text.isspace() and (is_default or inherited.hidden_by):
-                    self._gap = self._gap or _SPACE
-                elif not inherited.hidden_by:
-                    self._write_text(text, inherited.white_space)
-            elif is_default and (gap := _PLAIN_GAPS.get(node.tag_id)) and node.mem_id not in notable:
-                if gap > self._gap:
-                    self._gap = gap
-                self._read_siblings(node.first_child, inherited)
-                if gap > self._gap:
-                    self._gap = gap
-            elif (tag := node.tag) and tag not in _NEVER_SHOWN:
-                self._read_element(node, tag.removeprefix(PLAIN_PREFIX), inherited)
-            node = node.next
+                if text.isspace() and (not inherited or inherited & HIDES_TEXT):
+                    self._gap = self._gap or SPACE
+                elif not (inherited and inherited & HIDES_TEXT):
+                    self._write_text(text, inherited)
+                continue
+            tag, gap, passed_on = "", _PLAIN_GAPS.get(node.tag_id), inherited
+            if gap is None or inherited or node.mem_id in self._cascade.notable:
+                tag = (node.tag or "").removeprefix(PLAIN_PREFIX)
+                if not (shown := layout(node, tag, self._cascade, inherited)):
+                    continue
+                gap, passed_on = shown
+                if tag == "br":
+                    self._break_line()
+            if gap > self._gap:
+                self._gap = gap
+            elif not self._gap:
+                self._edges.append((node, tag, "left"))
+            if tag in _ADDS_TEXT:
+                self._read_adding_text(node, tag, gap, passed_on)
+            else:
+                self.read_siblings(node.first_child, passed_on)
+            if gap > self._gap:
+                self._gap = gap
+            elif not self._gap:
+                self._edges.append((node, tag, "right"))
 
-    def _read_element(self, node: LexborNode, tag: str, inherited: _Inherited) -> None:
-        style = partial(self._cascade.value, node.mem_id)
-        gap = _GAPS.get(tag, inherited.least_gap)
-        if inherited is not _DEFAULT or node.mem_id in self._notable or tag in _PREFORMATTED:
-            if not (layout := self._layout(node, tag, style, gap, inherited)):
-                return
-            gap, inherited = layout
-        if tag == "br":
-            self._break_line()
-        self._add_edge(gap, tag, style, "left")
-        first_piece, images = len(self._pieces), self._images
-        if tag == "img" and "visibility" not in inherited.hidden_by:
-            self._images += 1
-            self._write_text(node.attrs.get("alt") or "")
-        elif tag == "li" and gap >= _LINE:
-            self._marker = self._lists[-1].next(node.attributes, style) if self._lists else "* "
-        elif tag in _LISTS:
-            items = sum(child.tag == "li" for child in node.iter())
-            self._lists.append(Markers(tag, node.attributes, style, len(self._lists), items))
-        self._read_siblings(node.first_child, inherited)
-        if tag == "a" and (len(self._pieces) > first_piece or self._images > images):
-            self._write_link(_url(node.attrs.get("href") or "", self._base), first_piece)
+    def _read_adding_text(self, node: LexborNode, tag: str, gap: int, inherited: Inherited) -> None:
+        if tag == "a":
+            first_piece, images = len(self.pieces), self._images
+            self.read_siblings(node.first_child, inherited)
+            if len(self.pieces) > first_piece or self._images > images:
+                self._write_link(node, first_piece)
         elif tag == "li":
+            if gap >= LINE:
+                self._marker = self._lists[-1].next(node, self._cascade.style(node)) if self._lists else "* "
+            self.read_siblings(node.first_child, inherited)
             self._marker = ""
         elif tag in _LISTS:
+            self._lists.append(Markers(node, self._cascade.style(node), len(self._lists)))
+            self.read_siblings(node.first_child, inherited)
             self._lists.pop()
-        self._add_edge(gap, tag, style, "right")
-
-    def _layout(
-        self, node: LexborNode, tag: str, style: Style, gap: int, inherited: _Inherited
-    ) -> tuple[int, _Inherited] | None:
-        """The element's gap and what its children inherit. None if nothing in it is shown."""
-        names = self._cascade.notable.get(node.mem_id, ())
-        display = style("display") if "display" in names else ""
-        if display == "none" or (node.mem_id in self._hidden and not display):
-            return None
-        if display in _BLOCK_DISPLAYS:
-            gap = max(gap, _LINE)
-        elif display.startswith("inline-") or display == "table-cell":
-            gap = _SPACE
-        elif display == "inline":
-            gap = min(gap, _SPACE)
-        elif "float" in names and style("float") in ("left", "right"):
-            gap = max(gap, _SPACE)
-        if names and hides_all(
-            tag, style, names, is_inline=not gap or (display == "inline" and tag != "img")
-        ):
-            return None
-        hidden_by = inherited.hidden_by
-        if tag in _OWN_FONT_SIZE or (tag == "font" and "size" in node.attrs):
-            hidden_by -= {"font-size"}
-        white_space = style("white-space") if "white-space" in names else ""
-        passed_on = _Inherited(
-            hiding_properties(style, names, hidden_by),
-            white_space or ("pre" if tag in _PREFORMATTED else inherited.white_space),
-            _SPACE if display.endswith(("flex", "grid")) else _NOTHING,
-        )
-        return gap, _DEFAULT if passed_on == _DEFAULT else passed_on
-
-    def _add_edge(self, gap: int, tag: str, style: Style, side: str) -> None:
-        if gap > self._gap:
-            self._gap = gap
-        elif not self._gap:
-            self._edges.append((tag, style, side))
+        elif "visibility" not in inherited:
+            self._images += 1
+            self._write_text(node.attrs.get("alt") or "")
 
     def _break_line(self) -> None:
-        self._gap = _PARAGRAPH if self._gap >= _LINE else _LINE
+        self._gap = PARAGRAPH if self._gap >= LINE else LINE
 
-    def _write_text(self, text: str, white_space: str = "normal") -> None:
+    def _write_text(self, text: str, inherited: Inherited = frozenset()) -> None:
         if not text.isascii():
             text = _INVISIBLE.sub("", text)
-        if white_space != "normal" and white_space.startswith(("pre", "break-spaces")):
+        if inherited and inherited & {"pre", "pre-line"}:
             for number, line in enumerate(text.split("\n")):
                 if number:
                     self._break_line()
-                if white_space != "pre-line" and line and (self._gap < _LINE or not line.isspace()):
+                if "pre" in inherited and line and (self._gap < LINE or not line.isspace()):
                     self._write(line)
                 else:
                     self._write_text(line)
             return
         if not self._gap and text[:1].isspace():
-            self._gap = _SPACE
+            self._gap = SPACE
         if words := " ".join(text.split()):
             self._write(words)
             if text[-1].isspace():
-                self._gap = _SPACE
+                self._gap = SPACE
 
     def _write(self, words: str) -> None:
         if self._edges:
             if not self._gap and words[0] not in ".,;:!?)" and self._stands_apart(words):
-                self._gap = _SPACE
+                self._gap = SPACE
             self._edges.clear()
         separator = _SEPARATORS[self._gap] + self._marker
-        self._pieces += separator, words
+        self.pieces += separator, words
         self._room -= len(separator) + len(words)
-        self._gap, self._marker = _NOTHING, ""
+        self._gap, self._marker = NOTHING, ""
 
     def _stands_apart(self, words: str) -> bool:
         """Whether a reader sees `words` apart from the last word, although no space is between them."""
-        return not (self._pieces[-1][-1].isspace() or words[0].isspace()) and any(
-            tag in (_URL, "del", "s", "strike")
-            or (tag in ("sub", "sup") and _SEPARATE_SCRIPT.search(f"{self._pieces[-1][-3:]}\0{words[:2]}"))
-            or is_wide(style(f"padding-{side}"))
-            or is_wide(style(f"margin-{side}"))
-            or "line-through" in style("text-decoration-line")
-            for tag, style, side in self._edges
+        return not (self.pieces[-1][-1].isspace() or words[0].isspace()) and any(
+            tag in ("-url", "del", "s", "strike")
+            or (tag in ("sub", "sup") and _SEPARATE_SCRIPT.search(f"{self.pieces[-1][-3:]}\0{words[:2]}"))
+            or "line-through" in (style := self._cascade.style(node))["text-decoration"]
+            or style.is_wide(f"padding-{side}")
+            or style.is_wide(f"margin-{side}")
+            for node, tag, side in self._edges
         )
 
-    def _write_link(self, url: str, first_piece: int) -> None:
-        if not url:
+    def _write_link(self, node: LexborNode, first_piece: int) -> None:
+        if not (url := _url(node.attrs.get("href") or "", self._base)):
             return
-        label = "".join(self._pieces[first_piece + 1 :])
+        label = "".join(self.pieces[first_piece + 1 :])
         if not label:
             self._write(url)
-            self._gap = _SPACE
+            self._gap = SPACE
         elif url.rstrip("/") not in (label.rstrip("/"), f"mailto:{label}", f"tel:{label}"):
             # Beside the link's last word, even if a block inside the link has ended.
-            self._pieces += " ", f"({url})"
+            self.pieces += " ", f"({url})"
             self._room -= len(url) + len(" ()")
         # Mail readers would take the next word for part of the link.
-        self._edges.append((_URL, str, "right"))
+        self._edges.append((node, "-url", "right"))
 
 
 def _url(href: str, base: str) -> str:
     """As a browser reads it. Empty if it leads nowhere outside the email."""
     if _PLAIN_URL.fullmatch(href):
         return href
-    url = _IGNORED_IN_URL.sub("", href.strip(_AROUND_URL))
+    url = re.sub(r"[\t\n\r]", "", href.strip(_AROUND_URL))
     if url.lower().startswith(_LEADS_NOWHERE):
         return ""
     if url and base and "://" not in url:
