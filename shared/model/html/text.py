@@ -25,11 +25,9 @@ _ADDS_TEXT = _LISTS | tags("a img li")
 _SEPARATE_SCRIPT = re.compile(r"\d\0(?:[\d+\u2212-]|[A-Z][a-z])|[^\W\d]{3}\0\w")
 
 _FILLER = "\xad\u034f\u180e\u200b\u2060-\u2064\u2800\u3164\ufeff"
+_MAY_BE_INVISIBLE = re.compile(rf"[{_FILLER}\u200c-\u200f]")
 # A joiner shapes the script or emoji before it, and a direction mark the text beside it. Elsewhere they are filler.
-_INVISIBLE = re.compile(
-    rf"(?=[{_FILLER}\u200c-\u200f])"
-    rf"(?:[{_FILLER}]+|(?<![^\s!-~{_FILLER}])[\u200c\u200d]+|(?<!\S)[\u200e\u200f]++(?!\S))"
-)
+_INVISIBLE = re.compile(rf"[{_FILLER}]+|(?<![^\s!-~{_FILLER}])[\u200c\u200d]+|(?<!\S)[\u200e\u200f]++(?!\S)")
 _PLAIN_URL = re.compile(r"https?://[!#-;=?-~]++")
 _AROUND_URL = "".join(map(chr, range(0x21)))
 _ENDS_URL_IN_TEXT = re.compile(r'[\s"<>\x00-\x1f]')
@@ -121,7 +119,7 @@ class _Reader:
         self._gap = PARAGRAPH if self._gap >= LINE else LINE
 
     def _write_text(self, text: str, inherited: Inherited = frozenset()) -> None:
-        if not text.isascii():
+        if not text.isascii() and _MAY_BE_INVISIBLE.search(text):
             text = _INVISIBLE.sub("", text)
         if inherited and inherited & {"pre", "pre-line"}:
             for number, line in enumerate(text.split("\n")):
