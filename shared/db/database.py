@@ -20,7 +20,7 @@ from shared.db.failures import (
 )
 from shared.db.query import Query
 from shared.db.schema import REVISION
-from shared.db.url import Target, target_of
+from shared.db.url import DatabaseUrl, read_database_url
 from shared.model.errors import SetupError, StoreDataError, StoreFaultError, StoreUnavailableError
 from shared.model.keys import BEFORE_ALL_KEYS
 from shared.settings import DatabaseSettings
@@ -62,9 +62,9 @@ async def persistently(
         await asyncio.sleep(pause)
 
 
-async def connect(target: Target, **options: Any) -> Any:
+async def connect(url: DatabaseUrl, **options: Any) -> Any:
     try:
-        return await asyncpg.connect(target.dsn, ssl=target.tls, **options)
+        return await asyncpg.connect(url.dsn, ssl=url.tls, **options)
     except (*DRIVER_ERRORS, ValueError) as error:
         raise connection_failure(error) from error
 
@@ -73,7 +73,7 @@ class Database:
     def __init__(self, settings: DatabaseSettings) -> None:
         self.batch_size = settings.batch_size
         self.failures = FailureTracker()
-        self._target = target_of(settings)
+        self._url = read_database_url(settings)
         self._pool_size = settings.db_pool_size
         self._pool: asyncpg.Pool | None = None
         self._opening = asyncio.Lock()
@@ -146,9 +146,9 @@ class Database:
     async def _open(self) -> asyncpg.Pool:
         async with self._opening:
             if self._pool is None:
-                direct = await _reaches_server_directly(self._target)
+                direct = await _reaches_server_directly(self._url)
                 self._pool = await asyncpg.create_pool(
-                    connect=lambda *_, **options: connect(self._target, **options),
+                    connect=lambda *_, **options: connect(self._url, **options),
                     min_size=0,
                     max_size=self._pool_size,
                     statement_cache_size=100 if direct else 0,
@@ -177,9 +177,9 @@ async def _fetch_and_roll_back(connection: Any, sql: str, arguments: tuple[Any, 
     return rows
 
 
-async def _reaches_server_directly(target: Target) -> bool:
+async def _reaches_server_directly(url: DatabaseUrl) -> bool:
     """A pooler such as PgBouncer invents the process id, and keeps no session for statements or settings."""
-    connection = await connect(target, statement_cache_size=0)
+    connection = await connect(url, statement_cache_size=0)
     try:
         return bool(await connection.fetchval("SELECT pg_backend_pid()") == connection.get_server_pid())
     finally:

@@ -22,7 +22,7 @@ from shared.db.failures import (
 )
 from shared.db.privileges import CLOSE_TO_OTHERS, ROLES_WITH_ACCESS
 from shared.db.schema import metadata
-from shared.db.url import Target, quoted, target_of
+from shared.db.url import DatabaseUrl, quoted, read_database_url
 from shared.model.errors import SetupError, StoreUnavailableError
 from shared.settings import DatabaseSettings
 
@@ -54,19 +54,19 @@ def run_migrations(load_settings: Callable[[], DatabaseSettings]) -> None:
             context.run_migrations()
             context.execute(CLOSE_TO_OTHERS)
     else:
-        asyncio.run(_connect_and_run(target_of(load_settings())))
+        asyncio.run(_connect_and_run(read_database_url(load_settings())))
 
 
-async def _connect_and_run(target: Target) -> None:
+async def _connect_and_run(url: DatabaseUrl) -> None:
     # SQLAlchemy would hand `sslmode` to asyncpg as a keyword, which it refuses.
     engine = create_async_engine(
         "postgresql+asyncpg://",
-        async_creator=lambda: connect(target, timeout=15, statement_cache_size=0),
+        async_creator=lambda: connect(url, timeout=15, statement_cache_size=0),
         poolclass=NullPool,
     )
     try:
         async with engine.begin() as connection:
-            await connection.run_sync(_run, target.schema)
+            await connection.run_sync(_run, url.schema)
     except DBAPIError as error:
         remedy = _REMEDIES.get(sqlstate(error.orig or error), "")
         raise SetupError(f"the migration failed and changed nothing: {error.orig}{remedy}") from None

@@ -47,7 +47,7 @@ _JDBC_SYSTEM_ROOTS = "org.postgresql.ssl.DefaultJavaSSLFactory"
 
 
 @dataclass(frozen=True)
-class Target:
+class DatabaseUrl:
     """`dsn` and `tls` are for `asyncpg.connect`. With no context, the DSN says how to use TLS."""
 
     dsn: str = field(repr=False)
@@ -55,7 +55,7 @@ class Target:
     schema: str | None
 
 
-def target_of(settings: DatabaseSettings) -> Target:
+def read_database_url(settings: DatabaseSettings) -> DatabaseUrl:
     try:
         return _read(settings.database_url.get_secret_value())
     except UnicodeError:
@@ -68,7 +68,7 @@ def quoted(name: str) -> str:
     return '"{}"'.format(name.replace('"', '""'))
 
 
-def _read(text: str) -> Target:
+def _read(text: str) -> DatabaseUrl:
     if not (url := _URL.fullmatch(text.strip())):
         raise ValueError("must be a URL alone, such as postgresql://USER:PASSWORD@HOST:5432/DATABASE")
     parameters = _parameters(url)
@@ -81,7 +81,7 @@ def _read(text: str) -> Target:
     if mode := _tls_mode(parameters, is_jdbc=bool(url["jdbc"])):
         parameters["sslmode"] = mode
     tls = _tls_context(parameters)
-    return Target(f"postgresql://?{urlencode(parameters)}", tls, schema and schema.split(",")[0].strip())
+    return DatabaseUrl(f"postgresql://?{urlencode(parameters)}", tls, schema and schema.split(",")[0].strip())
 
 
 def _parameters(url: re.Match[str]) -> dict[str, str]:

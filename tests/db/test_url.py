@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from shared.db.database import Database
-from shared.db.url import target_of
+from shared.db.url import read_database_url
 from shared.model.errors import StoreUnavailableError
 from shared.settings import DatabaseSettings
 from tests.support.database import diagnose, execute, migrate
@@ -181,7 +181,7 @@ def test_another_schema_is_created_and_holds_everything(servers):
 @given(st.text(min_size=1), st.text(st.sampled_from("ab@:#$&=+[]! é"), min_size=1))
 def test_a_password_arrives_whole(encoded, bare):
     for password, written in ((encoded, quote(encoded, safe="")), (bare, bare)):
-        target = target_of(DatabaseSettings(database_url=f"postgres://u:{written}@[::1]:6/d"))
+        target = read_database_url(DatabaseSettings(database_url=f"postgres://u:{written}@[::1]:6/d"))
         assert dict(parse_qsl(target.dsn.partition("?")[2])) == {
             "user": "u",
             "password": password,
