@@ -14,11 +14,10 @@ from pydantic import SecretStr
 from shared.broker.publisher import Publisher
 from shared.channels.base import Channel
 from shared.channels.contacts import channel_named
-from shared.db.database import Database
+from shared.db.database import Database, open_database
 from shared.features.clients.store import ClientStore
 from shared.features.dead_letters.queue import DeadLetterQueue
 from shared.features.dead_letters.service import DeadLetters
-from shared.features.installation.database import open_database
 from shared.features.notifications.cancel import Canceller
 from shared.features.notifications.report import Reporter
 from shared.features.notifications.store import Lookup

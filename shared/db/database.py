@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 from operator import methodcaller
 from typing import Any, TypeVar
 
@@ -23,7 +23,7 @@ from shared.db.schema import REVISION
 from shared.db.url import DatabaseUrl, read_database_url
 from shared.model.errors import SetupError, StoreDataError, StoreFaultError, StoreUnavailableError
 from shared.model.keys import BEFORE_ALL_KEYS
-from shared.settings import DatabaseSettings
+from shared.settings import DatabaseSettings, load
 
 #: Short enough for the gateway to answer 503 within 5 s when PostgreSQL is frozen.
 STATEMENT_TIMEOUT = 4.0
@@ -156,6 +156,14 @@ class Database:
                     reset=_keep_session,
                 )
             return self._pool
+
+
+@asynccontextmanager
+async def open_database() -> AsyncIterator[Database]:
+    """For a command, which needs it to be there and migrated."""
+    async with aclosing(Database(load(DatabaseSettings))) as database:
+        await database.check_schema()
+        yield database
 
 
 class Store:

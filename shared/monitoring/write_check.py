@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from pydantic_core import to_json
 
-from shared.db.database import Database
+from shared.db.database import Database, Store
 from shared.db.failures import UnwritableError
 from shared.lifecycle.acceptance import Acceptance, NewRow
 from shared.lifecycle.claims import ClaimRequest, Claims, Commit
@@ -34,13 +34,10 @@ END $$
 """
 
 
-class _RollingBack:
+class _RollingBack(Store):
     """Takes the place of the database for a store, and undoes each of its statements."""
 
     batch_size = 1
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def fetch(self, sql: str, *arguments: Any) -> list[Any]:
         return await self._database.fetch(sql, *arguments, roll_back=True)

@@ -2,7 +2,10 @@
 
 import os
 import signal
+import subprocess
+import threading
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -14,13 +17,12 @@ from tidings.discovery import RunningDev, registered
 from tidings.local.environment import environment
 from tidings.local.files import make_directory
 from tidings.local.mailpit import Mailpit
-from tidings.local.output import banner, say
+from tidings.local.output import banner, readable, say
 from tidings.local.ports import LOOPBACK, Port, answers_ok
 from tidings.local.postgres import Postgres
-from tidings.local.process import STOP_TIMEOUT
+from tidings.local.process import STOP_TIMEOUT, Process, python_module
 from tidings.local.rabbitmq import RabbitMQ
 from tidings.local.server import START_TIMEOUT, Server
-from tidings.local.service import Service
 from tidings.locks import try_lock
 from tidings.places import home_directory
 
@@ -38,6 +40,31 @@ def run(data: Path, port: int | None) -> None:
     except OSError as error:
         raise SetupError(str(error)) from None
     say("Stopped.")
+
+
+class Service(Process):
+    """A `tidings` command run as a child, whose log is printed."""
+
+    def __init__(self, name: str, *options: str, environment: dict[str, str]) -> None:
+        self.name = name
+        super().__init__(
+            python_module("tidings", name, *options),
+            env=environment | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+        self._printer = threading.Thread(target=self._print, args=[self.popen.stdout])
+        self._printer.start()
+
+    def stop(self, timeout: float = STOP_TIMEOUT) -> None:
+        super().stop(timeout)
+        self._printer.join()
+
+    def _print(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            say(readable(self.name, line.rstrip()))
 
 
 class _Stack:

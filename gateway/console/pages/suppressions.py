@@ -55,7 +55,7 @@ async def confirm(visit: Visit, suppressions: SuppressionsDep) -> Response:
     wanted, now = selection.to_lift(visit.scope), datetime.now(UTC)
     # Entries that are added after this page are not covered by it.
     until = min(wanted.until or now, now)
-    counts = await suppressions.count(selection.to_filter(visit.scope)._replace(until=until))
+    counts = await suppressions.store.count(selection.to_filter(visit.scope)._replace(until=until))
     kept = counts.pop(SuppressionReason.UNSUBSCRIBED, 0) if wanted.without_unsubscribes else 0
     figures = {"counts": counts, "total": counts.total(), "kept": kept}
     return page(visit.request, "lift_all", selection=selection, scope=visit.scope, until=until, **figures)
@@ -64,7 +64,7 @@ async def confirm(visit: Visit, suppressions: SuppressionsDep) -> Response:
 @router.post("/suppressions/lift-all")
 async def lift_all(visit: Visit, suppressions: SuppressionsDep) -> Response:
     wanted = visit.filters(LiftSelection).to_lift(visit.scope)
-    if (await suppressions.count(wanted)).total() > build(Confirmation, visit.form).count:
+    if (await suppressions.store.count(wanted)).total() > build(Confirmation, visit.form).count:
         return confirm_again(visit.request)
     lifted = await suppressions.store.lift(wanted)
     return _back(visit, f"Lifted {counted(lifted, 'suppression')}.")

@@ -11,11 +11,11 @@ from functools import partial
 from shared import settings
 from shared.broker.admin import administer
 from shared.broker.rebuild import require_none_unfinished
+from shared.db.database import open_database
 from shared.db.failures import GRANT_CURE, UnwritableError
 from shared.db.privileges import roles_with_access, tables_denied
 from shared.delivery.call import redact
 from shared.delivery.throttling.rates import rates_in_force
-from shared.features.installation.database import open_database
 from shared.lifecycle.outbox import Outbox
 from shared.model.errors import BrokerUnavailableError, SetupError, StoreFaultError, StoreUnavailableError
 from shared.model.notification import DEFAULT_LANE

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from shared.broker import rebuild
 from shared.broker.admin import administer
 from shared.broker.topology import Lane, lanes_of
+from shared.db.database import open_database
 from shared.db.migrate import upgrade
 from shared.db.schema import REVISION
-from shared.features.installation.database import open_database
 from shared.lifecycle.outbox import Outbox
 from shared.settings import BrokerSettings, load
 

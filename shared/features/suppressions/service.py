@@ -1,6 +1,5 @@
 """Lists, adds and lifts suppressions."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -84,19 +83,16 @@ class Suppressions:
         entries = await self.store.for_everything(client, list(map(self._address_hash, contacts)))
         return list(map(_view, entries))
 
-    async def count(self, wanted: SuppressionFilter) -> Counter[SuppressionReason]:
-        return await self.store.count(wanted)
-
     async def lift(self, client: str | None, query: LiftQuery) -> Lifted:
         search = await read_contact_search(query.contact, self.channels)
         wanted = query.to_lift(client, search.address_hashes)
-        lifted = (await self.count(wanted)).total() if query.dry_run else await self.store.lift(wanted)
+        lifted = (await self.store.count(wanted)).total() if query.dry_run else await self.store.lift(wanted)
         if not lifted:
             await self._explain_no_match(client, search)
-            if search.guesses and await self.count(query.to_filter(client, search.guesses)):
+            if search.guesses and await self.store.count(query.to_filter(client, search.guesses)):
                 raise InvalidInputError.of("contact", "may be a suppressed phone number; start it with `+`")
         unsubscribes = query.to_filter(client)._replace(reason=SuppressionReason.UNSUBSCRIBED)
-        kept = (await self.count(unsubscribes)).total() if wanted.without_unsubscribes else 0
+        kept = (await self.store.count(unsubscribes)).total() if wanted.without_unsubscribes else 0
         return Lifted(lifted=lifted, unsubscribes_kept=kept, dry_run=query.dry_run)
 
     async def lift_one(self, client: str | None, entry_id: str) -> SuppressionView | None:
