@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 
 import asyncpg
 
+from tests.support.local_servers import RabbitMQ
 from tidings.local.postgres import Postgres
-from tidings.local.rabbitmq import USER, RabbitMQ
+from tidings.local.rabbitmq import USER
 
 NAME = "benchmark"
 

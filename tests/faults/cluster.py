@@ -5,7 +5,8 @@ import signal
 import time
 from contextlib import ExitStack, contextmanager
 
-from tidings.local.rabbitmq import Epmd, RabbitMQ
+from tests.support.local_servers import ClusterNode
+from tidings.local.rabbitmq import Epmd
 
 NAMES = ("one", "two", "three")
 
@@ -14,7 +15,7 @@ NAMES = ("one", "two", "three")
 def cluster(directory):
     with ExitStack() as stack:
         epmd = stack.enter_context(Epmd(directory / "epmd"))
-        nodes = [RabbitMQ(directory / name, name=name, epmd=epmd) for name in NAMES]
+        nodes = [ClusterNode(directory / name, name, epmd) for name in NAMES]
         for node in nodes:
             stack.callback(node.close, timeout=0)
             node.start()

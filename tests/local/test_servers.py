@@ -12,12 +12,11 @@ import pytest
 
 from shared.model.errors import SetupError
 from tests.local.support import listening_addresses, processes_in
+from tests.support.local_servers import Postgres, RabbitMQ
 from tests.support.waiting import eventually
 from tidings.local import postgres as postgres_module
 from tidings.local.mailpit import Mailpit
 from tidings.local.ports import LOOPBACK, Port
-from tidings.local.postgres import Postgres
-from tidings.local.rabbitmq import RabbitMQ
 
 
 async def query(url, statement):

@@ -15,6 +15,7 @@ import asyncpg
 from yarl import URL
 
 from tests.support.commands import command
+from tests.support.local_servers import Postgres, RabbitMQ
 from tests.support.scratch import scratch_directory
 from tests.support.waiting import run
 from tidings.local import postgres, rabbitmq
@@ -37,7 +38,7 @@ async def query(url, sql, *arguments):
         connection.terminate()
 
 
-class QuickPostgres(postgres.Postgres):
+class QuickPostgres(Postgres):
     """Not durable, so no test may kill it."""
 
     def _prepare(self):
@@ -58,7 +59,7 @@ class QuickPostgres(postgres.Postgres):
         await connection.close()
 
 
-class QuickRabbitMQ(rabbitmq.RabbitMQ):
+class QuickRabbitMQ(RabbitMQ):
     """With one scheduler, which is bound to no core, it takes less CPU time from the tests."""
 
     def _environment(self):
@@ -93,8 +94,8 @@ class Servers:
     def __enter__(self):
         with ExitStack() as stack:
             self.directory = stack.enter_context(_in_memory() if self._quick else scratch_directory())
-            self._add_rabbitmq(stack, QuickRabbitMQ if self._quick else rabbitmq.RabbitMQ)
-            self._add_postgres(stack, QuickPostgres if self._quick else postgres.Postgres)
+            self._add_rabbitmq(stack, QuickRabbitMQ if self._quick else RabbitMQ)
+            self._add_postgres(stack, QuickPostgres if self._quick else Postgres)
             with ThreadPoolExecutor() as pool:
                 list(pool.map(lambda start: start(), (self.rabbitmq.start, self._start_postgres)))
             self._stack = stack.pop_all()
@@ -114,7 +115,7 @@ class Servers:
     def with_own_postgres(self):
         """For a test that breaks it."""
         with ExitStack() as stack:
-            (own := copy.copy(self))._add_postgres(stack, postgres.Postgres)
+            (own := copy.copy(self))._add_postgres(stack, Postgres)
             own._start_postgres()
             yield own
 

@@ -1,7 +1,5 @@
 """A private RabbitMQ node."""
 
-import subprocess
-from collections.abc import Sequence
 from pathlib import Path
 
 from shared.model.errors import SetupError
@@ -20,7 +18,7 @@ _ERLANG_FLAGS = (
 
 
 class Epmd(Server):
-    """Erlang's name server. Nodes given the same one share its cookie and password, and can cluster."""
+    """Erlang's name server. Its directory also keeps the node's cookie and password."""
 
     title = "epmd"
     package = "rabbitmq-server"
@@ -42,57 +40,26 @@ class RabbitMQ(Server):
     title = "RabbitMQ"
     package = "rabbitmq-server"
 
-    def __init__(
-        self,
-        directory: Path,
-        version: str = DEFAULT_VERSION,
-        *,
-        config: Sequence[str] = (),
-        name: str = "tidings",
-        epmd: Epmd | None = None,
-    ) -> None:
-        """`config` adds lines to rabbitmq.conf. For a cluster, give each node a `name` and one `epmd`."""
+    def __init__(self, directory: Path, version: str = DEFAULT_VERSION) -> None:
         super().__init__(directory, version)
         if " " in str(self.prefix):
             raise SetupError(
                 f"RabbitMQ's scripts cannot run from {self.prefix.parent}, as that path has a space; "
                 "set TIDINGS_CACHE_DIR to a directory without one"
             )
-        self.config = config
-        self.node = f"{name}@localhost"
+        self.node = "tidings@localhost"
         self.port = self._port("port")
         self._distribution_port = self._port("distribution_port")
-        self._owns_epmd = epmd is None
-        self._epmd = epmd or Epmd(self.directory / "epmd", version)
+        self._epmd = Epmd(self.directory / "epmd", version)
         self.url = f"amqp://{USER}:{self._epmd.password}@{LOOPBACK}:{self.port}/"
-
-    def ctl(self, *arguments: str) -> str:
-        """Runs rabbitmqctl against this node, and returns what it printed."""
-        result = subprocess.run(
-            [self._script("rabbitmqctl"), "--node", self.node, "--quiet", *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            **self._process_options(),
-        )
-        if result.returncode != 0:
-            raise SetupError(f"rabbitmqctl {arguments[0]} failed:\n{result.stdout}{result.stderr}")
-        return str(result.stdout)
 
     def stop(self, timeout: float = STOP_TIMEOUT) -> None:
         super().stop(timeout)
-        if self._owns_epmd:
-            self._epmd.stop()
+        self._epmd.stop()
 
     def close(self, timeout: float = STOP_TIMEOUT) -> None:
         super().close(timeout)
-        if self._owns_epmd:
-            self._epmd.close()
-
-    def send_signal(self, number: int) -> None:
-        super().send_signal(number)
-        if self._owns_epmd:
-            self._epmd.send_signal(number)
+        self._epmd.close()
 
     def _script(self, name: str) -> Path:
         return self.prefix / "lib/rabbitmq/sbin" / name  # the wrappers in bin/ set their own locations
@@ -107,7 +74,6 @@ class RabbitMQ(Server):
             "log.console = true",
             "log.console.use_colors = off",
             "log.file = false",
-            *self.config,
         ]
         write_private(self.directory / "rabbitmq.conf", "\n".join(lines) + "\n")
         write_private(self.directory / "enabled_plugins", "[].\n")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from shared.model.errors import SetupError
-from tidings.local import programs, tree
+from tidings.local import programs
 from tidings.local.files import json_file, make_directory
 from tidings.local.ports import Port
 from tidings.local.process import STOP_TIMEOUT, Command, Process, Sleep
@@ -78,11 +78,6 @@ class Server(ABC):
         self.stop(timeout)
         for port in self._ports:
             port.release()
-
-    def send_signal(self, number: int) -> None:
-        """Signals every process of this server. After SIGKILL, they are gone when this returns."""
-        if self.process:
-            tree.send_to_all(self.process.root, number)
 
     def failure(self, what: str) -> SetupError:
         with self.log.open("rb") as log:
