@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shared.db.database import LONG_TIMEOUT, Database
+from shared.db.database import LONG_TIMEOUT, Store
 from shared.db.schema import MAY_HOLD_AN_ADDRESS
 from shared.model.notification import ERASED
 
@@ -95,10 +95,7 @@ class Scrubbed(NamedTuple):
     drops_callback: bool
 
 
-class Erasure:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Erasure(Store):
     async def addressed_to(
         self, address_hash: str, client: str | None, limit: int, about: Sequence[str] | None
     ) -> list[Addressed]:

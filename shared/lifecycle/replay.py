@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from shared.db.database import LONG_TIMEOUT, Database
+from shared.db.database import LONG_TIMEOUT, Store
 from shared.db.statement import Statement
 from shared.lifecycle import sql
 from shared.lifecycle.sql import CLAIMED, DONE, FAILED, QUEUED, READY, RETRYING, SUPPRESSED
@@ -118,10 +118,7 @@ SELECT 1 FROM due
 """
 
 
-class Replays:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Replays(Store):
     async def replay(self, lifts: Mapping[str, Collection[str]]) -> tuple[list[str], list[str]]:
         """Takes, by dead letter, the suppressions to lift with it. Returns the ids of those replayed and lifted."""
         pairs = [(letter, entry) for letter, entries in lifts.items() for entry in entries]

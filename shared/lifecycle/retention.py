@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from shared.db.database import LONG_TIMEOUT, Database
+from shared.db.database import LONG_TIMEOUT, Store
 from shared.lifecycle.sql import DONE
 from shared.lifecycle.states import Status
 from shared.model.keys import first_key_at
@@ -40,10 +40,7 @@ DELETE FROM events WHERE id = ANY(ARRAY(SELECT id FROM events WHERE key IS NULL 
 """
 
 
-class Retention:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Retention(Store):
     async def prune(self, status: Status, after: str, before: datetime, limit: int) -> tuple[str | None, int]:
         """One step. Returns where the next one starts, if there is one, and how many were deleted."""
         [(last, deleted)] = await self._database.fetch(
