@@ -4,6 +4,8 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tests.benchmarks.postfix import PostfixStack
+from tests.benchmarks.stack import Stack
 from tests.support import released
 
 PEERS = "tests.benchmarks.peers"
@@ -20,6 +22,7 @@ class Contestant:
     ready_path: str
     python: str = sys.executable
     checkout: Path = Path(__file__).parents[2]
+    stack: type = Stack
 
 
 def peer(name, worker):
@@ -34,6 +37,7 @@ TIDINGS = Contestant(
     "tidings worker --port {port}",
     "/health/ready",
 )
+POSTFIX = Contestant("postfix", "", "", "", "", stack=PostfixStack)
 CONTESTANTS = {
     contestant.name: contestant
     for contestant in (
@@ -41,8 +45,10 @@ CONTESTANTS = {
         peer("faststream", f"{PEERS}.on_faststream"),
         peer("celery", f"celery -A {PEERS}.on_celery:celery worker -P gevent -c 256 {NO_EVENTS}"),
         peer("dramatiq", f"dramatiq {PEERS}.on_dramatiq -p 2 -t 128"),
+        POSTFIX,
     )
 }
+TASK_QUEUES = ("faststream", "celery", "dramatiq")
 
 
 def tidings_at(commit):

@@ -33,7 +33,6 @@ async def queued(run, scenario):
     await run.stack.start("gateway")
     numbers = run.take(scenario.rows)
     await run.submit(trials.requests_for(run, scenario), numbers, **trials.in_arrays(run))
-    await trials.until_queued(run, len(numbers))
     await run.stack.start("worker")
     started = perf_counter()
     async with run.measured() as usage:

@@ -54,16 +54,22 @@ async def alerts(run, scenario):
     return await trials.timed(run, hook, run.take(run.options.count), clients=trials.CLIENTS)
 
 
-async def scheduled(run, scenario):
-    await trials.warm_up(run, scenario, clients=trials.CLIENTS)
-    numbers = run.take(run.options.count)
-    lead = 1 + len(numbers) / SCHEDULED_A_SECOND
+async def schedule(run, scenario, numbers, a_second=SCHEDULED_A_SECOND):
+    """Posts them with one `sendAt`, waits until then, and returns that moment."""
+    lead = 1 + len(numbers) / a_second
     due, send_at = perf_counter() + lead, datetime.now(UTC) + timedelta(seconds=lead)
     requests = trials.requests_for(run, replace(scenario, fields={"sendAt": send_at.isoformat()}))
     await run.submit(requests, numbers, **trials.in_arrays(run))
     if perf_counter() > due:
         raise RunError("they were not all stored before their time")
     await asyncio.sleep(due - perf_counter())
+    return due
+
+
+async def scheduled(run, scenario):
+    await trials.warm_up(run, scenario, clients=trials.CLIENTS)
+    numbers = run.take(run.options.count)
+    due = await schedule(run, scenario, numbers)
     async with run.measured() as usage:
         await run.arrivals()
     delays = [run.tally.received_at[number] - due for number in numbers if number in run.tally.received_at]

@@ -13,7 +13,7 @@ from tidings.local.ports import LOOPBACK
 
 API_KEY = "benchmark-api-key-0123456789abcdef"
 HEAD = (
-    f"%s %s HTTP/1.1\r\nHost: {LOOPBACK}\r\nAuthorization: Bearer {API_KEY}\r\n"
+    f"%s %s HTTP/1.1\r\nHost: {LOOPBACK}\r\nAuthorization: Bearer %s\r\n"
     "Content-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 )
 # Stands for the notification's number, and is as wide as one.
@@ -32,20 +32,24 @@ def message_of(size):
     return f"{NAME} {''.join(letters)}."
 
 
-def http_request(method, path, body=b""):
-    return (HEAD % (method, path, len(body))).encode() + body
+def http_request(method, path, body=b"", key=API_KEY):
+    return (HEAD % (method, path, key, len(body))).encode() + body
 
 
 class Requests:
     """Makes the POST for a run of numbers, each of which fills the slots of a body. The bodies take turns."""
 
-    def __init__(self, path, bodies):
-        self.path = path
+    def __init__(self, path, bodies, key=API_KEY):
+        self.path, self.key = path, key
         self.pieces = [json.dumps(body).encode().split(SLOT.encode()) for body in bodies]
 
+    def body(self, number):
+        return (b"%08d" % number).join(self.pieces[number % len(self.pieces)])
+
     def __call__(self, numbers):
-        items = [(b"%08d" % n).join(self.pieces[n % len(self.pieces)]) for n in numbers]
-        return http_request("POST", self.path, items[0] if len(items) == 1 else b"[%s]" % b",".join(items))
+        items = [self.body(number) for number in numbers]
+        body = items[0] if len(items) == 1 else b"[%s]" % b",".join(items)
+        return http_request("POST", self.path, body, self.key)
 
 
 class Client(asyncio.Protocol):
@@ -60,7 +64,7 @@ class Client(asyncio.Protocol):
         self.parser.feed_data(data)
 
     def on_body(self, part):
-        self.body = part
+        self.body += part
 
     def on_message_complete(self):
         if not self.reply.done():
@@ -81,34 +85,39 @@ class Client(asyncio.Protocol):
 
 
 @asynccontextmanager
-async def connected(port):
-    transport, client = await asyncio.get_running_loop().create_connection(Client, LOOPBACK, port)
+async def connected(port, protocol=Client):
+    transport, client = await asyncio.get_running_loop().create_connection(protocol, LOOPBACK, port)
     with closing(transport):
         yield client
+
+
+async def ask(port, request):
+    """The reply's status code and body, over a connection of its own."""
+    async with connected(port) as client:
+        return await client.ask(request), client.body
 
 
 async def status_of(port, path):
     """The status code of a GET, or None while nothing serves the port."""
     try:
-        async with connected(port) as client:
-            return await client.ask(http_request("GET", path))
+        return (await ask(port, http_request("GET", path)))[0]
     except ConnectionError:
         return None
 
 
 async def put_template(port, template):
     request = http_request("PUT", f"/templates/{TEMPLATE_NAME}", json.dumps(template).encode())
-    async with connected(port) as client:
-        if (status := await client.ask(request)) >= 300:
-            raise RunError(f"the gateway answered {status} to the template: {client.body[:300]!r}")
+    status, body = await ask(port, request)
+    if status >= 300:
+        raise RunError(f"the gateway answered {status} to the template: {body[:300]!r}")
 
 
-async def post_all(port, requests, numbers, tally, *, clients=1, per_post=1, pause=None):
+async def post_all(port, requests, numbers, tally, *, clients=1, per_post=1, pause=None, protocol=Client):
     """Posts every number. Each client waits for its reply, and then for `pause()`, before its next POST."""
     batches = (numbers[start : start + per_post] for start in range(0, len(numbers), per_post))
 
     async def keep_posting():
-        async with connected(port) as client:
+        async with connected(port, protocol) as client:
             for batch in batches:
                 request = requests(batch)
                 tally.post(batch, perf_counter())

@@ -1,10 +1,9 @@
 """What can be raced. Each description heads its table in the report."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-
-from tests.benchmarks import extremes, features, trials
+from tests.benchmarks import distance, extremes, fairness, features, pauses, stalls, trials
 from tests.benchmarks.load import NAME, SLOT
+from tests.benchmarks.receivers import http_reply
+from tests.benchmarks.scenario import Scenario
 from tests.benchmarks.trials import (
     ARRAY_CLIENTS,
     ARRAY_LENGTH,
@@ -24,28 +23,6 @@ RECEIPT = (
 NO_TELEGRAM_LIMITS = "telegram=off,telegram.chat=off"
 
 
-@dataclass(frozen=True)
-class Scenario:
-    description: str
-    trial: Callable = trials.throughput
-    channel: str = "webhook"
-    address: str = "http://{receiver}/hook"
-    receivers: int = 1
-    delay: float = 0.0
-    immediate: bool = False
-    arrays: bool = False
-    template: dict | None = None
-    spare_contacts: int = 0
-    fields: dict = field(default_factory=dict)
-    called_back: bool = False
-    failing: bool = False
-    rows: int = 0
-    with_peers: bool = True
-    #: Without peers, the scenario whose rate this one's is compared with, if that was run before it.
-    baseline: str | None = None
-    settings: dict = field(default_factory=dict)
-
-
 SCENARIOS = {
     "webhook": Scenario(f"{{count:,}} deferred webhooks, {SINGLY}."),
     "slow": Scenario(f"{{count:,}} deferred webhooks, {SINGLY}, to a receiver that takes 100 ms.", delay=0.1),
@@ -61,15 +38,6 @@ SCENARIOS = {
         channel="email",
         address=f"{NAME}@example.com",
     ),
-    "slow-email": Scenario(
-        f"{{count:,}} deferred emails, {SINGLY}, to a relay that takes 20 ms for each. Ten connections carry at"
-        " most 500 a second. One webhook is posted right behind them.",
-        trials.with_one_behind,
-        channel="email",
-        address=f"{NAME}@example.com",
-        delay=0.02,
-        with_peers=False,
-    ),
     "telegram": Scenario(
         f"{{count:,}} deferred Telegram messages, each to its own chat, {SINGLY}, to a loopback stand-in."
         f" Telegram's rate limits are lifted with `TIDINGS_RATE_LIMITS={NO_TELEGRAM_LIMITS}`.",
@@ -84,18 +52,18 @@ SCENARIOS = {
         f"{SILENT}, then at once {SAMPLES} healthy ones, {TRICKLE_GAP * 1000:.0f} ms apart. Times (from"
         " POST to receipt), lost and doubled are of the healthy ones.",
         trials.hanging,
-        with_peers=False,
+        peers=(),
     ),
     "hanging-backlog": Scenario(
         f"{SILENT}, and behind them {SAMPLES} healthy ones, all queued before the worker starts, so with no"
         " warm-up. Times (from the worker being ready to receipt), lost and doubled are of the healthy ones.",
         trials.backlog,
-        with_peers=False,
+        peers=(),
     ),
     "template": Scenario(
         f"{{count:,}} deferred webhooks, {SINGLY}, each rendered from a template.",
         template={"subject": "Order {{ order }}", "text": "{{ text }} Your order is {{ order }}."},
-        with_peers=False,
+        peers=(),
         baseline="webhook",
     ),
     "html-template": Scenario(
@@ -104,25 +72,25 @@ SCENARIOS = {
         channel="email",
         address=f"{NAME}@example.com",
         template={"subject": "Order {{ order }}", "html": RECEIPT},
-        with_peers=False,
+        peers=(),
         baseline="email",
     ),
     "contacts": Scenario(
         f"{{count:,}} deferred webhooks, {SINGLY}, each with four email addresses to fall back on.",
         spare_contacts=4,
-        with_peers=False,
+        peers=(),
         baseline="webhook",
     ),
     "expiring": Scenario(
         f"{{count:,}} deferred webhooks, {SINGLY}, each with `expiresAt` and a `correlationId`.",
         fields={"expiresAt": "2100-01-01T00:00:00Z", "correlationId": "sale"},
-        with_peers=False,
+        peers=(),
         baseline="webhook",
     ),
     "callbacks": Scenario(
         f"{{count:,}} deferred webhooks, {SINGLY}, each of which causes a callback meanwhile.",
         called_back=True,
-        with_peers=False,
+        peers=(),
         baseline="webhook",
     ),
     "rich-email": Scenario(
@@ -135,51 +103,59 @@ SCENARIOS = {
             "attachments": [{"filename": "offers.txt", "content": "b2Zm" * 1000}],
         },
         settings={"PUBLIC_URL": "https://tidings.example"},
-        with_peers=False,
+        peers=(),
         baseline="email",
     ),
     "scheduled": Scenario(
         "{count:,} webhooks with the same `sendAt`, timed from then.",
         features.scheduled,
-        with_peers=False,
+        peers=(),
     ),
     "opt-outs": Scenario(
         f"{{count:,}} contacts are suppressed and as many unsubscribe, {SINGLY}. Then as many deferred webhooks"
         " each skip a suppressed first contact.",
         features.opt_outs,
-        with_peers=False,
+        peers=(),
         baseline="webhook",
     ),
     "alertmanager": Scenario(
         f"{{count:,}} alerts through the hook to a webhook, {SINGLY}.",
         features.alerts,
-        with_peers=False,
+        peers=(),
         baseline="webhook",
     ),
     "storm": Scenario(
         f"{{count:,}} deferred webhooks, {SINGLY}, to a receiver that always answers 500. The lag runs from the"
         " last call until every one has been routed to its retry queue.",
         extremes.storm,
-        failing=True,
-        with_peers=False,
+        reply=http_reply("500 Internal Server Error"),
+        peers=(),
         baseline="webhook",
     ),
-    "idle": Scenario(f"{extremes.IDLE_SECONDS} s with nothing to do.", extremes.idle, with_peers=False),
+    "idle": Scenario(f"{extremes.IDLE_SECONDS} s with nothing to do.", extremes.idle, peers=()),
 }
 for size, rows in {"100k": 100_000, "1m": 1_000_000}.items():
     for name, trial, description in (
         (
             "stored",
             extremes.stored,
-            f"{{count:,}} deferred webhooks, {SINGLY}, with {rows:,} already stored.",
+            f"{{count:,}} deferred webhooks, {SINGLY}, with {{rows:,}} already stored.",
         ),
         (
             "queued",
             extremes.queued,
-            f"{rows:,} webhooks queued before the worker starts, and timed from then.",
+            "{rows:,} webhooks queued before the worker starts, and timed from then.",
         ),
     ):
         baseline = f"{name}-100k" if size == "1m" else None
-        SCENARIOS[f"{name}-{size}"] = Scenario(
-            description, trial, rows=rows, with_peers=False, baseline=baseline
-        )
+        SCENARIOS[f"{name}-{size}"] = Scenario(description, trial, rows=rows, peers=(), baseline=baseline)
+
+GROUPS = {
+    "fairness": fairness.SCENARIOS,
+    "pauses": pauses.SCENARIOS,
+    "stalls": stalls.SCENARIOS,
+    "distance": distance.SCENARIOS,
+}
+for group in GROUPS.values():
+    SCENARIOS |= group
+GROUPS["all"] = SCENARIOS

@@ -5,6 +5,7 @@ class Tally:
     def __init__(self):
         self.posted_at = {}
         self.received_at = {}
+        self.last_receipt = 0.0
         self._doubled = set()
 
     def post(self, numbers, at):
@@ -15,7 +16,15 @@ class Tally:
         if number in self.received_at:
             self._doubled.add(number)
         elif number in self.posted_at:
-            self.received_at[number] = at
+            self.received_at[number] = self.last_receipt = at
+
+    def pending(self, numbers):
+        return [number for number in numbers if number in self.posted_at and number not in self.received_at]
+
+    def forget(self, numbers):
+        """Those that have not arrived are not waited for, so they are not lost."""
+        for number in self.pending(numbers):
+            del self.posted_at[number]
 
     @property
     def missing(self):

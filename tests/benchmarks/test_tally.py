@@ -32,3 +32,10 @@ def test_delays_run_from_the_post_or_from_a_later_start():
     tally = tally_of(range(4), [0, 1, 2])
     assert tally.delays(range(4)) == [1, 2, 3]
     assert tally.delays(range(4), not_before=12) == [0, 0, 1]
+
+
+def test_what_is_not_waited_for_is_not_lost_but_its_doubles_count():
+    tally = tally_of(range(5), [0, 0])
+    tally.forget(range(3))
+    tally.receive(1, at=20)
+    assert (tally.pending(range(9)), tally.missing, tally.doubled) == ([3, 4], 2, 1)

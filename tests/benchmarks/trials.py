@@ -3,14 +3,11 @@
 import asyncio
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from math import inf
 from time import perf_counter
 
-import aio_pika
-
 from tests.benchmarks.contestants import TIDINGS
-from tests.benchmarks.load import NAME, SLOT, TEMPLATE_NAME, Requests, RunError, message_of, put_template
-from tests.benchmarks.receivers import HttpReceiver, SilentReceiver, listening
+from tests.benchmarks.load import API_KEY, NAME, SLOT, TEMPLATE_NAME, Requests, message_of, put_template
+from tests.benchmarks.receivers import SilentReceiver, listening
 from tests.benchmarks.run import Result
 from tests.benchmarks.tally import Tally
 
@@ -40,8 +37,8 @@ def bodies_for(run, scenario):
     ]
 
 
-def requests_for(run, scenario):
-    return Requests("/notifications", bodies_for(run, scenario))
+def requests_for(run, scenario, key=API_KEY):
+    return Requests("/notifications", bodies_for(run, scenario), key)
 
 
 def in_arrays(run):
@@ -53,7 +50,7 @@ async def warm_up(run, scenario, **pace):
     await run.stack.start("gateway")
     await run.stack.start("worker")
     if scenario.template:
-        await put_template(run.stack.ports["gateway"].number, scenario.template)
+        await put_template(run.port, scenario.template)
     # A peer's worker has no health check, and must not still be starting while it is timed.
     await run.submit(requests_for(run, replace(scenario, immediate=False)), run.take(1))
     await run.arrivals()
@@ -81,19 +78,25 @@ async def timed(run, requests, numbers, **pace):
     return Result(len(numbers), usage, rate=run.tally.rate(numbers))
 
 
-async def with_one_behind(run, scenario):
-    await warm_up(run, scenario, clients=CLIENTS)
-    numbers, last = run.take(run.options.count), run.take(1)
-    async with (
-        listening(lambda: HttpReceiver(run.tally)) as (receiver,),
-        run.measured() as usage,
-    ):
-        await run.submit(requests_for(run, scenario), numbers, clients=CLIENTS)
-        webhook = {"contacts": [{"type": "webhook", "value": f"http://{receiver}"}], "message": NAME}
-        await run.submit(Requests("/notifications", [webhook]), last)
-        await run.arrivals()
-    extra = {"the webhook, ms": 1000 * max(run.tally.delays(last), default=inf)}
-    return Result(len(numbers), usage, rate=run.tally.rate(numbers), extra=extra)
+async def timed_for(run, seconds, requests, numbers, **pace):
+    """Like `timed`, but it ends at the first receipt after so many seconds."""
+
+    def done():
+        finished = posting.done() and (posting.exception() or not run.tally.missing)
+        return finished or run.tally.last_receipt > deadline
+
+    async with run.measured() as usage:
+        deadline = perf_counter() + seconds
+        posting = asyncio.create_task(run.submit(requests, numbers, **pace))
+        try:
+            in_time = await run.wait(done)
+        finally:
+            if not posting.cancel():
+                posting.result()
+    result = Result(len(run.tally.delays(numbers)), usage, rate=run.tally.rate(numbers))
+    if in_time:
+        run.tally.forget(numbers)
+    return result
 
 
 async def latency(run, scenario):
@@ -130,23 +133,11 @@ async def hanging(run, scenario):
     return Result(run.options.count + len(numbers), usage, delays=run.tally.delays(numbers))
 
 
-async def until_queued(run, count):
-    deadline = perf_counter() + run.options.timeout
-    async with await aio_pika.connect(run.stack.environment["TIDINGS_AMQP_URL"]) as connection:
-        queue = await (await connection.channel()).declare_queue("notifications", passive=True)
-        while (depth := (await queue.declare()).message_count) < count:
-            if perf_counter() > deadline:
-                raise RunError(f"only {depth} of {count} notifications reached the queue")
-            await asyncio.sleep(0.1)
-
-
 async def backlog(run, scenario):
     await run.stack.start("gateway")
     numbers = run.take(SAMPLES)
     async with clogged(run):
-        await until_queued(run, run.options.count)
         await run.submit(requests_for(run, scenario), numbers, clients=CLIENTS)
-        await until_queued(run, run.options.count + len(numbers))
         await run.stack.start("worker")
         ready_at = perf_counter()
         async with run.measured() as usage:

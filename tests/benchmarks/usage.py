@@ -1,8 +1,10 @@
 """CPU time and memory of processes, each with its descendants."""
 
 import asyncio
+import re
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import process_time
 
 import psutil
@@ -31,6 +33,11 @@ def total(processes, read):
     return amount
 
 
+def peak_megabytes(pid):
+    """The kernel's own record for one process, which misses no short peak."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
+
+
 def cpu_seconds(pids):
     # The first four times include children that have ended, such as PostgreSQL's closed connections.
     return {name: total(family(pid), lambda each: sum(each.cpu_times()[:4])) for name, pid in pids.items()}
@@ -40,7 +47,7 @@ def cpu_seconds(pids):
 async def metered(pids):
     """Yields a Usage of the named processes and of this one, complete when the block ends."""
     usage = Usage()
-    families = {name: family(pids[name]) for name in WEIGHED}
+    families = {name: family(pids[name]) for name in WEIGHED if name in pids}
 
     async def keep_weighing():
         while True:
