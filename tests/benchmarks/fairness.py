@@ -16,6 +16,7 @@ ORIGINS = 1000
 CATEGORIES = 5
 SHARE_SECONDS = 3
 SCHEDULED_A_SECOND = 7000
+DEFAULT_LANE_ONLY = ("--lane", "default")
 
 
 async def post_arrays(run, scenario, numbers):
@@ -44,6 +45,18 @@ async def behind(run, scenario, fill=post_arrays, samples=200, gap=0.02, same_cl
     body.pop("lane", None)
     requests = Requests("/notifications", [body], API_KEY if same_client else key)
     return await sampling.sample(run, requests, samples, gap, backlog)
+
+
+async def due_behind(run, scenario, samples=200):
+    """Unlike one that is sent now, a scheduled notification reaches its queue through the outbox."""
+    await sampling.start(run, scenario, *DEFAULT_LANE_ONLY)
+    backlog, numbers = run.take(scenario.rows), run.take(samples)
+    await post_arrays(run, scenario, backlog)
+    run.tally.forget(backlog)
+    due = await features.schedule(run, scenario, numbers)
+    async with run.measured() as usage:
+        delays = await sampling.outwait(run, numbers, API_KEY, due)
+    return Result(0, usage, delays=delays)
 
 
 async def behind_hanging(run, scenario, samples=100):
@@ -91,6 +104,11 @@ def behind_that(backlog, trial=behind, target="p99 under 1,000 ms", **more):
 
 OTHERS = "another client's {rows:,}"
 LIMITED_EMAIL = EMAIL | {"rows": 10_000, "settings": {"RATE_LIMITS": "email=50/s"}}
+FULL_LANE = {
+    "rows": 10_000,
+    "fields": {"lane": "bulk"},
+    "settings": {"LANES": "bulk", "MAX_QUEUE_LENGTH": "100"},
+}
 SCENARIOS = {
     "fair-webhooks": behind_that(f"{OTHERS} webhooks", rows=50_000),
     "fair-million": behind_that(f"{OTHERS} webhooks", rows=1_000_000),
@@ -126,11 +144,15 @@ SCENARIOS = {
     ),
     "fair-full-lane": behind_that(
         f"{OTHERS} webhooks in a lane that no worker serves, whose queue is at `MAX_QUEUE_LENGTH=100`",
-        partial(behind, worker=("--lane", "default")),
+        partial(behind, worker=DEFAULT_LANE_ONLY),
         "as in `latency`",
-        rows=10_000,
-        fields={"lane": "bulk"},
-        settings={"LANES": "bulk", "MAX_QUEUE_LENGTH": "100"},
+        **FULL_LANE,
+    ),
+    "fair-full-lane-due": alone(
+        "As `fair-full-lane`, but 200 samples have one `sendAt`, and are timed from then.",
+        due_behind,
+        "p99 under 1,000 ms",
+        **FULL_LANE,
     ),
     "fair-published": behind_that(
         f"{OTHERS} webhooks published straight to the queue", partial(behind, fill=publish), rows=50_000

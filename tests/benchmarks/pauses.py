@@ -63,6 +63,8 @@ async def one_path(run, scenario):
     async with listening(lambda: Receiver(run.tally)) as (host,):
         run.addresses = [f"http://{host}/busy"]
         await provoke(run, trials.requests_for(run, scenario), run.take(1), lambda: refusals)
+        # The gateway, which sends these, learns of a pause later than the worker that made it.
+        await asyncio.sleep(1)
         run.addresses = [f"http://{host}/other"]
         return await sampling.sample(
             run, trials.requests_for(run, replace(scenario, immediate=True), key), 20, 0.05

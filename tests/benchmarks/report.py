@@ -101,4 +101,4 @@ def section(title, description, results_by_name, baseline, target):
 
 def progress(result, seconds):
     heading, value = next(iter(speed_cells([result], None).items()), ("", "done"))
-    return f"{value} {heading}, {result.lost} lost, {result.doubled} doubled, in {seconds:.0f} s"
+    return f"{f'{value} {heading}'.strip()}, {result.lost} lost, {result.doubled} doubled, in {seconds:.0f} s"

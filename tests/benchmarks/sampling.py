@@ -28,10 +28,10 @@ async def start(run, scenario, *worker_arguments, **worker_options):
     return key
 
 
-async def outwait(run, numbers, key):
+async def outwait(run, numbers, key, not_before=0.0):
     """Waits `--patience` for them. Those that Tidings then still shows as unfinished are late, not lost."""
     await run.within(run.options.patience, lambda: not run.tally.pending(numbers))
-    delays = run.tally.delays(numbers) + [inf] * len(late := run.tally.pending(numbers))
+    delays = run.tally.delays(numbers, not_before) + [inf] * len(late := run.tally.pending(numbers))
     for number in late:
         found = await run.get(f"/notifications/{NAME.replace(SLOT, f'{number:08}')}", key)
         if found.get("status") in UNFINISHED:

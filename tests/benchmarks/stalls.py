@@ -129,6 +129,8 @@ async def large_template(run, scenario):
 async def few_files(run, scenario):
     await asyncio.gather(*(run.stack.start(role, open_files=OPEN_FILES) for role in ("gateway", "worker")))
     numbers = run.take(scenario.rows)
+    # Each origin's come together, so that the later calls need new connections while the earlier ones are kept.
+    run.addresses = [address for address in run.addresses for _ in range(3)]
     async with run.measured() as usage:
         await run.submit(trials.requests_for(run, scenario), numbers, **trials.in_arrays(run))
         counts = await sampling.counts_once(run, ["queued"], run.options.timeout)
