@@ -84,6 +84,7 @@ class Run:
             await posting
         finally:
             posting.cancel()
+            await asyncio.wait([posting])
 
     async def arrivals(self):
         await self.wait(lambda: not self.tally.missing)

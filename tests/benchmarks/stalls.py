@@ -121,7 +121,7 @@ async def large_template(run, scenario):
         raise RunError(f"the gateway answered {odd[0][0]}: {odd[0][1][:300]!r}")
     extra = {
         "gateway's peak MB": peak_megabytes(run.stack.pids["gateway"]),
-        "arrays accepted whole": sum(status == 202 for status, _ in replies),
+        "items accepted": (await run.get("/notifications/counts"))["total"] - 1,
     }
     return Result(0, usage, extra=extra)
 

@@ -93,6 +93,7 @@ async def timed_for(run, seconds, requests, numbers, **pace):
         finally:
             if not posting.cancel():
                 posting.result()
+            await asyncio.wait([posting])
     result = Result(len(run.tally.delays(numbers)), usage, rate=run.tally.rate(numbers))
     if in_time:
         run.tally.forget(numbers)
