@@ -16,7 +16,11 @@ def _some(ledger, random, role):
 
 
 def _claimed(system):
-    return [row[0] for row in system.sql("SELECT key FROM states WHERE phase = 'claimed'")]
+    """Without the noisy client's, which may hang whoever holds them."""
+    claimed = (
+        "SELECT key FROM states JOIN notifications USING (key) WHERE phase = 'claimed' AND client = 'default'"
+    )
+    return [row[0] for row in system.sql(claimed)]
 
 
 def _wait_until_taken_over(system, keys):
@@ -72,7 +76,8 @@ def freeze_worker(ledger, random):
 
 def restart_gracefully(ledger, random):
     service, started = random.choice(ledger.system.services), time.monotonic()
-    assert service.stop() == 0, service.log_tail()
+    with ledger.noisy.answering():
+        assert service.stop() == 0, service.log_tail()
     timed = {"exit after SIGTERM": time.monotonic() - started}
     service.start().ready()
     return timed

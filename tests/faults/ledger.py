@@ -5,11 +5,13 @@ import itertools
 import random
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import aiohttp
 
+from tests.faults.noisy import HANG_SECONDS, NoisyClient
 from tests.support.receiver import Receiver
 from tests.support.system import API_KEY
 from tests.support.waiting import eventually, spawn
@@ -22,6 +24,10 @@ KINDS = {
     "flaky": ("sent", {"/a": [500, 200]}),
     "gone": ("failed", {"/a": [410]}),
     "broken": ("failed", {"/a": [500, 500, 500]}),
+    # The noisy client's. Its 429s come on top.
+    "noisy": ("sent", {"/a": [200]}),
+    "hanging": ("sent", {"/a": [200]}),
+    "throttled": ("sent", {"/a": [200]}),
 }
 MIXED = {"plain": 70, "immediate": 15, "both": 8, "flaky": 5, "gone": 1, "broken": 1}
 #: For a light load, which would otherwise have few failures.
@@ -64,6 +70,9 @@ class Ledger:
         self.system = system
         # However light the load, a fault finds several calls open.
         self.receiver = Receiver(then=self._reply, delay=max(0.02, 4 / per_second))
+        self.noisy = NoisyClient(system, per_second // 2)
+        self._receivers = [self.receiver, *self.noisy.receivers.values()]
+        self._open = ExitStack()
         self.accepted = set()
         self.exchanges = []
         self.outage_length = min(300, round(1.5 * per_second))  # in replies
@@ -77,14 +86,16 @@ class Ledger:
         self._stopping = False
 
     def __enter__(self):
-        self.receiver.__enter__()
+        for receiver in self._receivers:
+            self._open.enter_context(receiver)
         self._load = spawn(self._run())
         self.wait_for_replies(202)
         return self
 
     def __exit__(self, *_):
         self._load.cancel()
-        self.receiver.__exit__()
+        self.noisy.recover()
+        self._open.close()
 
     def wait_for_progress(self, count=None, timeout=60):
         """Until so many more notifications have been accepted, gone through the queue and arrived."""
@@ -105,6 +116,7 @@ class Ledger:
     def balance(self, timeout=90):
         """Stops the load, lets everything finish, and compares."""
         self._stopping = True
+        self.noisy.recover()
         self._load.result(timeout)
         self.system.wait_until_finished(timeout)
         eventually(
@@ -114,7 +126,7 @@ class Ledger:
         )
         eventually(lambda: not self.system.count("dead_letters WHERE due_at IS NOT NULL"))
         calls = defaultdict(lambda: defaultdict(list))
-        for call in self.receiver.calls:
+        for call in itertools.chain(*(each.calls for each in self._receivers)):
             calls[call.id][call.path.partition("?")[0]].append(call)
         rows = {
             row["id"]: row
@@ -134,6 +146,10 @@ class Ledger:
 
     def _compare(self, balance, notification_id, row, calls, in_dlq):
         status, replies = KINDS[kind_of(notification_id)]
+        replies = {
+            path: [429] * self.noisy.refusals[notification_id] + each for path, each in replies.items()
+        }
+        open_for = HANG_SECONDS if kind_of(notification_id) == "hanging" else 0
         if row is None or any(len(calls[path]) < len(expected) for path, expected in replies.items()):
             made = {path: len(each) for path, each in calls.items()}
             balance.lost.append((notification_id, made, row and self._history(notification_id)))
@@ -151,7 +167,8 @@ class Ledger:
         for path, expected in replies.items():
             repeats = len(calls[path]) - len(expected)
             excusable = sum(
-                any(start <= call.at <= end for start, end in self._excuses) for call in calls[path][:-1]
+                any(start - open_for <= call.at <= end for start, end in self._excuses)
+                for call in calls[path][:-1]
             )
             balance.repeats += repeats
             if repeats > excusable or len({call.headers["webhook-id"] for call in calls[path]}) > 1:
@@ -198,19 +215,34 @@ class Ledger:
         }
 
     async def _run(self):
-        headers = {"Authorization": f"Bearer {API_KEY}"}
-        async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(60)) as session:
-            await asyncio.gather(*(self._client(session) for _ in range(self._clients)))
+        def session_of(key):
+            headers = {"Authorization": f"Bearer {key}"}
+            return aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(60))
+
+        async with session_of(API_KEY) as session, session_of(self.noisy.key) as noisy:
+            await asyncio.gather(
+                self._noisy_client(noisy), *(self._client(session) for _ in range(self._clients))
+            )
+
+    async def _noisy_client(self, session):
+        arrays, due = self.noisy.arrays(), 0
+        while not self._stopping:
+            if time.monotonic() >= due:
+                # The faults wait for, and time, only the other client's exchanges.
+                await self._post_until_accepted(session, next(arrays), exchanges=[])
+                due = time.monotonic() + 1
+            await asyncio.sleep(0.1)
 
     async def _client(self, session):
         while not self._stopping:
-            items = self._next_body()
-            while items:
-                items = await self._post(session, items)
-                await asyncio.sleep(0.2 if items else 0)
+            await self._post_until_accepted(session, self._next_body(), self.exchanges)
             await asyncio.sleep(self._pace * self._clients * self._random.uniform(0.5, 2))
 
-    async def _post(self, session, items):
+    async def _post_until_accepted(self, session, items, exchanges):
+        while items := await self._post(session, items, exchanges):  # noqa: ASYNC110 - a pause between tries
+            await asyncio.sleep(0.2)
+
+    async def _post(self, session, items, exchanges):
         """Returns the items that were not accepted."""
         gateway = self._random.choice(
             [each for each in self.system.services if each.name.startswith("gateway")]
@@ -224,7 +256,7 @@ class Ledger:
                 code, results = reply.status, body.get("results", [{"code": reply.status, **body}])
         except (aiohttp.ClientError, TimeoutError):
             pass
-        self.exchanges.append(Exchange(started, time.monotonic() - started, code))
+        exchanges.append(Exchange(started, time.monotonic() - started, code))
         # A 424 answers a repeated POST whose first answer was lost, after its notification has failed.
         self.accepted |= {result["id"] for result in results if result["code"] in (200, 202, 424)}
         return [item for item in items if item["id"] not in self.accepted]
