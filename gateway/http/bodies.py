@@ -18,7 +18,7 @@ from shared.features.capacity.threads import in_thread
 from shared.features.clients.access import Identity
 from shared.model.errors import InvalidInputError, MalformedBodyError
 from shared.model.fields import printable
-from shared.model.intake import decode_json, json_errors, refuse_too_many_values
+from shared.model.intake import decode_json, decoder_for, json_errors
 
 MAX_OTHER_BODY_BYTES = 4 * 1024 * 1024
 
@@ -74,7 +74,9 @@ def refuse_repeated_keys(body: bytes, field: str = "") -> None:
                 raise InvalidInputError.of(field, f"`{printable(key, 50)}` is given twice in one object")
             seen.add(key)
 
-    json.loads(body, object_pairs_hook=check)
+    decoder_for(body, object_pairs_hook=check).decode(
+        body.decode(json.detect_encoding(body), "surrogatepass")
+    )
 
 
 class _RawBody:
@@ -85,7 +87,6 @@ class _RawBody:
         self._fault: Exception | None = None
         try:
             # First, so that the two decoded forms are never in memory together.
-            refuse_too_many_values(content)
             with json_errors():
                 refuse_repeated_keys(content)
             self._value = decode_json(content)

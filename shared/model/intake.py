@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import json.scanner
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from typing import Any
 
 from shared.model import request
 from shared.model.errors import InvalidInputError, MalformedBodyError
-from shared.model.exact_json import Number, loads, parse
+from shared.model.exact_json import Number, loads, parse, read_number
 from shared.model.fields import FieldNames, build, kind_of, read_id, read_line, read_name, read_text
 from shared.model.html.text import text_of_html
 from shared.model.moments import parse_moment
@@ -27,6 +28,8 @@ MAX_DATA_LENGTH = 250_000
 MAX_QUICK_HTML_LENGTH = 1000
 
 _LARGE_BODY = 64 * 1024
+#: With more values, one call to a decoder written in C would hold the GIL too long.
+_MANY_VALUES = 50_000
 _LOCALE = re.compile(r"[a-z]{2,3}(-[a-z0-9]{1,8}){0,4}")
 _SHORTEST_BASE64_LINE = 32
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,")
@@ -36,13 +39,16 @@ _ATTACHMENT_FIELDS = FieldNames(request.Attachment)
 
 
 def decode_json(body: bytes) -> Any:
+    decode = parse
     if len(body) > _LARGE_BODY:
-        refuse_too_many_values(body)
-        # Stricter, but it needs no copy of the body as text, which one emoji makes four times as large.
-        with suppress(ValueError, RecursionError):
-            return loads(body)
+        if count_values(body) > _MANY_VALUES:
+            decode = decoder_for(body, parse_float=read_number, parse_constant=read_number).decode
+        else:
+            # Stricter, but it needs no copy of the body as text, which one emoji makes four times as large.
+            with suppress(ValueError, RecursionError):
+                return loads(body)
     try:
-        return parse(body.decode(json.detect_encoding(body), "surrogatepass"))
+        return decode(body.decode(json.detect_encoding(body), "surrogatepass"))
     except (ValueError, RecursionError):
         with json_errors():
             raise
@@ -53,12 +59,17 @@ def count_values(body: bytes) -> int:
     return body.count(b",") + body.count(b"{") + body.count(b"[")
 
 
-def refuse_too_many_values(body: bytes) -> None:
+def decoder_for(body: bytes, **hooks: Any) -> json.JSONDecoder:
+    """One that lets other threads run while it reads this body. Refuses a body with too many values."""
+    decoder = json.JSONDecoder(**hooks)
+    if (values := count_values(body)) > _MANY_VALUES:
+        decoder.scan_once = json.scanner.py_make_scanner(decoder)  # type: ignore[attr-defined]
     # Each value costs fifty times its text in memory.
-    if len(body) > MAX_VALUES and count_values(body) > MAX_VALUES:
+    if values > MAX_VALUES:
         raise MalformedBodyError(
             f"The body holds more than {MAX_VALUES:,} commas and brackets; send it in parts"
         )
+    return decoder
 
 
 @contextmanager
@@ -190,6 +201,7 @@ def _base64(value: Any, field: str) -> bytes:
     if any(len(line) < _SHORTEST_BASE64_LINE for line in lines[:-1]):
         raise InvalidInputError.of(field, "is not base64; encode the file's bytes first")
     digits = "".join(lines)
+    del lines
     try:
         return base64.b64decode(digits + "=" * (-len(digits) % 4), altchars=b"-_", validate=True)
     except ValueError:

@@ -4,15 +4,11 @@ import codecs
 import json
 import re
 
-from shared.model.intake import json_errors, refuse_too_many_values
+from shared.model.intake import decoder_for, json_errors
 
 _SPACE = re.compile(r"[ \t\n\r]*")
 _ARRAY = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff|[\0 \t\n\r])*+\[")
 _BLOCK = 256 * 1024
-#: The hooks drop each value, and let another thread have the GIL.
-_skip = json.JSONDecoder(
-    object_pairs_hook=lambda _: None, parse_float=lambda _: None, parse_int=lambda _: None
-).raw_decode
 
 
 def is_array(body: bytes) -> bool:
@@ -21,12 +17,13 @@ def is_array(body: bytes) -> bool:
 
 def split_array(body: bytes) -> list[bytes]:
     """Each item's JSON in UTF-8. Raises MalformedBodyError, as `decode_json` does."""
-    refuse_too_many_values(body)
+    # The hooks drop each value.
+    decoder = decoder_for(body, object_pairs_hook=len, parse_float=len, parse_int=len)
     with json_errors():
         body = _as_utf8(body)
         try:
             # One byte for each character, whatever the text holds, and positions are those of the bytes.
-            spans = _spans(body.decode("latin-1"))
+            spans = _spans(body.decode("latin-1"), decoder)
         except json.JSONDecodeError as error:
             before = body[: error.pos].decode(errors="replace")
             raise json.JSONDecodeError(error.msg, before, len(before)) from None
@@ -47,7 +44,7 @@ def _as_utf8(body: bytes) -> bytes:
         raise
 
 
-def _spans(text: str) -> list[tuple[int, int]]:
+def _spans(text: str, decoder: json.JSONDecoder) -> list[tuple[int, int]]:
     def after_space(position: int) -> int:
         return _SPACE.match(text, position).end()  # type: ignore[union-attr]
 
@@ -61,7 +58,7 @@ def _spans(text: str) -> list[tuple[int, int]]:
             if not text.startswith(",", position):
                 raise json.JSONDecodeError("Expecting ',' delimiter", text, position)
             position = after_space(position + 1)
-        spans.append((position, _skip(text, position)[1]))
+        spans.append((position, decoder.raw_decode(text, position)[1]))
         position = after_space(spans[-1][1])
     if (position := after_space(position + 1)) < len(text):
         raise json.JSONDecodeError("Extra data", text, position)

@@ -63,6 +63,11 @@ def test_a_malformed_array_gets_the_same_message(body):
 def test_a_large_body_is_decoded_as_a_small_one_is(value):
     body = f"[{value}]".encode()
     assert outcome(decode_json, body + b" " * 70_000) == outcome(decode_json, body)
+    for read in (decode_json, by_items):
+        dense = f'[{value},"{"," * 70_000}"]'.encode()
+        assert outcome(read, dense).replace("," * 70_000, "") == outcome(
+            decode_json, f'[{value},""]'.encode()
+        )
 
 
 @given(st.dictionaries(st.text(min_size=1), st.text(), max_size=3), st.integers(16_370, 16_384))

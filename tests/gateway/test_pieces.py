@@ -71,7 +71,9 @@ async def test_past_the_rate_nothing_more_is_validated_or_rendered_but_repeats_a
     runtime.templates.render_some = render
     results = await post(runtime, client._replace(rate=Rate(2, 3600)), items, validate)
     assert [each.id for each in results] == [each["id"] for each in items]
-    assert [type(each.answer) for each in results] == [Accepted] * 2 + [OverRateError] * 497 + [Accepted]
+    assert [type(each.answer) for each in results] == [Accepted] * 2 + [OverRateError] * (len(items) - 3) + [
+        Accepted
+    ]
     assert (len(validated), rendered) == (ITEMS_PER_PIECE + 1, [items[n]["id"] for n in (0, 1, -1)])
 
 
@@ -126,3 +128,13 @@ async def test_one_clients_slow_html_does_not_queue_anothers(runtime, client):
     for task in slow:
         task.cancel()
     await asyncio.wait(slow)
+
+
+def test_a_directly_published_message_gets_the_text_of_its_long_html_or_is_a_dead_letter(system, receiver):
+    good, blank = (
+        notification(receiver.contact(), message=None, html=html + "<br>" * 5000) for html in ("Hello", "")
+    )
+    for body in (good, blank):
+        system.queues.publish("notifications", json.dumps(body).encode(), message_id=body["id"])
+    assert system.wait_for(good["id"], "sent")["message"] == "Hello"
+    assert system.dead_messages(blank["id"])

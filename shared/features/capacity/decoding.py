@@ -1,5 +1,7 @@
 """Bounds the time and the memory that JSON takes once it is decoded."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
@@ -29,6 +31,8 @@ def is_light(body: bytes) -> bool:
 class Decoding(Shares):
     def __init__(self) -> None:
         super().__init__(MAX_DECODED_BYTES)
+        #: By client, for pieces of arrays. One is prepared while the other is in the database.
+        self.storing: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(2))
 
     @asynccontextmanager
     async def read(self, client: str, body: bytes, read: Callable[[bytes], _Value]) -> AsyncIterator[_Value]:
@@ -37,4 +41,6 @@ class Decoding(Shares):
             yield read(body)
             return
         async with self.holding(client, await in_thread(client, decoded_size, body)):
-            yield await in_thread(client, read, body)
+            value = await in_thread(client, read, body)
+            del body
+            yield value

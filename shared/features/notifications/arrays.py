@@ -17,7 +17,7 @@ from shared.model.fields import printable
 from shared.model.intake import decode_json
 from shared.model.notification import Notification
 
-ITEMS_PER_PIECE = 250
+ITEMS_PER_PIECE = 125
 _PIECE_BYTES = 1024 * 1024
 
 
@@ -66,7 +66,11 @@ class ArrayIntake:
         # The next piece must not wait for this one's inline sends.
         if any(notification.is_immediate for notification in valid.values()):
             may_go_on.set()
-        await self._store(valid)
+        elif all(notification.message for notification in valid.values()):
+            # Rendering has turns of its own.
+            async with self.decoding.storing[self.submitter.client.name]:
+                return await self._store(valid)
+        return await self._store(valid)
 
     def _end_piece(self, held: int, may_go_on: asyncio.Event, _: object) -> None:
         self.decoding.remove(self.submitter.client.name, held)
