@@ -15,15 +15,20 @@ class KeyChecks:
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
+        self._configured: dict[str, Identity] = {}
         self._once_valid: set[int] = set()
         self._waiting: dict[str, asyncio.Task[Identity | None]] = {}
         self._turn = asyncio.Lock()
 
     async def identify(self, authorization: str) -> Identity | None:
+        if identity := self._configured.get(authorization):
+            return identity
         if not authorization or hash(authorization) in self._once_valid:
             return await self._keys.identify(authorization)
         if identity := self._keys.configured(authorization):
-            self._remember(authorization)
+            # Only the usual spelling, as there is no end to the others.
+            if authorization == f"Bearer {authorization[7:].strip()}":
+                self._configured[authorization] = identity
             return identity
         if authorization not in self._waiting:
             if len(self._waiting) >= MAX_WAITING:
@@ -45,10 +50,7 @@ class KeyChecks:
         finally:
             del self._waiting[authorization]
         if identity:
-            self._remember(authorization)
+            if len(self._once_valid) >= _MAX_REMEMBERED:
+                self._once_valid.clear()
+            self._once_valid.add(hash(authorization))
         return identity
-
-    def _remember(self, authorization: str) -> None:
-        if len(self._once_valid) >= _MAX_REMEMBERED:
-            self._once_valid.clear()
-        self._once_valid.add(hash(authorization))

@@ -7,7 +7,7 @@ import json.scanner
 import math
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -27,7 +27,6 @@ MAX_DATA_LENGTH = 250_000
 #: The text of longer HTML may take too long to make in this process.
 MAX_QUICK_HTML_LENGTH = 1000
 
-_LARGE_BODY = 64 * 1024
 #: With more values, one call to a decoder written in C would hold the GIL too long.
 _MANY_VALUES = 50_000
 _LOCALE = re.compile(r"[a-z]{2,3}(-[a-z0-9]{1,8}){0,4}")
@@ -40,13 +39,14 @@ _ATTACHMENT_FIELDS = FieldNames(request.Attachment)
 
 def decode_json(body: bytes) -> Any:
     decode = parse
-    if len(body) > _LARGE_BODY:
-        if count_values(body) > _MANY_VALUES:
-            decode = decoder_for(body, parse_float=read_number, parse_constant=read_number).decode
-        else:
-            # Stricter, but it needs no copy of the body as text, which one emoji makes four times as large.
-            with suppress(ValueError, RecursionError):
-                return loads(body)
+    if len(body) > _MANY_VALUES and count_values(body) > _MANY_VALUES:
+        decode = decoder_for(body, parse_float=read_number, parse_constant=read_number).decode
+    else:
+        # Stricter, but quicker, and it needs no copy of the body as text, which one emoji makes four times as large.
+        try:
+            return loads(body)
+        except (ValueError, RecursionError):
+            pass
     try:
         return decode(body.decode(json.detect_encoding(body), "surrogatepass"))
     except (ValueError, RecursionError):

@@ -60,9 +60,7 @@ def test_a_malformed_array_gets_the_same_message(body):
 @pytest.mark.parametrize(
     "value", ["1.10", "1e999", "NaN", "1" * 30, "-0", '"\\ud800"', '{"a":1,"a":2}', "1,"]
 )
-def test_a_large_body_is_decoded_as_a_small_one_is(value):
-    body = f"[{value}]".encode()
-    assert outcome(decode_json, body + b" " * 70_000) == outcome(decode_json, body)
+def test_a_dense_body_is_decoded_as_a_small_one_is(value):
     for read in (decode_json, by_items):
         dense = f'[{value},"{"," * 70_000}"]'.encode()
         assert outcome(read, dense).replace("," * 70_000, "") == outcome(

@@ -1,6 +1,7 @@
 """Divides a limited resource among clients."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
@@ -12,19 +13,20 @@ class Shares:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self.total = 0
-        self._held: dict[str, int] = {}
+        self._held: defaultdict[str, int] = defaultdict(int)
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._freed: asyncio.Event | None = None
 
     def fits(self, client: str, amount: int) -> bool:
-        return self._held.get(client, 0) + amount <= 2 * (self._limit - self.total - amount)
+        return self._held[client] + amount <= 2 * (self._limit - self.total - amount)
 
     def add(self, client: str, amount: int) -> None:
         self.total += amount
-        self._held[client] = self._held.get(client, 0) + amount
+        self._held[client] += amount
 
     def remove(self, client: str, amount: int) -> None:
-        self.add(client, -amount)
+        self.total -= amount
+        self._held[client] -= amount
         if self._freed:
             self._freed.set()
             self._freed = None

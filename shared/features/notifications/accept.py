@@ -152,7 +152,12 @@ class Acceptor:
     ) -> dict[int, Notification]:
         """Takes the next part out of `pending`, and returns rendered copies of those in it that can be stored."""
         client = submitter.client.name
-        copies = {n: pending[n].model_copy() for n in _until_id_is_reused(pending)}
+        # Copies are freed once they are stored, while the caller keeps the originals to the end.
+        copies = (
+            {n: pending[n].model_copy() for n in _until_id_is_reused(pending)}
+            if len(pending) > 1
+            else dict(pending)
+        )
         errors = await self.templates.render_some(client, copies, budget)
         part = {n: copies[n] for n in sorted(errors)}
         if len(part) > 1 or any(each.cc or each.bcc for each in part.values()):
