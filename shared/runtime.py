@@ -10,12 +10,14 @@ from typing import Any
 import uvloop
 
 from shared import settings
+from shared.broker.consumer import MAX_SUBSCRIPTIONS
 from shared.broker.inspector import Inspector
 from shared.broker.publisher import Publisher
 from shared.broker.topology import lanes_of
 from shared.db.database import Database
 from shared.delivery.attachments import Attachments
 from shared.delivery.deliver import Delivery
+from shared.delivery.dispatch import Dispatcher
 from shared.delivery.publish import OutboxPublisher
 from shared.delivery.recorder import AttemptRecorder
 from shared.delivery.refusal_store import RefusalStore
@@ -23,9 +25,12 @@ from shared.delivery.refusals import RefusalChecker
 from shared.delivery.sender import Sender
 from shared.delivery.statistics.buffer import StatisticsBuffer
 from shared.delivery.statistics.store import Statistics
+from shared.delivery.throttling.breakers import Breakers
+from shared.delivery.throttling.capacity import Capacity
+from shared.delivery.throttling.destinations import Destinations
 from shared.delivery.throttling.rates import RateLimits, rates_in_force
+from shared.delivery.throttling.release import Releaser
 from shared.delivery.throttling.store import ThrottlingStore
-from shared.delivery.throttling.throttle import Throttle
 from shared.features.alertmanager.service import Composer
 from shared.features.clients.access import Keys
 from shared.features.clients.store import ClientStore
@@ -50,7 +55,7 @@ from shared.monitoring.evaluator import AlertEvaluator
 from shared.monitoring.gauges import scrape
 from shared.monitoring.incidents import Incidents
 from shared.monitoring.notifier import AlertNotifier
-from shared.net.open_files import raise_limit
+from shared.net.open_files import raise_limit, socket_budget
 from shared.providers.base import Provider
 from shared.providers.registry import open_providers
 from shared.settings import load
@@ -74,25 +79,31 @@ class Runtime:
         self.claims = claims = Claims(database, delivery.claim_lease)
         self.incidents = Incidents(database)
         self.lookup = Lookup(database)
-        self.outbox = Outbox(database)
+        self.outbox = outbox = Outbox(database)
         self.statistics = Statistics(database)
         throttling, opt_outs = ThrottlingStore(database), SuppressionStore(database)
 
         self.publisher = publisher = Publisher(broker, metrics)
         self.inspector = Inspector(broker)
-        self.outbox_publisher = outbox_publisher = OutboxPublisher(publisher, self.outbox, tracer)
+        self.outbox_publisher = entries = OutboxPublisher(publisher, outbox, tracer)
+        self.dispatcher = dispatcher = Dispatcher(
+            database, outbox, publisher, entries, broker.max_queue_length
+        )
         self.dead_letter_queue = DeadLetterQueue(database, broker, publisher)
 
         self.rates = rates = RateLimits(throttling, rates_in_force(providers, delivery.rate_limits))
-        # One destination that starts to hang must leave half of the prefetch to the others.
-        self.throttle = Throttle(throttling, ceiling=max(1, broker.prefetch // 2))
+        breakers = Breakers(throttling, outbox, delivery.max_wait)
+        # One subscription's prefetch always stays free of calls.
+        capacity = Capacity(min((MAX_SUBSCRIPTIONS - 1) * broker.prefetch, socket_budget()))
+        destinations = Destinations(capacity, ceiling=max(1, broker.prefetch // 2))
+        self.releaser = Releaser(outbox, destinations, breakers, rates, capacity)
         self.statistics_buffer = StatisticsBuffer(self.statistics)
         refusal_checker = RefusalChecker(RefusalStore(database))
         self.delivery = Delivery(
             channels,
             providers,
             claims,
-            Sender(self.throttle, rates, Attachments(database), tracer, delivery),
+            Sender(breakers, destinations, capacity, rates, Attachments(database), tracer, delivery),
             AttemptRecorder(claims, self.statistics_buffer, metrics),
             refusal_checker,
             tracer,
@@ -103,7 +114,7 @@ class Runtime:
             ClientStore(database), load(settings.AccessSettings), load(settings.CallbackSettings)
         )
         self.templates = Templates(database, channels)
-        self.inline = InlineSender(self.delivery, outbox_publisher)
+        self.inline = InlineSender(self.delivery, dispatcher)
         self.acceptor = Acceptor(
             channels,
             Acceptance(database),
@@ -111,7 +122,7 @@ class Runtime:
             self.lookup,
             rates,
             self.templates,
-            outbox_publisher,
+            dispatcher,
             self.inline,
             claims.lease,
             metrics,
@@ -131,8 +142,9 @@ class Runtime:
         notifier = AlertNotifier(database, self.inspector, providers, alerts, delivery.send_timeout)
         self.scrape = partial(scrape, metrics, self.inspector, database)
 
-        sending = (publisher, outbox_publisher, self.throttle, claims, refusal_checker)
+        sending = (publisher, entries, dispatcher, breakers, destinations, claims, refusal_checker)
         self.loops = [part.run for part in (*sending, self.statistics_buffer, evaluator, notifier)]
+        self.loops.append(breakers.release_retries)
 
 
 @asynccontextmanager

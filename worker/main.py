@@ -21,13 +21,13 @@ from shared.monitoring.health import Probe, check_health
 from shared.runtime import Loop, Runtime, in_background, open_runtime, run_service
 from shared.settings import BrokerSettings, RetentionSettings, load
 from shared.telemetry.logs import get_logger
-from worker.consumers.batch import BatchConsumer
+from worker.consumers.batch import BatchConsumer, needs_body
 from worker.consumers.dead_letters import DeadLetterWriter
 from worker.consumers.direct import DirectMessages
 from worker.consumers.retry import RetryConsumer
 from worker.jobs.callbacks import Callbacks
 from worker.jobs.dlq import keep_dlq_in_agreement
-from worker.jobs.outbox import publishing, releasing
+from worker.jobs.outbox import dispatching, publishing_dead_letters, releasing
 from worker.jobs.poller import Poller, in_pages
 from worker.jobs.retention import prune
 from worker.probes import serving_probes
@@ -110,8 +110,12 @@ def _consumers(runtime: Runtime, wanted: Consumers) -> list[Consumer]:
                 broker.delivery_limit,
                 isolation,
                 direct.adopt,
+                partial(runtime.dispatcher.is_congested, lane.name),
             )
-            consumers.append(Consumer(broker, runtime.metrics, lane.work_queue, batch.handle))
+            waiting = runtime.delivery.sender.count_waiting
+            consumers.append(
+                Consumer(broker, runtime.metrics, lane.work_queue, batch.handle, needs_body, waiting)
+            )
         if wanted.retry:
             retry = RetryConsumer(
                 lane,
@@ -128,10 +132,11 @@ def _consumers(runtime: Runtime, wanted: Consumers) -> list[Consumer]:
 
 
 def _jobs(runtime: Runtime, wanted: Consumers) -> list[Loop]:
-    database, outbox, broker = runtime.database, runtime.outbox, runtime.publisher
+    database, broker = runtime.database, runtime.publisher
     callbacks = Callbacks(CallbackStore(database), runtime.acceptor, runtime.broker_settings.lanes)
     jobs = [
-        publishing(outbox, runtime.outbox_publisher, runtime.dead_letter_queue, broker),
+        dispatching(runtime.dispatcher),
+        publishing_dead_letters(runtime.dead_letter_queue, broker),
         in_pages(
             lambda due: due.expiry, Cancellation(database, runtime.delivery_settings.send_timeout).expire
         ),
@@ -139,7 +144,7 @@ def _jobs(runtime: Runtime, wanted: Consumers) -> list[Loop]:
         in_pages(lambda due: due.doubted_refusals, Replays(database).revert_refusals),
     ]
     if wanted.batch:
-        jobs.append(releasing(outbox, runtime.throttle, runtime.rates, broker, then=jobs[0]))
+        jobs.append(releasing(runtime.releaser, runtime.dispatcher, broker))
     return [
         Poller(database, jobs).run(),
         keep_dlq_in_agreement(database, runtime.inspector, runtime.dead_letter_queue),

@@ -21,6 +21,7 @@ from shared.features.notifications.arrays import ArrayIntake
 from shared.features.notifications.inline import Accepted
 from shared.features.notifications.rows import Submitter
 from shared.features.notifications.store import Lookup
+from shared.lifecycle.flow import Source
 from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.errors import InvalidInputError, OverRateError, StoreUnavailableError
 from shared.model.fields import read_id
@@ -89,7 +90,7 @@ class Submit:
                 )
             check_array_length(len(items))
             reservation.add_notifications(len(items))
-            return await self._submit_array(items, submitter, light=light)
+            return await self._submit_array(items, submitter._replace(source=Source.ARRAY), light=light)
 
     def _read(self, body: bytes) -> Notification:
         return self.validate(decode_json(body))

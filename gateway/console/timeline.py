@@ -32,6 +32,7 @@ _EVENTS = {
     "replayed": ("info", "Replayed by an operator"),
     "discarded": ("quiet", "Discarded by an operator"),
     "released": ("info", "Released early by an operator"),
+    "outage-ended": ("info", "Released early, as its provider works again"),
     "erased": ("quiet", "Its content and contacts were erased"),
     "refusal-doubted": ("info", "The relay refuses everyone, so its refusal was taken back"),
     "claim-expired": ("warn", "The process that was sending it stopped, so another took over"),

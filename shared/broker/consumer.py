@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import cast
 
 from aiormq import Channel
 from aiormq.abc import DeliveredMessage
@@ -11,6 +12,7 @@ from shared.broker.acks import Acks, Verdict
 from shared.broker.failures import BugLog
 from shared.broker.messages import Incoming
 from shared.broker.reconnect import CONNECT_TIMEOUT, Reconnector, wait_while_open
+from shared.broker.wire import Connection
 from shared.model.errors import BrokerUnavailableError
 from shared.settings import BrokerSettings
 from shared.telemetry.logs import get_logger
@@ -20,6 +22,11 @@ from shared.telemetry.traces import trace_fields
 #: Acks come after the send and the commit, so gathering them delays no notification.
 _ACK_INTERVAL = 0.02
 _MAX_REQUEUE_PAUSE = 30
+#: RabbitMQ's prefetch counts messages, not bytes. So past this many bytes of bodies, the socket is not read.
+_MAX_HELD_BYTES = 32 * 1024 * 1024
+#: A consumer's prefetch cannot be changed, so more is had by subscribing to the queue again.
+MAX_SUBSCRIPTIONS = 4
+_SUBSCRIPTION_CHECK = 0.1
 
 log = get_logger("MessageConsume")
 
@@ -31,7 +38,10 @@ class Consumer:
         metrics: Metrics,
         queue: str,
         handle: Callable[[Incoming], Awaitable[Verdict]],
+        needs_body: Callable[[Incoming], bool] = lambda _: True,
+        count_waiting: Callable[[], int] = lambda: 0,
     ) -> None:
+        """`count_waiting` says how many handlers only wait for something slow, and so should not use up prefetch."""
         self.queue = queue
         self._reconnector = Reconnector(settings, f"consumer of {queue}", confirms=False)
         self._prefetch = settings.prefetch
@@ -39,6 +49,10 @@ class Consumer:
         self._metrics = metrics
         self._bugs = BugLog(log, "A message could not be handled and goes back to its queue", queue=queue)
         self._handle = handle
+        self._needs_body = needs_body
+        self._count_waiting = count_waiting
+        self._held_bytes = 0
+        self._connection: Connection | None = None
         self._loop = asyncio.get_running_loop()
         self._handlers: set[asyncio.Task[None]] = set()
         self._wakeup: asyncio.Future[None] = self._loop.create_future()
@@ -71,41 +85,65 @@ class Consumer:
 
     async def _session(self, channel: Channel) -> None:
         # Handlers outlive their connection; a flapping broker must not pile up more of them.
-        while len(self._handlers) >= self._prefetch:
+        while len(self._handlers) >= self._prefetch or self._held_bytes > _MAX_HELD_BYTES:
             await wait_while_open(channel, timeout=0.1)
         if self._stop.done():
             return
-        acks = Acks()
+        acks, self._connection = Acks(), cast(Connection, channel.connection)
         channel.on_consumer_cancel_callbacks.add(lambda _: self._wake())
         async with asyncio.timeout(CONNECT_TIMEOUT):
             await channel.basic_qos(prefetch_count=self._prefetch)
-            tag = (await channel.basic_consume(self.queue, partial(self._receive, acks))).consumer_tag or ""
+        tags: list[str] = []
+        await self._adjust_subscriptions(channel, acks, tags, 1)
         self._reconnector.recovered()
         self._live = True
         try:
             while not self._stop.done():
                 await self._settle_next(channel, acks)
-                if tag not in channel.consumers:
+                if any(tag not in channel.consumers for tag in tags):
                     raise BrokerUnavailableError(f"RabbitMQ cancelled the consumer of {self.queue}")
+                extra = (self._count_waiting() + self._prefetch // 2) // self._prefetch
+                wanted = min(1 + extra, MAX_SUBSCRIPTIONS)
+                # The broker's reply could not be read while the socket is not.
+                if wanted != len(tags) and not self._held_bytes:
+                    await self._adjust_subscriptions(channel, acks, tags, wanted)
         finally:
             self._live = False
-        async with asyncio.timeout(CONNECT_TIMEOUT):
-            await channel.basic_cancel(tag)
+        await self._adjust_subscriptions(channel, acks, tags, 0)
         while self._handlers or acks.has_unsent:
             await self._settle_next(channel, acks)
         # A round trip, so that the last acks have arrived before the connection closes.
         async with asyncio.timeout(CONNECT_TIMEOUT):
             await channel.basic_qos(prefetch_count=self._prefetch)
 
+    async def _adjust_subscriptions(self, channel: Channel, acks: Acks, tags: list[str], wanted: int) -> None:
+        async with asyncio.timeout(CONNECT_TIMEOUT):
+            while len(tags) < wanted:
+                reply = await channel.basic_consume(self.queue, partial(self._receive, acks))
+                tags.append(reply.consumer_tag or "")
+            while len(tags) > wanted:
+                await channel.basic_cancel(tags.pop())
+
     async def _receive(self, acks: Acks, delivered: DeliveredMessage) -> None:
         # aiormq cancels this callback when the channel closes, which must not cut a send short.
         tag = delivered.delivery_tag or 0
         acks.begin(tag)
-        task = self._loop.create_task(self._run_handler(acks, tag, delivered))
-        self._handlers.add(task)
-
-    async def _run_handler(self, acks: Acks, tag: int, delivered: DeliveredMessage) -> None:
         self._latest = message = Incoming(delivered.body, delivered.header.properties)
+        if self._needs_body(message):
+            self._hold(message.size)
+        else:
+            message.body = b""
+        self._handlers.add(self._loop.create_task(self._run_handler(acks, tag, message)))
+        if len(self._handlers) == 1:
+            self._wake()
+
+    def _hold(self, size: int) -> None:
+        was_over = self._held_bytes > _MAX_HELD_BYTES
+        self._held_bytes += size
+        if self._connection and (was_over or self._held_bytes > _MAX_HELD_BYTES):
+            self._connection.set_reading(self._held_bytes <= _MAX_HELD_BYTES)
+
+    async def _run_handler(self, acks: Acks, tag: int, message: Incoming) -> None:
         try:
             verdict = await self._handle(message)
         except Exception as error:
@@ -116,6 +154,8 @@ class Consumer:
             verdict = Verdict.REQUEUE
         finally:
             self._handlers.discard(asyncio.current_task())
+            if message.body:
+                self._hold(-message.size)
         acks.finish(tag, verdict)
         self._wake()
 
@@ -125,7 +165,9 @@ class Consumer:
 
     async def _settle_next(self, channel: Channel, acks: Acks) -> None:
         if not acks.has_unsent:
-            await wait_while_open(channel, self._wakeup)
+            await wait_while_open(
+                channel, self._wakeup, timeout=_SUBSCRIPTION_CHECK if self._handlers else None
+            )
         await asyncio.sleep(_ACK_INTERVAL)
         self._wakeup = self._loop.create_future()
         frames, counts = acks.take()

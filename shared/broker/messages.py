@@ -24,6 +24,8 @@ DEAD_ERROR = "x-dead-error"
 DEAD_REASON = "x-dead-reason"
 
 _PERSISTENT = 2
+#: From RabbitMQ 4.0 it overtakes the messages in a quorum queue. Earlier versions ignore it.
+_HIGH_PRIORITY = 5
 _MAX_COUNT = 2**31 - 2
 _DIGITS = re.compile(r"\s*[0-9]{1,10}\s*")
 #: The broker's own history, which 3.10 would take for a dead-letter cycle, the headers of an earlier dead letter,
@@ -43,10 +45,10 @@ class Outgoing(NamedTuple):
 
 
 class Incoming:
-    __slots__ = ("body", "epoch", "headers", "key", "properties", "retry_count")
+    __slots__ = ("body", "epoch", "headers", "key", "properties", "retry_count", "size")
 
     def __init__(self, body: bytes, properties: Basic.Properties) -> None:
-        self.body = body
+        self.body, self.size = body, len(body)
         self.properties = properties
         self.headers: Mapping[str, Any] = properties.headers or {}
         key: Any = self.headers.get(KEY)
@@ -109,7 +111,7 @@ class Incoming:
         return dead
 
 
-def work_message(message: QueueMessage, traceparent: str | None) -> Outgoing:
+def work_message(message: QueueMessage, traceparent: str | None, *, is_urgent: bool = False) -> Outgoing:
     headers: dict[str, Any] = {
         RETRY_COUNT: message.retry_count,
         "x-task-type": "SEND_NOTIFICATION",
@@ -124,6 +126,7 @@ def work_message(message: QueueMessage, traceparent: str | None) -> Outgoing:
         message_id=_short(message.id),
         correlation_id=_short(message.correlation_id or message.id),
         headers=headers,
+        priority=_HIGH_PRIORITY if is_urgent else None,
     )
     return Outgoing(Lane(message.lane).work_queue, message.body, properties)
 

@@ -5,8 +5,10 @@ import time
 from enum import StrEnum
 
 from aiormq import Channel
+from aiormq.abc import AbstractChannel
 from aiormq.exceptions import ChannelAccessRefused, DeliveryError
 
+from shared.broker.admin import Depth
 from shared.broker.failures import BugLog, classify, is_own_cancellation
 from shared.broker.messages import Outgoing
 from shared.broker.reconnect import CONNECT_TIMEOUT, RECONNECT_PAUSE, Reconnector, wait_while_open
@@ -44,6 +46,7 @@ class Publisher:
         self._metrics = metrics
         self._bugs = BugLog(log, "A message could not be published")
         self._channel: Channel | None = None
+        self._asking: dict[str, AbstractChannel] = {}
         self._in_flight: dict[str, tuple[float, list[asyncio.Future[None]]]] = {}
         self._last_progress = 0.0
         self.connected = asyncio.Event()
@@ -82,6 +85,25 @@ class Publisher:
                     follower.set_result(None)
         self._metrics.published(message.queue, confirm).inc()
         return confirm
+
+    async def depth(self, queue: str) -> Depth | None:
+        """None if the queue is missing or the broker does not answer. Ask for one queue once at a time."""
+        if (publishing := self._channel) is None:
+            return None
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                # A channel for each queue, since asking for one that is missing closes it.
+                channel = self._asking.get(queue)
+                if channel is None or channel.is_closed:
+                    channel = self._asking[queue] = await publishing.connection.channel(
+                        publisher_confirms=False
+                    )
+                found = await channel.queue_declare(queue, passive=True)
+        except (Exception, asyncio.CancelledError):
+            if is_own_cancellation():
+                raise
+            return None
+        return Depth(found.message_count or 0, found.consumer_count or 0)
 
     async def _send(self, message: Outgoing) -> Confirm:
         if (channel := self._channel) is None:
@@ -136,4 +158,5 @@ class Publisher:
             raise BrokerUnavailableError("RabbitMQ is not confirming messages")
         finally:
             self._channel = None
+            self._asking.clear()
             self.connected.clear()

@@ -1,7 +1,7 @@
 """The socket under an AMQP connection."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 import aiormq
 from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
@@ -47,6 +47,11 @@ class Connection(aiormq.Connection):
     def __init__(self, url: URL) -> None:
         self._transports = _Transports()
         super().__init__(url, transport_factory=self._transports)
+
+    def set_reading(self, is_on: bool) -> None:
+        if (writer := self._transports.writer) and not writer.is_closing():
+            transport = cast(asyncio.Transport, writer.transport)
+            (transport.resume_reading if is_on else transport.pause_reading)()
 
     async def close_or_abort(self) -> None:
         """A graceful close alone would wait for ever on a frozen or blocking broker."""

@@ -30,6 +30,7 @@ STATEMENT_TIMEOUT = 4.0
 LONG_TIMEOUT = 60.0
 RETRY_PAUSE = 0.5
 _MAX_FAULT_PAUSE = 15.0
+_GRACE_AFTER_OUTAGE = 2.0
 
 #: A plan cached while a table was tiny would go on scanning it after a burst has filled it.
 _PLANNER_SETTINGS = "SET enable_seqscan = off; SET jit = off"
@@ -82,6 +83,11 @@ class Database:
     def last_outage(self) -> float:
         """When leases last could not be renewed, as far as this process can tell."""
         return time.monotonic() if self.failures.stops_leases else self.failures.last_seen
+
+    @property
+    def is_recovering(self) -> bool:
+        """After an outage every lease has run out at once. Their holders get a moment to commit or renew."""
+        return time.monotonic() - self.last_outage < _GRACE_AFTER_OUTAGE
 
     async def fetch(
         self, sql: str, *arguments: Any, timeout: float = STATEMENT_TIMEOUT, roll_back: bool = False

@@ -7,7 +7,7 @@ rewrites a narrow row and few indexes. There are no foreign keys: one statement 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = sa.MetaData()
 
@@ -71,7 +71,9 @@ states = sa.Table(
     sa.Column("retry_count", sa.Integer, nullable=False),
     sa.Column("claims", sa.Integer, nullable=False),
     sa.Column("crashes", sa.Integer, nullable=False, server_default="0"),
-    sa.Column("priority", sa.SmallInteger, nullable=False),
+    # Not read: the flow has it. It stays for one release, so that the upgrade can roll.
+    sa.Column("priority", sa.SmallInteger, nullable=False, server_default="1"),
+    sa.Column("flow", _Name, nullable=False, server_default="default 1 default single:"),
     sa.Column("quick_retries", sa.SmallInteger, nullable=False, server_default="0"),
     # A cancel has met a claim, and takes effect when that ends. On a failed row, it rules out a replay.
     sa.Column("cancel_requested", sa.Boolean, nullable=False, server_default="false"),
@@ -87,7 +89,7 @@ states = sa.Table(
     sa.Column("channel", _Name),
     sa.Column("destination", _Name),
     sa.Column("error", sa.Text),
-    sa.Index("states_outbox", "priority", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
+    sa.Index("states_outbox", "flow", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
     sa.Index(
         "states_expiring",
         "expires_at",
@@ -97,7 +99,9 @@ states = sa.Table(
         "states_cancelling", "updated_at", postgresql_where=sa.text("cancel_requested AND phase <> 'done'")
     ),
     sa.Index("states_by_status", "status", "key"),
-    sa.Index("states_waiting", "waits_for", "priority", "key", postgresql_where=sa.text("phase = 'parked'")),
+    sa.Index(
+        "states_waiting", "waits_for", "flow", "updated_at", postgresql_where=sa.text("phase = 'parked'")
+    ),
 )
 
 attempts = sa.Table(
@@ -117,6 +121,7 @@ attempts = sa.Table(
     sa.Column("provider_id", sa.Text),
     sa.Column("duration_ms", sa.Integer, nullable=False),
     sa.Column("may_have_arrived", sa.Boolean, nullable=False, server_default="false"),
+    sa.Column("is_probe", sa.Boolean, nullable=False, server_default="false"),
 )
 
 events = sa.Table(
@@ -160,8 +165,10 @@ dead_letters = sa.Table(
 pauses = sa.Table(
     "pauses",
     metadata,
-    sa.Column("destination", _Name, primary_key=True),
+    sa.Column("destination", _Name, primary_key=True),  # the name of a circuit breaker
     sa.Column("until", _Time, nullable=False),
+    sa.Column("outage_since", _Time),
+    sa.Column("changed_at", _Time, nullable=False, server_default=_NOW),
 )
 
 rate_buckets = sa.Table(

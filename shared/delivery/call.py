@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from shared.channels.base import Channel
 from shared.lifecycle.records import Claim
+from shared.model.errors import LocalLimitError
 from shared.model.fields import printable
 from shared.model.outcome import Outcome
 from shared.model.units import format_duration
@@ -19,7 +20,7 @@ MAX_PROVIDER_ID_LENGTH = 255
 log = get_logger("Delivery")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class PlannedCall:
     claim: Claim
     channel: Channel
@@ -27,12 +28,18 @@ class PlannedCall:
     envelope: Envelope
     parts: int  # of the contact's whole message
     destination: str
+    account: str | None
+    #: What a circuit breaker for this call belongs to: the account, or else the destination.
+    subject: str
+    is_answering: bool = False  # the destination, lately
+    units: int = 0  # of the process's capacity, while it holds them
 
 
 class Call(NamedTuple):
     outcome: Outcome
     seconds: float = 0.0
     timed_out: bool = False
+    is_probe: bool = False
 
 
 async def call_provider(provider: Provider, envelope: Envelope, timeout: float) -> Call:
@@ -46,6 +53,8 @@ async def call_provider(provider: Provider, envelope: Envelope, timeout: float) 
             outcome = Outcome.unknown(f"{cause}; the outcome is unknown")
         else:
             outcome = Outcome.transient(f"{cause}; nothing was sent")
+    except LocalLimitError:
+        raise
     except Exception as error:
         channel = envelope.notification.contacts[envelope.contact_index].type
         log.exception("A channel failed unexpectedly", channel=channel, key=envelope.key)

@@ -55,7 +55,7 @@ def conclude(current: Try, decision: Status, channels: Mapping[str, Channel]) ->
             held_by_destination=wait.counts_toward_max_wait,
         )
     if claim.try_number == INLINE_TRY:
-        return ended._replace(status=Status.QUEUED, phase=Phase.READY, due_in=PUBLISH_GRACE)
+        return ended._replace(status=Status.QUEUED, phase=Phase.READY, due_in=0.0)
     # The message in hand goes on to the RetryConsumer, which replaces this outbox entry. But if its connection was
     # lost during the send, its redelivery has met our claim and been acked, and the entry is all that is left.
     return ended._replace(phase=Phase.READY, try_number=queued_try + 1, due_in=_ROUTING_GRACE)

@@ -1,6 +1,8 @@
 """The one delivery path, for the gateway's inline sends and the BatchConsumer alike."""
 
 import asyncio
+import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +22,9 @@ from shared.lifecycle.states import Status
 from shared.model.notification import Strategy
 from shared.providers.base import Envelope, Provider
 from shared.telemetry.traces import Tracer
+
+#: The seconds before its expiry at which a notification stops waiting for one contact, and tries the next.
+_TIME_FOR_NEXT_CONTACT = 10.0
 
 
 @dataclass
@@ -83,9 +88,8 @@ class Delivery:
         for index in due:
             await self._send_to_contact(current, index)
             status = current.progress[index].status
-            # A destination that times out keeps its place, but is not waited for while there are others to try.
             if status is Status.SENT or (
-                status is Status.QUEUED and current.waits[-1].cause is not WaitCause.TIMEOUTS
+                status is Status.QUEUED and index != due[-1] and _stays_with_contact(current)
             ):
                 return
             if status is not Status.QUEUED and not current.waits:
@@ -116,6 +120,7 @@ class Delivery:
         notification = claim.notification.worded_for(channel.name)
         texts = channel.parts(notification)
         destination = f"{channel.name}:{provider.destination(contact.value)}"
+        account = provider.account(contact.value)
         for part in range(progress.parts_sent, len(texts)) if copy is None else [len(texts) + copy]:
             if current.unsaved:
                 await self.recorder.commit(current)
@@ -124,7 +129,9 @@ class Delivery:
             envelope.claim_number, envelope.refusal_check = claim.number, self.refusal_checker
             if copy is not None:
                 envelope.copy = channel.copies(notification)[copy]
-            planned = PlannedCall(claim, channel, provider, envelope, len(texts), destination)
+            planned = PlannedCall(
+                claim, channel, provider, envelope, len(texts), destination, account, account or destination
+            )
             call, wait = await self.sender.send(planned)
             if call:
                 self.recorder.record(current, planned, call)
@@ -132,6 +139,18 @@ class Delivery:
                 current.waits += (wait,)
             if progress.parts_sent <= part:
                 return
+
+
+def _stays_with_contact(current: Try) -> bool:
+    """Whether to wait for the contact that has just been put off. If so, the wait ends in time for the next."""
+    wait, left = current.waits[-1], current.claim.expires_by - time.monotonic() - _TIME_FOR_NEXT_CONTACT
+    if wait.cause is WaitCause.REQUEUE:
+        return True
+    if wait.skips_to_next_contact or wait.at_least >= left:
+        return False
+    if left < (math.inf if wait.seconds is None else wait.seconds):
+        current.waits = (*current.waits[:-1], wait._replace(seconds=left))
+    return True
 
 
 def _decision(current: Try) -> Status:

@@ -3,12 +3,14 @@
 `Sender` has the order in which they are asked. Waiting spends no try: the row is parked in the outbox.
 """
 
+import random
 import time
 from collections.abc import Awaitable, Callable
 from enum import IntEnum, auto
 from typing import NamedTuple
 
 from shared.delivery.call import PlannedCall
+from shared.lifecycle.records import INLINE_TRY, Claim
 from shared.model.notification import ERASED
 from shared.model.outcome import Outcome, Result
 
@@ -18,25 +20,42 @@ class WaitCause(IntEnum):
 
     REQUEUE = auto()  # this process will not go on with it, and any other may at once
     RATE_LIMIT = auto()
-    BUSY = auto()  # the destination answers, but has as many calls as Tidings allows it
+    BUSY = auto()  # the destination or this process has as many calls as Tidings allows it
     PAUSE = auto()  # the destination asked for one
-    TIMEOUTS = auto()  # it has as many calls as it is allowed, and its last one timed out
+    OUTAGE = auto()  # the account is at fault or down, and its circuit is open
+    TIMEOUTS = auto()  # the destination has as many calls as it is allowed, and its last one timed out
 
 
 class Wait(NamedTuple):
     cause: WaitCause
     seconds: float | None  # None: until a rate limit releases it
     waits_for: str | None = None
+    at_least: float = 0.0  # the seconds in which nothing can release it
 
     @property
     def counts_toward_max_wait(self) -> bool:
         """Only a destination's doing does. Tidings' own limits never do."""
-        return self.cause in (WaitCause.PAUSE, WaitCause.TIMEOUTS)
+        return self.cause in (WaitCause.PAUSE, WaitCause.OUTAGE, WaitCause.TIMEOUTS)
+
+    @property
+    def skips_to_next_contact(self) -> bool:
+        """Its contact keeps its place, but is not waited for while there are others to try."""
+        return self.cause in (WaitCause.OUTAGE, WaitCause.TIMEOUTS)
 
 
 REQUEUE = Wait(WaitCause.REQUEUE, 0.0)
 
+#: By the number of times that the row has been claimed.
+_BACKOFFS = (10.0, 30.0, 90.0, 270.0, 600.0)
+
 Policy = Callable[[PlannedCall], Awaitable[Outcome | Wait | None]]
+
+
+def backoff(claim: Claim) -> float:
+    """When a parked row comes back if nothing releases it first. An inline one goes to a worker at once."""
+    if claim.try_number == INLINE_TRY:
+        return 0.0
+    return _BACKOFFS[min(claim.number, len(_BACKOFFS)) - 1] * random.uniform(0.5, 1.5)
 
 
 class Shutdown:

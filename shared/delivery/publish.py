@@ -1,6 +1,7 @@
 """Publishes outbox entries, and clears those that the broker confirms."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ from shared.model.errors import StoreUnavailableError
 from shared.model.messages import QueueMessage
 from shared.telemetry.traces import Tracer
 
-#: Past these, a new entry is left for the outbox job, so that a stalled broker cannot fill the memory.
+#: Past these, a new entry is left for the dispatcher, so that a stalled broker cannot fill the memory.
 _MAX_UNCONFIRMED = 5000
 _MAX_UNCONFIRMED_BYTES = 32 * 1024 * 1024
 _BACKPRESSURE_LIMIT = 0.5
@@ -28,8 +29,10 @@ class OutboxPublisher:
         self._unconfirmed: set[asyncio.Task[bool]] = set()
         self._unconfirmed_bytes = 0
         self._confirmed: list[Published] = []
+        #: By lane.
+        self.unconfirmed: Counter[str] = Counter()
 
-    async def offer(self, messages: Sequence[QueueMessage]) -> None:
+    async def offer(self, messages: Sequence[QueueMessage], *, is_urgent: bool) -> None:
         """Starts publishing. The entries are already committed, so nobody needs to wait for the confirms."""
         deadline = None
         for message in messages:
@@ -38,11 +41,11 @@ class OutboxPublisher:
                 if self._publisher.failure or self._loop.time() > deadline:
                     return
                 await asyncio.sleep(0.01)
-            self._start(message)
+            self._start(message, is_urgent)
 
-    async def publish(self, messages: Sequence[QueueMessage]) -> bool:
-        """True if the broker stored them all."""
-        return all(await asyncio.gather(*map(self._start, messages)))
+    def publish(self, messages: Sequence[QueueMessage], *, is_urgent: bool) -> asyncio.Future[list[bool]]:
+        """Whether the broker stored each."""
+        return asyncio.gather(*(self._start(message, is_urgent) for message in messages))
 
     async def run(self) -> None:
         while True:
@@ -57,22 +60,23 @@ class OutboxPublisher:
     def _is_full(self) -> bool:
         return len(self._unconfirmed) >= _MAX_UNCONFIRMED or self._unconfirmed_bytes >= _MAX_UNCONFIRMED_BYTES
 
-    def _start(self, message: QueueMessage) -> asyncio.Task[bool]:
-        task = self._loop.create_task(self._publish(message))
+    def _start(self, message: QueueMessage, is_urgent: bool) -> asyncio.Task[bool]:
+        task = self._loop.create_task(self._publish(message, is_urgent))
         self._unconfirmed.add(task)
         self._unconfirmed_bytes += len(message.body)
+        self.unconfirmed[message.lane] += 1
         return task
 
-    async def _publish(self, message: QueueMessage) -> bool:
+    async def _publish(self, message: QueueMessage, is_urgent: bool) -> bool:
         try:
             with self._tracer.span("publish", "producer", message.traceparent) as span:
-                stored = (
-                    await self._publisher.publish(work_message(message, span.traceparent)) is Confirm.STORED
-                )
+                outgoing = work_message(message, span.traceparent, is_urgent=is_urgent)
+                stored = await self._publisher.publish(outgoing) is Confirm.STORED
                 span.note(failed=not stored)
         finally:
             self._unconfirmed.discard(asyncio.current_task())
             self._unconfirmed_bytes -= len(message.body)
+            self.unconfirmed[message.lane] -= 1
         if stored:
             self._confirmed.append(Published(message.key, message.version))
         return stored

@@ -10,7 +10,7 @@ from shared.db.database import persistently
 from shared.delivery.call import Call, PlannedCall
 from shared.delivery.policies import Wait
 from shared.delivery.statistics.buffer import StatisticsBuffer
-from shared.delivery.throttling.store import RATE_PREFIX
+from shared.delivery.throttling.rates import RATE_PREFIX
 from shared.lifecycle.claims import Claims, Commit
 from shared.lifecycle.progress import Progress
 from shared.lifecycle.records import Attempt, Claim, Transition
@@ -79,6 +79,7 @@ class AttemptRecorder:
             outcome.provider_id,
             round(call.seconds * 1000),
             outcome.may_have_arrived,
+            call.is_probe,
         )
         current.add(attempt)
         if outcome.result is Result.SENT and not envelope.copy and (outcome.copies or envelope.suppressed):

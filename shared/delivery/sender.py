@@ -1,13 +1,25 @@
 """Asks the policies about one call, takes its destination's slot, and makes it."""
 
+import time
+from bisect import bisect
 from collections.abc import Sequence
 
 from shared.delivery.attachments import Attachments
 from shared.delivery.call import Call, PlannedCall, call_provider
-from shared.delivery.policies import REQUEUE, Policy, Shutdown, Wait, requeue_if_late, skip_suppressed
+from shared.delivery.policies import (
+    REQUEUE,
+    Policy,
+    Shutdown,
+    Wait,
+    WaitCause,
+    requeue_if_late,
+    skip_suppressed,
+)
+from shared.delivery.throttling.breakers import Breakers
+from shared.delivery.throttling.capacity import Capacity
+from shared.delivery.throttling.destinations import Destinations, slot_timeout, wait_for_slot
 from shared.delivery.throttling.rates import RateLimits
-from shared.delivery.throttling.throttle import Throttle
-from shared.model.errors import StoreFaultError, StoreUnavailableError
+from shared.model.errors import LocalLimitError, StoreFaultError, StoreUnavailableError
 from shared.model.outcome import Outcome, Result
 from shared.model.units import format_duration
 from shared.settings import DeliverySettings
@@ -15,12 +27,17 @@ from shared.telemetry.traces import Tracer
 
 #: Unlike an outage, a fault in the database would meet the next worker too, and at once.
 _AFTER_FAULT = REQUEUE._replace(seconds=15.0)
+_AFTER_LOCAL_LIMIT = REQUEUE._replace(seconds=1.0)
+#: A call that has taken this long is counted as waiting.
+_SLOW_SECONDS = 0.3
 
 
 class Sender:
     def __init__(
         self,
-        throttle: Throttle,
+        breakers: Breakers,
+        destinations: Destinations,
+        capacity: Capacity,
         rates: RateLimits,
         attachments: Attachments,
         tracer: Tracer,
@@ -30,48 +47,73 @@ class Sender:
         self._before_slot: Sequence[Policy] = (
             self.shutdown.requeue,
             skip_suppressed,
-            throttle.wait_if_paused_or_congested,
+            breakers.wait_if_open,
+            destinations.wait_if_congested,
+            capacity.reserve,
             rates.wait_for_rate,
             attachments.load_small,
         )
         # The wait for a slot takes time, so what may have changed is asked again.
         self._with_slot: Sequence[Policy] = (
-            throttle.wait_if_paused,
             attachments.load_large,
             self.shutdown.requeue,
             requeue_if_late,
+            breakers.wait_or_probe,
         )
-        self._throttle = throttle
+        self._breakers = breakers
+        self._destinations = destinations
+        self._capacity = capacity
+        self._rates = rates
         self._tracer = tracer
         self._settings = settings
+        self._calls_began: dict[PlannedCall, float] = {}
 
     async def send(self, planned: PlannedCall) -> tuple[Call | None, Wait | None]:
-        """What to record, and what to wait for. A call that the provider throttles gives both."""
+        """What to record, and what to wait for. A throttled call and a failed probe give both."""
+        call = None
         try:
-            result = await _ask(self._before_slot, planned) or await self._call_with_slot(planned)
+            if answer := await _ask(self._before_slot, planned):
+                call, wait = answer
+            else:
+                call, wait = await self._call_with_slot(planned)
         except StoreUnavailableError as error:
-            result = _AFTER_FAULT if isinstance(error, StoreFaultError) else REQUEUE
-        if isinstance(result, Wait):
-            return self._within_max_wait(planned, None, result)
-        if result.outcome.result is not Result.THROTTLED:
-            return result, None
-        pause = self._throttle.pause(planned.destination, result.outcome.retry_after, self._settings.max_wait)
-        return self._within_max_wait(planned, result, pause)
+            wait = _AFTER_FAULT if isinstance(error, StoreFaultError) else REQUEUE
+        except LocalLimitError:
+            wait = _AFTER_LOCAL_LIMIT
+        finally:
+            self._capacity.release(planned, was_made=call is not None)
+        return self._within_max_wait(planned, call, wait) if wait else (call, None)
 
-    async def _call_with_slot(self, planned: PlannedCall) -> Call | Wait:
-        limiter, claim = self._throttle.limiter(planned), planned.claim
-        if not await limiter.acquire(self._throttle.slot_timeout(planned, limiter), claim.priority):
-            return self._throttle.wait_for_destination(planned)
+    def count_waiting(self) -> int:
+        """The calls that are slow to be answered, or that sleep until their rate allows them."""
+        slow_if_before = time.monotonic() - _SLOW_SECONDS
+        return bisect(list(self._calls_began.values()), slow_if_before) + self._rates.sleeping
+
+    async def _call_with_slot(self, planned: PlannedCall) -> tuple[Call | None, Wait | None]:
+        limiter, flow = self._destinations.limiter(planned), planned.claim.flow
+        if not await limiter.acquire(slot_timeout(planned, limiter), flow):
+            return None, wait_for_slot(planned, limiter)
         try:
             if answer := await _ask(self._with_slot, planned):
                 return answer
-            with self._tracer.span(planned.channel.name, "client", claim.traceparent) as span:
+            call = await self._call(planned)
+            limiter.learn_from(call, planned.envelope.address)
+            if wait := self._breakers.learn_from(planned, call):
+                call = call._replace(is_probe=wait.cause is WaitCause.OUTAGE)
+            return call, wait
+        finally:
+            limiter.release(flow)
+
+    async def _call(self, planned: PlannedCall) -> Call:
+        self._calls_began[planned] = time.monotonic()
+        try:
+            with self._tracer.span(planned.channel.name, "client", planned.claim.traceparent) as span:
                 call = await call_provider(planned.provider, planned.envelope, self._settings.send_timeout)
                 span.note(failed=call.outcome.result is not Result.SENT, outcome=call.outcome.result)
-            limiter.learn_from(call)
             return call
         finally:
-            limiter.release()
+            del self._calls_began[planned]
+            self._breakers.end_probe(planned)
 
     def _within_max_wait(
         self, planned: PlannedCall, call: Call | None, wait: Wait
@@ -86,9 +128,9 @@ class Sender:
         return Call(Outcome.transient(detail), call.seconds if call else 0.0), None
 
 
-async def _ask(policies: Sequence[Policy], planned: PlannedCall) -> Call | Wait | None:
+async def _ask(policies: Sequence[Policy], planned: PlannedCall) -> tuple[Call | None, Wait | None] | None:
     """The first answer that is not "send"."""
     for policy in policies:
         if answer := await policy(planned):
-            return answer if isinstance(answer, Wait) else Call(answer)
+            return (None, answer) if isinstance(answer, Wait) else (Call(answer), None)
     return None

@@ -9,6 +9,7 @@ from shared.db.batcher import Batcher
 from shared.db.database import Database
 from shared.db.statement import NOT_SENT, Statement
 from shared.lifecycle import sql
+from shared.lifecycle.flow import Flow
 from shared.lifecycle.sql import CLAIMED, DONE, EXPIRED, PARKED, QUEUED, READY, SCHEDULED
 from shared.lifecycle.states import Phase, Status
 from shared.model.keys import Key
@@ -22,7 +23,7 @@ class NewRow(NamedTuple):
     body: bytes
     #: Stored already claimed, so that the outbox does not publish it in the middle of its inline send.
     is_inline: bool
-    priority: int
+    flow: Flow
     due_in: float
     address_hashes: str  # distinct, with commas between
     lane: str
@@ -62,16 +63,16 @@ WITH offered AS (
     ON CONFLICT (id, client) DO NOTHING
     RETURNING key
 ), accepted AS MATERIALIZED (
-    SELECT key, client, category, hashes AS address_hashes, phase, priority, try_number, expires_at,
+    SELECT key, client, category, hashes AS address_hashes, phase, flow, try_number, expires_at,
            CASE phase WHEN {DONE} THEN {EXPIRED} WHEN {PARKED} THEN {SCHEDULED} ELSE {QUEUED} END AS status,
            CASE phase WHEN {DONE} THEN NULL WHEN {PARKED} THEN send_at ELSE {sql.after("due_in")} END AS due_at,
            callback_url IS NOT NULL AS calls_back
     FROM offered WHERE (key IN (SELECT key FROM stored)) IS TRUE
 ), started AS (
     INSERT INTO states (
-        key, status, phase, priority, try_number, retry_count, claims, due_at, expires_at, calls_back
+        key, status, phase, flow, try_number, retry_count, claims, due_at, expires_at, calls_back
     )
-    SELECT key, status, phase, priority, try_number, try_number, (phase = {CLAIMED})::int, due_at, expires_at,
+    SELECT key, status, phase, flow, try_number, try_number, (phase = {CLAIMED})::int, due_at, expires_at,
            calls_back
     FROM accepted
 ), indexed AS (

@@ -14,14 +14,17 @@ from shared.db.batcher import Batcher
 from shared.db.database import Database
 from shared.db.statement import NOT_SENT, Statement
 from shared.lifecycle import sql
+from shared.lifecycle.flow import read_flow
 from shared.lifecycle.records import Attempt, Claim, Transition
 from shared.lifecycle.sql import CLAIMED, FAILED, READY, SENT
 from shared.lifecycle.states import Status
 from shared.model.errors import StoreUnavailableError
 from shared.model.keys import Key
-from shared.model.notification import NewerFormatError, Notification
+from shared.model.notification import NewerFormatError, Notification, memory_for
 from shared.model.outcome import Result
 from shared.model.suppression import Suppression
+
+_LARGE_BYTES = 16 * 1024
 
 
 class ClaimRequest(NamedTuple):
@@ -65,7 +68,7 @@ WITH locked AS (
     FROM judged j WHERE s.key = j.key AND j.denial IS NULL
     RETURNING s.*
 )
-SELECT key::text, denial, version, claims, epoch, try_number, status, priority, crashes, held_seconds, waits_for,
+SELECT key::text, denial, version, claims, epoch, try_number, status, flow, crashes, held_seconds, waits_for,
        date_part('epoch', expires_at - now()) AS expires_in, n.*
 FROM (SELECT *, NULL AS denial FROM won) won, LATERAL (
     SELECT client, traceparent, body, format, {sql.SUPPRESSED_HASHES} AS suppressed
@@ -143,10 +146,16 @@ class Claims:
         self.owned: set[Claim] = set()
         self._database = database
         size = database.batch_size
-        self.claim = Batcher(self._claim, size, attrgetter("key"), attrgetter("size")).submit
+        # Two lines, so that a small one does not wait while a backlog of large ones is read and parsed.
+        self._claim_small, self._claim_large = (
+            Batcher(self._claim, size, attrgetter("key"), _weight).submit for _ in range(2)
+        )
         #: Attempts are always recorded. True if the transition was applied too, False if it came too late.
         self.commit = Batcher(self._commit, size, attrgetter("key")).submit
         self.history = Batcher(self._history, size).submit
+
+    def claim(self, request: ClaimRequest) -> asyncio.Future[Claim | Denial]:
+        return self._claim_small(request) if request.size < _LARGE_BYTES else self._claim_large(request)
 
     async def run(self) -> None:
         """Renews the leases of `owned`. If this process dies or freezes they run out, and others take over."""
@@ -193,10 +202,11 @@ class Claims:
             epoch=row["epoch"],
             try_number=row["try_number"],
             status=Status(row["status"]),
-            priority=row["priority"],
+            flow=read_flow(row["flow"]),
             client=row["client"],
             notification=notification,
             deadline=started + self.lease,
+            size=memory_for(row["body"]),
             crashes=row["crashes"],
             held_seconds=row["held_seconds"],
             waited_for=row["waits_for"],
@@ -221,3 +231,8 @@ class Claims:
         for row in await self._database.fetch(_HISTORY, keys):
             found[row[0]].append(Attempt(*row))
         return [found[key] for key in keys]
+
+
+def _weight(request: ClaimRequest) -> int:
+    """A batch is parsed in one step of the event loop, so it is kept to a quarter of the usual bytes."""
+    return 4 * request.size

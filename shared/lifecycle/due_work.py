@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from shared.db.database import Database
-from shared.lifecycle.records import Priority
+from shared.lifecycle.outbox import FIRST_ENTRIES
 from shared.lifecycle.sql import DONE, PARKED
 
 # With `min`, which always takes an index. EXISTS may scan the table when it expects a match early.
-_FIRST_ENTRIES = ", ".join(f"(SELECT min(due_at) FROM states WHERE priority = {each})" for each in Priority)
-_DUE = f"""
-SELECT least({_FIRST_ENTRIES}, (SELECT min(due_at) FROM dead_letters)) <= now() IS TRUE,
+_DUE = f"""{FIRST_ENTRIES}
+SELECT EXISTS (SELECT FROM first_entries WHERE due_at <= now()),
+       (SELECT min(due_at) FROM dead_letters) <= now() IS TRUE,
        (SELECT min(waits_for) FROM states WHERE phase = {PARKED}) IS NOT NULL,
        (SELECT min(expires_at) FROM states WHERE phase <> {DONE}) <= now() IS TRUE
        OR (SELECT min(updated_at) FROM states WHERE cancel_requested AND phase <> {DONE}) IS NOT NULL,
@@ -19,7 +19,8 @@ SELECT least({_FIRST_ENTRIES}, (SELECT min(due_at) FROM dead_letters)) <= now() 
 
 
 class DueWork(NamedTuple):
-    outbox: bool  # entries of notifications or dead letters
+    outbox: bool
+    dead_letters: bool
     parked: bool  # rows behind a destination or a rate limit, due or not
     expiry: bool  # also of rows whose cancel had to wait for a claim
     callbacks: bool

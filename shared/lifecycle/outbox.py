@@ -1,7 +1,10 @@
 """The outbox. A row's `due_at` is its entry: the time at which its queue message has to be published."""
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
+from datetime import datetime
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -11,7 +14,7 @@ from shared.db.database import LONG_TIMEOUT, Database
 from shared.db.schema import notifications, states
 from shared.db.statement import Statement
 from shared.lifecycle import sql
-from shared.lifecycle.records import Priority
+from shared.lifecycle.flow import Flow, read_flow
 from shared.lifecycle.sql import CLAIMED, PARKED, QUEUED, READY, RETRYING, SCHEDULED
 from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.keys import Key
@@ -26,6 +29,8 @@ class Postponement(NamedTuple):
     key: Key
     epoch: int
     delay: float
+    #: The count of a message that is back from its retry queue. If it is the row's, the retry's time has come.
+    retried: int | None = None
 
 
 class Published(NamedTuple):
@@ -33,13 +38,71 @@ class Published(NamedTuple):
     version: int
 
 
+class Overdue(NamedTuple):
+    entries: int
+    oldest_seconds: float
+    by_lane: Mapping[str, int] = {}
+
+
+class _Quota(NamedTuple):
+    flow: Flow
+    wanted: int
+
+
+class Release(NamedTuple):
+    waits_for: str
+    flow: Flow
+    wanted: int
+
+
+#: A flow's waiting rows are counted up to this. Past it, the length is given as infinite.
+_COUNTED = 16
+
+#: Each flow's first entry. It skips from one flow to the next in the index, and reads no other row.
+FIRST_ENTRIES = """
+WITH RECURSIVE first_entries AS (
+    (SELECT flow, due_at FROM states WHERE due_at IS NOT NULL ORDER BY flow, due_at LIMIT 1)
+    UNION ALL
+    SELECT next.* FROM first_entries f, LATERAL (
+        SELECT flow, due_at FROM states WHERE due_at IS NOT NULL AND flow > f.flow ORDER BY flow, due_at LIMIT 1
+    ) next
+)"""
+
+_DUE_FLOWS = f"""{FIRST_ENTRIES}
+SELECT flow, date_part('epoch', now() - due_at) AS age, (
+    SELECT count(*) FROM (SELECT FROM states WHERE flow = f.flow AND due_at BETWEEN f.due_at AND now() LIMIT $1) due
+) FROM first_entries f WHERE due_at <= now()
+"""
+
+_UNRELEASED = f"phase = {PARKED} AND coalesce(due_at > now(), true)"
+_PARKED_FLOWS = f"""
+WITH RECURSIVE lines AS (
+    SELECT first.*, high FROM unnest($1::text[], $2::text[]) AS ranges (low, high), LATERAL (
+        SELECT waits_for, flow FROM states WHERE phase = {PARKED} AND waits_for BETWEEN low AND high
+        ORDER BY waits_for, flow LIMIT 1
+    ) first
+    UNION ALL
+    SELECT next.*, high FROM lines l, LATERAL (
+        SELECT waits_for, flow FROM states
+        WHERE phase = {PARKED} AND (waits_for, flow) > (l.waits_for, l.flow) AND waits_for <= high
+        ORDER BY waits_for, flow LIMIT 1
+    ) next
+)
+SELECT waits_for, flow, (SELECT count(*) FROM (
+    SELECT FROM states WHERE {_UNRELEASED} AND waits_for = l.waits_for AND flow = l.flow LIMIT {_COUNTED}
+) parked) FROM lines l
+"""
+
 # Taking a claimed row revokes the claim: its lease has run out.
-_TAKE = f"""
+_TAKE = Statement(
+    f"""
 WITH locked AS (
-    SELECT key, phase FROM states WHERE priority IN ({", ".join(map(str, Priority))}) AND due_at <= now()
-    ORDER BY priority, due_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+    SELECT s.* FROM @quotas, LATERAL (
+        SELECT key, phase FROM states WHERE flow = quotas.flow AND due_at <= now()
+        ORDER BY due_at LIMIT quotas.wanted FOR NO KEY UPDATE SKIP LOCKED
+    ) s
 ), due AS (
-    SELECT key, phase = {CLAIMED} AS has_crashed FROM (
+    SELECT key, phase = {CLAIMED} AS has_crashed, bytes_before FROM (
         SELECT key, phase, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before
         FROM locked, LATERAL (SELECT octet_length(body) AS size FROM notifications WHERE key = locked.key LIMIT 1) n
     ) sized WHERE bytes_before < {MAX_BATCH_BYTES}
@@ -48,15 +111,17 @@ WITH locked AS (
         due_at = {sql.after(str(PUBLISH_GRACE))}, crashes = crashes + has_crashed::int,
         updated_at = CASE WHEN has_crashed THEN now() ELSE updated_at END
     FROM due WHERE s.key = due.key
-    RETURNING s.key, s.version, s.epoch, s.retry_count, s.priority
+    RETURNING s.key, s.version, s.epoch, s.retry_count, bytes_before
 ), noted AS (
     INSERT INTO events (key, kind, detail) SELECT key, 'claim-expired', '{{}}' FROM due WHERE has_crashed
 )
 SELECT key::text, version, epoch, retry_count, n.* FROM taken, LATERAL (
     SELECT lane, id, correlation_id, traceparent, convert_to(body, 'UTF8') FROM notifications
     WHERE key = taken.key LIMIT 1
-) n ORDER BY priority, taken.key
-"""
+) n ORDER BY bytes_before
+""",
+    quotas=_Quota,
+)
 
 # A locked row is in a transition, which replaces its entry anyway.
 _CLEAR = Statement(
@@ -74,24 +139,31 @@ UPDATE states SET due_at = NULL WHERE key = ANY(ARRAY(
 _POSTPONE = Statement(
     f"""
 WITH locked AS (
-    SELECT key, epoch, phase, retry_at FROM states WHERE key = ANY(@asked.key) ORDER BY key FOR NO KEY UPDATE
+    SELECT key, epoch, phase FROM states WHERE key = ANY(@asked.key) ORDER BY key FOR NO KEY UPDATE
 )
-UPDATE states s SET {sql.move_to(PARKED)}, waits_for = NULL, due_at = greatest(l.retry_at, {sql.after("delay")})
+UPDATE states s SET {sql.move_to(PARKED)}, waits_for = NULL,
+    due_at = greatest(CASE WHEN retry_count IS DISTINCT FROM retried THEN retry_at END, {sql.after("delay")})
 FROM locked l JOIN @asked USING (key, epoch) WHERE s.key = l.key AND l.phase = {READY}
 """,
     asked=Postponement,
 )
 
-_RELEASE = f"""
-UPDATE states SET due_at = now() WHERE key = ANY(ARRAY(
-    SELECT parked.key FROM unnest($1::text[], $2::int[]) AS allowed (name, count), LATERAL (
-        SELECT key FROM states
-        WHERE phase = {PARKED} AND waits_for = allowed.name AND coalesce(due_at > now(), true)
-        ORDER BY priority, key LIMIT allowed.count FOR NO KEY UPDATE SKIP LOCKED
+# They have been through their flow's line once, so they go to its front.
+_RELEASE = Statement(
+    f"""
+WITH released AS MATERIALIZED (
+    SELECT key, front FROM (SELECT * FROM @releases) r, LATERAL (
+        SELECT least(now(), min(due_at) - interval '1 microsecond') AS front FROM states WHERE flow = r.flow
+    ) f, LATERAL (
+        SELECT key FROM states WHERE {_UNRELEASED} AND waits_for = r.waits_for AND flow = r.flow
+        ORDER BY updated_at LIMIT r.wanted FOR NO KEY UPDATE SKIP LOCKED
     ) parked
-    WHERE NOT EXISTS (SELECT FROM pauses WHERE destination = allowed.name AND until > now())
-))
-"""
+    WHERE NOT EXISTS (SELECT FROM pauses WHERE destination = r.waits_for AND until > now())
+)
+UPDATE states s SET due_at = front FROM released WHERE s.key = released.key
+""",
+    releases=Release,
+)
 
 # A retry keeps its time, and a claimed or parked row is in the outbox already.
 _REQUEUE = f"""
@@ -107,10 +179,11 @@ SELECT key::text, true FROM page
 # The message that still waits in its retry queue finds the row sent, or a try ahead, when it comes back.
 _RETRY_NOW = f"""
 WITH page AS (
-    SELECT key, retry_at IS NOT NULL AND phase <> {CLAIMED} AND ($3::text IS NULL OR EXISTS (
+    SELECT key, retry_at IS NOT NULL AND phase <> {CLAIMED} AND flow = coalesce($5, flow)
+      AND ($3::text IS NULL OR EXISTS (
         SELECT FROM attempts a
         WHERE a.key = s.key AND a.channel = $3 AND a.outcome = '{Result.TRANSIENT}'
-          AND a.epoch = s.epoch AND a.try_number = s.try_number - 1
+          AND a.epoch = s.epoch AND a.try_number = s.try_number - 1 AND a.at >= coalesce($4, a.at)
         OFFSET 0
     )) AS chosen
     FROM states s WHERE key > $1::uuid AND status = {RETRYING} ORDER BY key LIMIT $2 FOR NO KEY UPDATE
@@ -118,7 +191,8 @@ WITH page AS (
     UPDATE states s SET version = version + 1, due_at = now(), retry_at = NULL
     FROM page WHERE s.key = page.key AND chosen
 ), noted AS (
-    INSERT INTO events (key, kind, detail) SELECT key, 'released', '{{}}' FROM page WHERE chosen
+    INSERT INTO events (key, kind, detail)
+    SELECT key, CASE WHEN $4 IS NULL THEN 'released' ELSE 'outage-ended' END, '{{}}' FROM page WHERE chosen
 )
 SELECT key::text, chosen FROM page
 """
@@ -130,8 +204,23 @@ class Outbox:
         #: Parks an unclaimed row, so that its queue message can be acked.
         self.postpone = Batcher(self._postpone, database.batch_size, attrgetter("key")).submit
 
-    async def take(self, limit: int) -> list[QueueMessage]:
-        return [QueueMessage(*row) for row in await self._database.fetch(_TAKE, limit)]
+    async def due_flows(self) -> dict[Flow, float]:
+        """How many entries of each flow are due."""
+        rows = await self._database.fetch(_DUE_FLOWS, _COUNTED)
+        return {read_flow(flow): _length(count) for flow, _, count in rows}
+
+    async def overdue(self, count_up_to: int) -> Overdue:
+        """The entries that are due, and that no publisher has taken yet. Each flow is counted up to that many."""
+        rows = await self._database.fetch(_DUE_FLOWS, count_up_to)
+        lanes: dict[str, int] = defaultdict(int)
+        for flow, _, count in rows:
+            lanes[read_flow(flow).lane] += count
+        return Overdue(sum(lanes.values()), max((age for _, age, _ in rows), default=0.0), lanes)
+
+    async def take(self, counts: Mapping[Flow, int]) -> list[QueueMessage]:
+        """Up to so many of each flow. Short flows come first, since a batch ends at a number of bytes."""
+        quotas = sorted(counts.items(), key=itemgetter(1))
+        return [QueueMessage(*row) for row in await self._database.fetch(*_TAKE(quotas=quotas))]
 
     async def clear(self, confirmed: Sequence[Published]) -> None:
         """Clears each entry only if that version is still the row's."""
@@ -140,9 +229,20 @@ class Outbox:
         for start in range(0, len(confirmed), size):
             await self._database.fetch(*_CLEAR(confirmed=confirmed[start : start + size]))
 
-    async def release(self, counts: Mapping[str, int]) -> None:
-        """Makes up to so many of the parked rows that wait for each name due now, the most urgent first."""
-        await self._database.fetch(_RELEASE, list(counts), list(counts.values()))
+    async def parked_flows(
+        self, names: Sequence[str], prefixes: Sequence[str]
+    ) -> dict[str, dict[Flow, float]]:
+        """For each of these things that rows wait for, how many of each flow do."""
+        highs = [*names, *(f"{prefix}\U0010ffff" for prefix in prefixes)]
+        waiting: dict[str, dict[Flow, float]] = defaultdict(dict)
+        for name, flow, count in await self._database.fetch(_PARKED_FLOWS, [*names, *prefixes], highs):
+            if count:
+                waiting[name][read_flow(flow)] = _length(count)
+        return waiting
+
+    async def release(self, releases: Sequence[Release]) -> None:
+        """Makes parked rows due, those that have waited longest first."""
+        await self._database.fetch(*_RELEASE(releases=releases))
 
     async def requeue_unfinished(self) -> int:
         """Puts every unfinished notification back in the outbox, and counts them."""
@@ -150,8 +250,10 @@ class Outbox:
             [await self._database.in_pages(_REQUEUE, each) for each in (Status.QUEUED, Status.RETRYING)]
         )
 
-    async def retry_now(self, channel: str | None) -> int:
-        return await self._database.in_pages(_RETRY_NOW, channel)
+    async def retry_now(
+        self, channel: str | None, outage_since: datetime | None = None, flow: str | None = None
+    ) -> int:
+        return await self._database.in_pages(_RETRY_NOW, channel, outage_since, flow)
 
     async def lanes_in_use(self) -> list[str]:
         lane = notifications.c.lane
@@ -165,3 +267,7 @@ class Outbox:
     async def _postpone(self, asked: list[Postponement]) -> list[None]:
         await self._database.fetch(*_POSTPONE(asked=asked))
         return [None] * len(asked)
+
+
+def _length(count: int) -> float:
+    return count if count < _COUNTED else math.inf

@@ -28,6 +28,8 @@ class Progress:
     copies: dict[int, "Progress"] = field(default_factory=dict)
 
     def note(self, attempt: Attempt) -> None:
+        if attempt.is_probe:
+            return
         if attempt.copy is not None:
             copy = self.copies.setdefault(attempt.copy, Progress(self.max_unknown_calls))
             copy.note(attempt._replace(part=0, parts=1))

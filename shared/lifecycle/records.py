@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from enum import IntEnum
 from typing import NamedTuple
 
+from shared.lifecycle.flow import Flow
 from shared.lifecycle.states import Phase, Status
 from shared.model.keys import Key
 from shared.model.messages import DeadReason
@@ -14,14 +14,6 @@ from shared.model.notification import Notification
 
 #: The try made by the gateway for an immediate notification. It comes before the usual ones, counted from 0.
 INLINE_TRY = -1
-
-
-class Priority(IntEnum):
-    """The order in which waiting notifications are let through."""
-
-    IMMEDIATE = 0
-    DEFAULT_LANE = 1
-    OTHER_LANE = 2
 
 
 @dataclass(slots=True, eq=False)
@@ -34,10 +26,11 @@ class Claim:
     epoch: int
     try_number: int
     status: Status
-    priority: int
+    flow: Flow
     client: str
     notification: Notification
     deadline: float  # on time.monotonic()
+    size: int = 0  # about the bytes that `notification` takes in memory
     crashes: int = 0
     held_seconds: float = 0.0  # how long destinations have held this try back
     waited_for: str | None = None
@@ -65,6 +58,7 @@ class Attempt(NamedTuple):
     provider_id: str | None
     duration_ms: int
     may_have_arrived: bool = False
+    is_probe: bool = False  # it failed while its account's circuit was open, and spent no try
 
     @property
     def copy(self) -> int | None:

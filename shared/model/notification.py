@@ -4,6 +4,7 @@ Every later version must read these models, so they hold no limits, and a field 
 field defaults to None, which is not written: an older process then waits only with the rows that use it.
 """
 
+import sys
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -137,3 +138,8 @@ class Notification(CamelModel):
     def worded_for(self, channel: str) -> "Notification":
         wording = self.wordings and self.wordings.get(channel)
         return self.model_copy(update=dict(wording)) if wording else self
+
+
+def memory_for(body: str) -> int:
+    """About the bytes that a stored notification takes once it is parsed. Each value in `data` is an object."""
+    return sys.getsizeof(body) + 30 * (body.count(",") + body.count("[") + body.count("{"))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from shared.broker.admin import Depth
 from shared.broker.topology import Lane
-from shared.delivery.statistics.store import ChannelHealth, Overdue
+from shared.delivery.statistics.store import ChannelHealth
+from shared.lifecycle.outbox import Overdue
 from shared.model.messages import DeadLetterGroup
 from shared.model.units import format_duration
 

@@ -13,6 +13,7 @@ from shared.broker.topology import Lane
 from shared.db.database import Database
 from shared.db.leader_lease import LeaderLease
 from shared.delivery.statistics.store import Statistics
+from shared.lifecycle.outbox import Outbox
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
 from shared.model.messages import DeadLetterGroup
 from shared.monitoring import conditions
@@ -88,7 +89,7 @@ class AlertEvaluator:
         if failure := self.publisher.failure:
             found.append(conditions.broker_down(failure, window))
         waiting = sum(depth.messages for lane in self.lanes if (depth := depths[lane.work_queue]))
-        overdue = await self._statistics.overdue(self.settings.alert_backlog + 1)
+        overdue = await Outbox(self.database).overdue(self.settings.alert_backlog + 1)
         totals = await self._statistics.totals(span, span) if waiting or overdue.entries else []
         calls = sum(total.number for total in totals if total.channel)
         # It ends well below where it began, so that it does not flap.

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from shared.broker.inspector import Inspector
 from shared.db.database import Database
-from shared.delivery.statistics.store import Statistics
+from shared.lifecycle.outbox import Outbox
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
 from shared.monitoring.write_check import check_writes
 from shared.telemetry.metrics import Metrics
@@ -35,7 +35,7 @@ async def _read_broker(metrics: Metrics, inspector: Inspector) -> None:
 async def _read_database(metrics: Metrics, database: Database) -> None:
     entries, age, up = math.nan, math.nan, False
     with suppress(StoreUnavailableError):
-        entries, age = await Statistics(database).overdue(_MAX_COUNTED_ENTRIES)
+        entries, age, _ = await Outbox(database).overdue(_MAX_COUNTED_ENTRIES)
         await check_writes(database)
         up = True
     metrics.up.labels("database").set(up)

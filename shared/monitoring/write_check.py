@@ -11,7 +11,7 @@ from shared.db.database import Database, Store
 from shared.db.failures import UnwritableError
 from shared.lifecycle.acceptance import Acceptance, NewRow
 from shared.lifecycle.claims import ClaimRequest, Claims, Commit
-from shared.lifecycle.records import Priority
+from shared.lifecycle.flow import Priority, Source, new_flow
 from shared.model.errors import StoreFaultError, StoreUnavailableError
 from shared.model.keys import new_key
 from shared.model.notification import DEFAULT_CLIENT, DEFAULT_LANE
@@ -68,7 +68,7 @@ async def _probe(database: Database, thorough: bool) -> None:
         id=key,
         body=to_json({"message": secrets.token_urlsafe(_LARGE_BODY_BYTES if thorough else 1)}),
         is_inline=False,
-        priority=Priority.DEFAULT_LANE,
+        flow=new_flow(DEFAULT_CLIENT, Priority.DEFAULT_LANE, DEFAULT_LANE, Source.SINGLE),
         due_in=0.0,
         address_hashes=key,
         lane=DEFAULT_LANE,

@@ -15,9 +15,11 @@ from shared.lifecycle.states import Status
 from shared.model.notification import Strategy
 from shared.model.outcome import Outcome
 from shared.settings import BrokerSettings
+from tests.support.rows import FLOW
 from worker.consumers.routing import Retry, route
 
 OF_A_CONTACT = [Status.QUEUED, Status.RETRYING, Status.SENT, Status.FAILED, Status.SUPPRESSED]
+PROVIDER = SimpleNamespace(concurrency=500, max_concurrency=500)
 SUCCESS = Call(Outcome.sent(), 0.001)
 
 
@@ -90,28 +92,28 @@ def test_no_queue_can_drop_a_message():
 
 
 async def test_a_limit_grows_with_success_and_shrinks_with_timeouts():
-    limiter, held = AdaptiveLimiter(100, AnswerCount()), 0
+    limiter, held = AdaptiveLimiter(PROVIDER, 100, AnswerCount()), 0
     for _ in range(200):
         for _ in range(limiter.limit - held):
-            held += await limiter.acquire(60, 1)
-        limiter.learn_from(SUCCESS)
-        limiter.release()
+            held += await limiter.acquire(60, FLOW)
+        limiter.learn_from(SUCCESS, "a")
+        limiter.release(FLOW)
         held -= 1
     assert limiter.limit == 100
     for _ in range(10):
-        limiter.learn_from(Call(Outcome.unknown("no reply"), timed_out=True))
+        limiter.learn_from(Call(Outcome.unknown("no reply"), timed_out=True), "a")
     assert limiter.limit == 1
 
 
 async def test_a_limiter_hands_on_its_slots_and_is_congested_once_a_wait_has_timed_out():
-    limiter = AdaptiveLimiter(100, AnswerCount())
-    assert [await limiter.acquire(0, 1) for _ in range(INITIAL_LIMIT)] == [True] * INITIAL_LIMIT
-    asyncio.get_running_loop().call_soon(limiter.release)
-    assert await limiter.acquire(60, 1)
+    limiter = AdaptiveLimiter(PROVIDER, 100, AnswerCount())
+    assert [await limiter.acquire(0, FLOW) for _ in range(INITIAL_LIMIT)] == [True] * INITIAL_LIMIT
+    asyncio.get_running_loop().call_soon(limiter.release, FLOW)
+    assert await limiter.acquire(60, FLOW)
     assert not limiter.is_congested
-    assert not await limiter.acquire(0.01, 1)
+    assert not await limiter.acquire(0.01, FLOW)
     assert limiter.is_congested
-    assert limiter.would_time_out(0.005, 1)
+    assert limiter.would_time_out(0.005, FLOW)
 
 
 @pytest.mark.parametrize(
@@ -124,14 +126,14 @@ async def test_a_call_waits_past_its_timeout_only_while_its_own_destination_satu
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, process_time=lambda: clock.now * cpu_share)
     monkeypatch.setattr("shared.delivery.throttling.saturation.time", clock)
     all_answers = AnswerCount()
-    limiter, other = AdaptiveLimiter(1, all_answers), AdaptiveLimiter(1, all_answers)
-    await limiter.acquire(0, 1)
+    limiter, other = AdaptiveLimiter(PROVIDER, 1, all_answers), AdaptiveLimiter(PROVIDER, 1, all_answers)
+    await limiter.acquire(0, FLOW)
     for _ in range(answers_a_second):
         clock.now += 1 / answers_a_second
         for each in (limiter, *[other] * others_for_each):
-            each.learn_from(SUCCESS)
+            each.learn_from(SUCCESS, "a")
     # Timers fire in order, so the slot comes after the timeout.
-    waiting = asyncio.create_task(limiter.acquire(0.01, 1))
+    waiting = asyncio.create_task(limiter.acquire(0.01, FLOW))
     await asyncio.sleep(0)
-    asyncio.get_running_loop().call_later(0.015, limiter.release)
+    asyncio.get_running_loop().call_later(0.015, limiter.release, FLOW)
     assert await waiting is stays

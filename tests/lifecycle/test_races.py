@@ -11,7 +11,7 @@ from shared.lifecycle.claims import Denial
 from shared.lifecycle.records import Claim
 from shared.model.errors import StoreDataError, StoreUnavailableError
 from shared.model.messages import DeadReason
-from tests.support.rows import Rows, new_row
+from tests.support.rows import FLOW, Rows, new_row
 
 
 async def test_a_late_confirm_does_not_clear_a_newer_outbox_entry(rows):
@@ -153,7 +153,7 @@ async def test_reconcile_sends_a_row_that_was_never_routed_to_the_router_and_not
     key = await rows.add()
     await rows.finish(await rows.claim(key), "transient")
     assert await rows.outbox.requeue_unfinished() == 1
-    [message] = await rows.outbox.take(10)
+    [message] = await rows.outbox.take({FLOW: 10})
     assert await rows.claim(key, message.retry_count) is Denial.BEHIND
 
 

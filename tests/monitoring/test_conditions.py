@@ -6,7 +6,8 @@ import pytest
 
 from shared.broker.admin import Depth
 from shared.broker.topology import Lane
-from shared.delivery.statistics.store import ChannelHealth, Overdue
+from shared.delivery.statistics.store import ChannelHealth
+from shared.lifecycle.outbox import Overdue
 from shared.model.messages import DeadLetterGroup
 from shared.monitoring import conditions
 

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from shared.lifecycle.acceptance import Acceptance, NewRow
 from shared.lifecycle.claims import ClaimRequest, Claims, Commit
+from shared.lifecycle.flow import read_flow
 from shared.lifecycle.outbox import Outbox
 from shared.lifecycle.records import Attempt, Transition
 from shared.lifecycle.retries import Retries, Step
@@ -12,6 +13,7 @@ from shared.model.keys import hash_address, new_key
 from shared.model.messages import DeadLetter, DeadReason
 from shared.model.notification import Notification
 
+FLOW = read_flow("default 1 default single:")
 BODY = Notification(id="n", contacts=[{"type": "email", "value": "a@example.com"}], message="Hi").to_json()
 
 
@@ -26,7 +28,7 @@ def new_row(notification_id=None, client="default", *, scheduled=False):
         traceparent=None,
         body=BODY,
         is_inline=False,
-        priority=1,
+        flow=FLOW,
         try_number=0,
         due_in=3600.0,
         send_at=datetime(2100, 1, 1, tzinfo=UTC) if scheduled else None,
@@ -104,4 +106,4 @@ class Rows:
         await self.database.fetch(
             "UPDATE states SET due_at = now() WHERE key = $1 AND due_at IS NOT NULL", key
         )
-        return await self.outbox.take(100)
+        return await self.outbox.take({FLOW: 100})

@@ -193,17 +193,22 @@ class System:
     def post(self, body, **options):
         return self.api.post("/notifications", json=body, **options)
 
-    def send(self, *contacts, **fields):
+    def new_client(self, name):
+        """Its `headers`, for `post`, `send` and `send_many`."""
+        key = self.cli("clients", "add", name).stdout.strip()
+        return {"Authorization": f"Bearer {key}"}
+
+    def send(self, *contacts, headers=None, **fields):
         """Posts a notification that must be accepted, and returns its id."""
-        reply = self.post(notification(*contacts, **fields))
+        reply = self.post(notification(*contacts, **fields), headers=headers)
         assert reply.status_code in (200, 202), reply.text
         return reply.json()["id"]
 
-    def send_many(self, contact, count, **fields):
+    def send_many(self, contact, count, headers=None, **fields):
         """Posts in arrays, and returns the ids."""
         items = [notification(contact, **fields) for _ in range(count)]
         for start in range(0, count, 500):
-            reply = self.post(items[start : start + 500])
+            reply = self.post(items[start : start + 500], headers=headers)
             assert reply.status_code == 202, reply.text[:1000]
         return [item["id"] for item in items]
 

@@ -37,7 +37,7 @@ def test_under_a_shared_rate_limit_immediate_goes_first_then_the_default_lane(ne
     system.send_many(receiver.contact(), 2000, lane="bulk")
     eventually(lambda: system.count("states WHERE phase = 'parked'") > 1500)
     receipts = system.send_many(receiver.contact(), 80)
-    eventually(lambda: system.count("states WHERE phase = 'parked' AND priority = 1"))
+    eventually(lambda: system.count("states WHERE phase = 'parked' AND flow LIKE 'default 1 %'"))
     urgent = system.post(notification(receiver.contact(), isImmediate=True))
     assert urgent.status_code == 200
     eventually(lambda: all(each in receiver.counts() for each in receipts))

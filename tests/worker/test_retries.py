@@ -220,7 +220,9 @@ def test_messages_whose_handlers_raise_wait_and_go_on_once_the_cause_is_fixed(ne
 
 
 def test_while_the_queue_is_full_new_work_waits_in_the_outbox(new_system, receiver):
-    system = new_system(max_queue_length=50).start(workers=0)
+    system = new_system(max_queue_length=50)
+    # As with a limit from a broker's policy, it learns of it only by a refusal.
+    system.launch("gateway", max_queue_length=None).ready()
     ids = [sent for _ in range(10) for sent in system.send_many(receiver.contact(), 10)]
     eventually(
         lambda: system.gateway.metrics().get(

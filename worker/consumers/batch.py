@@ -22,6 +22,11 @@ _ANY_CRASHES = 2**31 - 1
 _ISOLATION_TIMEOUT = 2.0
 
 
+def needs_body(message: Incoming) -> bool:
+    """A claim brings the body of a message that has a row."""
+    return message.key is None
+
+
 @dataclass
 class BatchConsumer:
     claims: Claims
@@ -31,6 +36,7 @@ class BatchConsumer:
     delivery_limit: int
     isolation: asyncio.Lock  # shared by the consumers of one process
     adopt: Callable[[Incoming, int], Awaitable[None]]  # for a message that has no row
+    is_congested: Callable[[], bool]
 
     async def handle(self, message: Incoming) -> Verdict:
         if message.retry_count is None:
@@ -38,9 +44,12 @@ class BatchConsumer:
         if message.key is None:
             await self.adopt(message, message.retry_count)
             return Verdict.ACK
+        if message.retry_count and message.death_reason == "expired" and self.is_congested():
+            # A retry queue puts its messages straight into the work queue. They too must wait for their turn.
+            return await self._postpone(Postponement(message.key, message.epoch, 0.0, message.retry_count))
         max_crashes = min(_CRASHES_BEFORE_ISOLATION, self.delivery_limit - 1)
         return await self._deliver(
-            ClaimRequest(message.key, message.epoch, message.retry_count, max_crashes, len(message.body))
+            ClaimRequest(message.key, message.epoch, message.retry_count, max_crashes, message.size)
         )
 
     async def _deliver(self, request: ClaimRequest) -> Verdict:
@@ -62,10 +71,13 @@ class BatchConsumer:
         try:
             await asyncio.wait_for(self.isolation.acquire(), _ISOLATION_TIMEOUT)
         except TimeoutError:
-            postponement = Postponement(request.key, request.epoch, random.uniform(1, 3) * _ISOLATION_TIMEOUT)
-            await persistently(lambda: self.outbox.postpone(postponement))
-            return Verdict.ACK
+            delay = random.uniform(1, 3) * _ISOLATION_TIMEOUT
+            return await self._postpone(Postponement(request.key, request.epoch, delay))
         try:
             return await self._deliver(request._replace(max_crashes=_ANY_CRASHES))
         finally:
             self.isolation.release()
+
+    async def _postpone(self, postponement: Postponement) -> Verdict:
+        await persistently(lambda: self.outbox.postpone(postponement))
+        return Verdict.ACK

@@ -11,6 +11,7 @@ from shared.db.database import persistently
 from shared.features.capacity.decoding import Decoding
 from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.rows import Submitter
+from shared.lifecycle.flow import Source
 from shared.model.client import Client
 from shared.model.errors import ConflictError, InvalidInputError, MalformedBodyError
 from shared.model.fields import printable
@@ -30,7 +31,7 @@ class DirectMessages:
     _decoding: Decoding = field(default_factory=Decoding)
 
     async def adopt(self, message: Incoming, retry_count: int) -> None:
-        submitter = Submitter(self.client, message.traceparent, None, retry_count)
+        submitter = Submitter(self.client, message.traceparent, None, retry_count, Source.DIRECT)
         try:
             if len(message.body) > MAX_BODY_BYTES:
                 raise MalformedBodyError(f"The body is larger than {MAX_BODY_BYTES:,} bytes")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.callbacks import Callback, CallbackStore
 from shared.features.notifications.rows import Submitter
+from shared.lifecycle.flow import Source
 from shared.model.client import Client
 from shared.model.errors import StoreUnavailableError
 from shared.model.notification import Contact, Notification
@@ -37,6 +38,6 @@ class Callbacks:
             lane=callback.lane if callback.lane in self.lanes else None,
         )
         [answer] = await self.acceptor.accept(
-            [notification], Submitter(Client(callback.client), callback.traceparent)
+            [notification], Submitter(Client(callback.client), callback.traceparent, source=Source.CALLBACK)
         )
         return not isinstance(answer, StoreUnavailableError)

@@ -1,7 +1,6 @@
 """Asks the database what is due, and wakes each job that has work."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,8 +12,6 @@ from shared.model.errors import StoreUnavailableError
 #: The most rows that one step of a job takes.
 PAGE = 250
 _POLL_INTERVAL = 0.25
-#: After an outage every lease has run out at once. Their holders get this long to commit or renew.
-_GRACE_AFTER_OUTAGE = 2.0
 
 
 @dataclass
@@ -56,7 +53,5 @@ class Poller:
         while await job.wakeup.wait():
             job.wakeup.clear()
             with suppress(StoreUnavailableError):
-                if time.monotonic() - self._database.last_outage > _GRACE_AFTER_OUTAGE and await job.step(
-                    self._due
-                ):
+                if not self._database.is_recovering and await job.step(self._due):
                     job.wakeup.set()

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from gateway.console.activity import channels_of, chart_of
 from gateway.console.render import page
 from gateway.console.visit import Visit
-from gateway.http.services import BrokerSettingsDep, IncidentsDep, InspectorDep, StatisticsDep
+from gateway.http.services import BrokerSettingsDep, IncidentsDep, InspectorDep, OutboxDep, StatisticsDep
 from shared.broker.topology import DEAD_QUEUE, lanes_of
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
 from shared.model.filters import ClientFilters
@@ -22,6 +22,7 @@ _SPANS = {
     "6h": (timedelta(hours=6), timedelta(minutes=5)),
     "24h": (timedelta(hours=24), timedelta(minutes=20)),
 }
+_MAX_COUNTED = 100_000
 
 
 class OverviewQuery(ClientFilters):
@@ -35,13 +36,14 @@ async def overview(
     statistics: StatisticsDep,
     incidents: IncidentsDep,
     inspector: InspectorDep,
+    outbox: OutboxDep,
     broker: BrokerSettingsDep,
 ) -> Response:
     """It shows what it can while either server is down, which is when it is needed most."""
     span = visit.filters(OverviewQuery).span
     records, lanes = await asyncio.gather(
         _records(visit, statistics, incidents, *_SPANS[span]),
-        _lanes(inspector, broker) if visit.is_operator else asyncio.sleep(0),
+        _lanes(inspector, outbox, broker) if visit.is_operator else asyncio.sleep(0),
     )
     return page(visit.request, "overview", span=span, spans=list(_SPANS), lanes=lanes, **records)
 
@@ -64,11 +66,17 @@ async def _records(
     }
 
 
-async def _lanes(inspector: InspectorDep, broker: BrokerSettingsDep) -> list[dict[str, Any]] | None:
+async def _lanes(
+    inspector: InspectorDep, outbox: OutboxDep, broker: BrokerSettingsDep
+) -> list[dict[str, Any]] | None:
     try:
         depths = await inspector.depths()
     except BrokerUnavailableError:
         return None
+    try:
+        in_outbox = (await outbox.overdue(_MAX_COUNTED)).by_lane
+    except StoreUnavailableError:
+        in_outbox = {}
 
     def queue(name: str, delay: float | None = None) -> dict[str, Any]:
         depth = depths[name]
@@ -78,7 +86,7 @@ async def _lanes(inspector: InspectorDep, broker: BrokerSettingsDep) -> list[dic
     return [
         {
             "name": lane.name,
-            "work": queue(lane.work_queue),
+            "work": queue(lane.work_queue) | {"in_outbox": in_outbox.get(lane.name, 0)},
             "router": queue(lane.router_queue),
             "retries": [queue(lane.retry_queue(number), delay) for number, delay in delays],
             "dead": queue(DEAD_QUEUE),

@@ -9,8 +9,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from shared.db.database import Store
 from shared.db.query import NOW, Query, unnest
-from shared.db.schema import attempts, channel_health, states, statistics
-from shared.lifecycle.records import Priority
+from shared.db.schema import attempts, channel_health, statistics
 from shared.model.outcome import Result
 
 KEPT_FOR = timedelta(days=2)
@@ -63,16 +62,8 @@ def _health() -> sa.Select[*tuple[Any, ...]]:
     ).order_by(_h.channel)
 
 
-def _overdue() -> sa.Select[*tuple[Any, ...]]:
-    rank = sa.func.generate_series(min(Priority).value, max(Priority).value).column_valued("rank")
-    entries = sa.select(states.c.due_at).where(states.c.priority == rank, states.c.due_at <= NOW)
-    due = entries.order_by(states.c.due_at).limit(sa.bindparam("limit")).lateral()
-    age = sa.func.coalesce(_seconds_since(sa.func.min(due.c.due_at)), 0)
-    return sa.select(sa.func.count(rank), age)
-
-
 _ADD = Query(_update_health().add_cte(_add_totals().cte()))
-_HEALTH, _OVERDUE = Query(_health()), Query(_overdue())
+_HEALTH = Query(_health())
 
 
 class Total(NamedTuple):
@@ -98,11 +89,6 @@ class ChannelHealth(NamedTuple):
         return self.refused_ago is not None and not self.sent_since_refusal
 
 
-class Overdue(NamedTuple):
-    entries: int
-    oldest_seconds: float
-
-
 class Statistics(Store):
     async def add(self, totals: Collection[tuple[Any, ...]], channels: Collection[tuple[Any, ...]]) -> None:
         """A total has the columns of `statistics` after `minute`. A channel has those of its `unnest`."""
@@ -118,11 +104,6 @@ class Statistics(Store):
         query = sa.select(*labels, *sums).where(_s.minute >= sa.func.date_trunc("minute", NOW - span))
         query = query if client is None else query.where(_s.client == client)
         return [Total(*row) for row in await self._database.run(query.group_by(*labels).order_by(*labels))]
-
-    async def overdue(self, count_up_to: int) -> Overdue:
-        """Outbox entries that are due, and that no publisher has taken yet."""
-        [row] = await self._database.run(_OVERDUE, limit=count_up_to)
-        return Overdue(*row)
 
     async def delete_expired(self) -> None:
         await self._database.run(statistics.delete().where(_s.minute < NOW - KEPT_FOR))

@@ -2,14 +2,17 @@
 
 import asyncio
 import time
-from collections import deque
 
 from shared.delivery.call import Call
+from shared.delivery.fairness import FairQueue
 from shared.delivery.throttling.saturation import AnswerCount, CpuSaturation
-from shared.lifecycle.records import Priority
+from shared.lifecycle.flow import Flow
 from shared.model.outcome import Result
+from shared.providers.base import Provider
 
 INITIAL_LIMIT = 8
+#: Flows with no call in progress may exceed the limit by this many, so that they need not wait for a slow call.
+_RESERVE = 4
 _KEEP_LEARNED = 600.0
 _KEEP_OTHERS = 30.0
 #: How long a call may wait for a slot while this process's CPU, and not the destination, is the limit.
@@ -17,12 +20,15 @@ _SATURATED_TIMEOUT = 3.0
 
 
 class AdaptiveLimiter:
-    def __init__(self, ceiling: int, all_answers: AnswerCount) -> None:
-        self.limit = min(INITIAL_LIMIT, ceiling)
-        self._in_flight = 0
-        self._last_progress = time.monotonic()
+    def __init__(self, provider: Provider, ceiling: int, all_answers: AnswerCount) -> None:
+        self._provider = provider
         self._ceiling = ceiling
-        self._queues: list[deque[asyncio.Future[bool]]] = [deque() for _ in Priority]
+        self._window = min(INITIAL_LIMIT, ceiling)
+        self._in_flight = 0
+        self._calls: dict[Flow, int] = {}  # in flight
+        self._last_progress = time.monotonic()
+        self._last_address: str | None = None  # that it answered
+        self._queue: FairQueue[tuple[Flow, asyncio.Future[bool]]] = FairQueue()
         self._cpu = CpuSaturation(all_answers)
         self._answers = self._last_answers = 0.0  # in this period, and in the one before
         self._latency = 0.0
@@ -31,75 +37,98 @@ class AdaptiveLimiter:
         self.is_timing_out = False
 
     @property
+    def limit(self) -> int:
+        return min(self._window, self._provider.concurrency)
+
+    @property
     def is_answering(self) -> bool:
         return self._last_answers >= 1 and not self.is_timing_out
 
-    def would_time_out(self, timeout: float, priority: int) -> bool:
+    @property
+    def has_answered(self) -> bool:
+        return self._last_address is not None and not self.is_timing_out
+
+    def is_calling(self, flow: Flow) -> bool:
+        return flow in self._calls
+
+    def is_next(self, flow: Flow) -> bool:
+        """Whether a call of this flow would be its only one, at a destination that is not known to hang."""
+        return not (flow in self._calls or self.is_timing_out or self._queue.length_of(flow))
+
+    def would_time_out(self, timeout: float, flow: Flow) -> bool:
         """Whether a wait for a slot looks too long to begin."""
-        if self._in_flight < self.limit or self._cpu.is_saturated():
+        if self._in_flight < self.limit or self.is_next(flow) or self._cpu.is_saturated():
             return False
         each = max(self._latency, time.monotonic() - self._last_progress)
-        ahead = sum(map(len, self._queues[: priority + 1]))
-        return (ahead + 1) * each / self.limit > timeout / 2 or each > timeout
+        return (self._queue.ahead_of(flow) + 1) * each / self.limit > timeout / 2 or each > timeout
 
-    async def acquire(self, timeout: float, priority: int) -> bool:
+    async def acquire(self, timeout: float, flow: Flow) -> bool:
         """True if a slot came in time, and `release` must follow."""
-        if self._in_flight < self.limit:
+        if self._in_flight < (limit := self.limit):
             if not self._in_flight:
                 self._last_progress = time.monotonic()
-            self._in_flight += 1
             self.is_congested = False
-            return True
-        loop = asyncio.get_running_loop()
-        slot: asyncio.Future[bool] = loop.create_future()
-        self._queues[priority].append(slot)
-        loop.call_later(timeout, self._time_out, slot, priority, timeout, timeout)
-        return await slot
+        elif not self.is_next(flow) or self._in_flight >= min(
+            limit + _RESERVE, self._provider.max_concurrency
+        ):
+            loop = asyncio.get_running_loop()
+            slot: asyncio.Future[bool] = loop.create_future()
+            self._queue.push(flow, (flow, slot))
+            loop.call_later(timeout, self._time_out, flow, slot, timeout, timeout)
+            return await slot
+        self._take(flow)
+        return True
 
-    def release(self) -> None:
+    def release(self, flow: Flow) -> None:
         self._in_flight -= 1
-        for queue in self._queues:
-            while queue and self._in_flight < self.limit:
-                if not (slot := queue.popleft()).done():
-                    slot.set_result(True)
-                    self._in_flight += 1
+        if left := self._calls.pop(flow) - 1:
+            self._calls[flow] = left
+        while self._queue and self._in_flight < self.limit:
+            flow, slot = self._queue.pop()
+            if not slot.done():
+                slot.set_result(True)
+                self._take(flow)
 
-    def learn_from(self, call: Call) -> None:
-        if call.timed_out or call.outcome.result is Result.THROTTLED:
-            self.limit = max(1, self.limit // 2)
-            if call.timed_out:
-                self.is_timing_out = True
-                # One parked notification takes its slot, so that a recovery is noticed.
-                self._answers += 0.5
+    def learn_from(self, call: Call, address: str) -> None:
+        outcome = call.outcome
+        if call.timed_out:
+            self._window, self.is_timing_out = max(1, self.limit // 2), True
+            # One parked notification takes its slot, so that a recovery is noticed.
+            self._answers += 0.5
             return
-        self._last_progress, self.is_timing_out = time.monotonic(), False
+        # Where many addresses share a destination, one that is throttled says nothing of its load.
+        if outcome.result is Result.THROTTLED and (outcome.account_wide or address == self._last_address):
+            self._window = max(1, self.limit // 2)
+        self._last_progress, self._last_address, self.is_timing_out = time.monotonic(), address, False
         self._answers += 1
         self._cpu.note_answer()
         self._latency += (call.seconds - self._latency) / 4
         # A limit that is not in use has not been shown to be safe.
-        if call.outcome.result is Result.SENT and self.limit < min(
+        if outcome.result is Result.SENT and self._window < min(
             self._ceiling, 2 * self._in_flight + INITIAL_LIMIT
         ):
-            self.limit += 1
+            self._window += 1
 
     def end_period(self) -> int:
         """How many parked notifications to release, going by the answers of the period that ends."""
         self._last_answers, self._answers = self._answers, 0.0
-        return max(0, int(2 * self._last_answers) - sum(map(len, self._queues))) if self._last_answers else 0
+        return max(0, int(2 * self._last_answers) - len(self._queue)) if self._last_answers else 0
 
     def is_worth_keeping(self) -> bool:
         """What a limiter has learned is kept for a while; one that has learned little can be made again."""
         keep_for = _KEEP_LEARNED if self.is_timing_out or self.limit > 2 * INITIAL_LIMIT else _KEEP_OTHERS
         return bool(self._in_flight) or time.monotonic() - self._last_progress < keep_for
 
-    def _time_out(self, slot: asyncio.Future[bool], priority: int, timeout: float, waited: float) -> None:
+    def _take(self, flow: Flow) -> None:
+        self._in_flight += 1
+        self._calls[flow] = self._calls.get(flow, 0) + 1
+
+    def _time_out(self, flow: Flow, slot: asyncio.Future[bool], timeout: float, waited: float) -> None:
         if slot.done():
             return
         if waited < _SATURATED_TIMEOUT and self._cpu.is_saturated():
-            slot.get_loop().call_later(timeout, self._time_out, slot, priority, timeout, waited + timeout)
+            slot.get_loop().call_later(timeout, self._time_out, flow, slot, timeout, waited + timeout)
             return
         self.is_congested = True
         slot.set_result(False)
-        queue = self._queues[priority]
-        while queue and queue[0].done():
-            queue.popleft()
+        self._queue.discard(flow, (flow, slot))

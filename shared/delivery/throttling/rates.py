@@ -1,31 +1,36 @@
 """Rate limits that hold across every process, kept as token buckets in PostgreSQL.
 
-A call books the bucket's next token if that is near, and sleeps until then. Otherwise its row is parked with no due
-time, and `releasable` releases parked rows at the bucket's rate. Nothing is booked far ahead, so an urgent
-notification never queues behind a backlog, and an outage leaves no burst behind it.
+A call books the bucket's next token if that is near, and sleeps. Each token goes to the sleeper whose turn it is,
+whoever booked it. A call that gets none is parked with no due time, and `releasable` releases parked rows at the
+bucket's rate. Nothing is booked far ahead, so no flow queues behind another's backlog, and an outage leaves no burst.
 """
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from shared.db.batcher import Batcher
 from shared.delivery.call import PlannedCall
+from shared.delivery.fairness import FairQueue
 from shared.delivery.policies import Wait, WaitCause
-from shared.delivery.throttling.store import RATE_PREFIX, Booking, ThrottlingStore
-from shared.lifecycle.records import Priority
+from shared.delivery.throttling.store import Booking, ThrottlingStore
+from shared.lifecycle.flow import Flow, Priority
 from shared.model.client import Client
 from shared.model.errors import SetupError
 from shared.model.fields import suggest
 from shared.model.units import Rate
 from shared.providers.base import Provider
 
+RATE_PREFIX = "rate:"
+
 #: How many seconds ahead each kind of call may book. The longer horizon wins when tokens are scarce.
-_RELEASE_HORIZON = 0.75
-_NEW_CALL_HORIZON = 1.0
-_RETURNING_HORIZON = 2.0
+_RELEASE_HORIZON = 0.5
+_NEW_CALL_HORIZON = 0.6
+_RETURNING_HORIZON = 1.0
 _IMMEDIATE_HORIZON = 3.0
+_CONTENDED_HORIZON = 3.5  # a returning call, while immediate ones keep its bucket booked up
+_ONLY_CALL_HORIZON = 4.0  # of its flow
 
 _MAX_RELEASE = 1000
 _PER_DESTINATION = "destination"
@@ -39,15 +44,6 @@ class RateBucket(NamedTuple):
 class _Request(NamedTuple):
     bucket: RateBucket
     horizon: float
-    yield_to: int = -1  # it gets no token while rows of this priority or better are parked behind the bucket
-
-
-def _request(bucket: RateBucket, priority: int, *, returning: bool) -> _Request:
-    if priority == Priority.IMMEDIATE:
-        return _Request(bucket, _IMMEDIATE_HORIZON)
-    if returning:
-        return _Request(bucket, _RETURNING_HORIZON, priority - 1)
-    return _Request(bucket, _NEW_CALL_HORIZON, priority)
 
 
 def rates_in_force(
@@ -68,28 +64,35 @@ class RateLimits:
         self._limited_channels = {name.partition(".")[0] for name in self._rates}
         self._store = store
         self._book = Batcher(self._book_all, 10_000).submit
+        #: By bucket.
+        self._sleepers: dict[str, FairQueue[asyncio.Future[None]]] = defaultdict(FairQueue)
+        self._parked: Mapping[str, Collection[Flow]] = {}
+        self._calls: Counter[tuple[str, Flow]] = Counter()  # that are booking or sleeping
+        self._contended: Collection[str] = ()
+        self.sleeping = 0
 
     async def wait_for_rate(self, call: PlannedCall) -> Wait | None:
         """Sleeps until the call may go, unless it must be parked behind one of its buckets."""
         if call.channel.name not in self._limited_channels or not (buckets := self._buckets(call)):
             return None
         # Having waited behind a bucket, it does not queue again for that one or a narrower one.
-        names, released_by = [bucket.name for bucket in buckets], call.claim.waited_for
+        names, released_by, flow = [bucket.name for bucket in buckets], call.claim.waited_for, call.claim.flow
         waited_for = (
             len(names) if call.envelope.part else names.index(released_by) + 1 if released_by in names else 0
         )
-        requests = [
-            _request(bucket, call.claim.priority, returning=place < waited_for)
-            for place, bucket in enumerate(buckets)
-        ]
+        for name in names[waited_for:]:
+            if flow in self._parked.get(name, ()):
+                return Wait(WaitCause.RATE_LIMIT, None, name)
+        for place, bucket in enumerate(buckets):
+            if not await self._take_token(
+                bucket, flow, self._horizon(bucket, flow, returning=place < waited_for)
+            ):
+                return Wait(WaitCause.RATE_LIMIT, None, bucket.name)
         if len(buckets) > 1:
             # The wait for a wider bucket can bring two calls on the narrowest too close together again.
-            spacer = buckets[0]._replace(name=f"spacing {buckets[0].name}")
-            requests.append(_Request(spacer, _IMMEDIATE_HORIZON + spacer.spacing))
-        for name, request in zip([*names, names[0]], requests, strict=False):
-            if (delay := await self._book(request)) is None:
-                return Wait(WaitCause.RATE_LIMIT, None, name)
-            await asyncio.sleep(delay)
+            spacer = buckets[0]._replace(name=f"spacing {names[0]}")
+            if not await self._take_token(spacer, flow, _ONLY_CALL_HORIZON + spacer.spacing):
+                return Wait(WaitCause.RATE_LIMIT, None, names[0])
         return None
 
     async def allow(self, client: Client, wanted: int) -> tuple[int, float]:
@@ -104,21 +107,60 @@ class RateLimits:
         refused = (await asyncio.gather(*(self._book(request) for _ in range(wanted)))).count(None)
         return wanted - refused, min(refused * bucket.spacing, client.rate.seconds)
 
-    async def releasable(self) -> dict[str, int]:
-        """How many of the rows parked behind each bucket may come out now."""
-        counts: dict[str, int] = {}
-        wanted = []
-        for name, next_token_in, spacing in await self._store.waited_for_buckets():
-            rate = self._rates.get(name.split(":")[1])
-            if rate is None:
-                counts[name] = _MAX_RELEASE
-            elif next_token_in <= _RELEASE_HORIZON or spacing != rate.interval:
-                # A second bucket, since a released row books its token only once it is back.
-                wanted.append(Booking(f"release {name}", rate.interval, _MAX_RELEASE))
-        if wanted:
-            for name, granted in (await self._store.book(wanted, _RELEASE_HORIZON)).items():
-                counts[name.removeprefix("release ")] = granted.tokens
-        return {name: count for name, count in counts.items() if count}
+    async def releasable(self, parked: Mapping[str, Collection[Flow]]) -> dict[str, int]:
+        """How many of the rows parked behind each bucket may come out now. Their flows' new calls join them."""
+        self._parked = parked
+        rates = {name: self._rates.get(name.split(":")[1]) for name in parked if name.startswith(RATE_PREFIX)}
+        counts = {name: _MAX_RELEASE for name, rate in rates.items() if rate is None}
+        if not (spacings := {name: rate.interval for name, rate in rates.items() if rate}):
+            return counts
+        # A second bucket, since a released row books its token only once it is back. While new calls keep the
+        # first booked up, the parked rows get half of the rate.
+        next_tokens = await self._store.next_tokens(spacings)
+        self._contended = {name for name, ahead in next_tokens.items() if ahead > 2 * _RETURNING_HORIZON}
+        wanted = [
+            Booking(f"release {name}", spacings[name] * (1 if ahead <= _RELEASE_HORIZON else 2), _MAX_RELEASE)
+            for name, ahead in next_tokens.items()
+            if ahead <= _CONTENDED_HORIZON
+        ]
+        granted = await self._store.book(wanted, _RELEASE_HORIZON) if wanted else {}
+        return counts | {name.removeprefix("release "): each.tokens for name, each in granted.items()}
+
+    def _horizon(self, bucket: RateBucket, flow: Flow, *, returning: bool) -> float:
+        if (bucket.name, flow) not in self._calls:
+            return _ONLY_CALL_HORIZON
+        if returning and bucket.name in self._contended:
+            return _CONTENDED_HORIZON
+        if flow.priority == Priority.IMMEDIATE:
+            return _IMMEDIATE_HORIZON
+        return _RETURNING_HORIZON if returning else _NEW_CALL_HORIZON
+
+    async def _take_token(self, bucket: RateBucket, flow: Flow, horizon: float) -> bool:
+        line = bucket.name, flow
+        self._calls[line] += 1
+        try:
+            if delay := await self._book(_Request(bucket, horizon)):
+                await self._sleep(bucket.name, flow, delay)
+            return delay is not None
+        finally:
+            self._calls[line] -= 1
+            if not self._calls[line]:
+                del self._calls[line]
+
+    async def _sleep(self, name: str, flow: Flow, delay: float) -> None:
+        loop = asyncio.get_running_loop()
+        token: asyncio.Future[None] = loop.create_future()
+        self._sleepers[name].push(flow, token)
+        self.sleeping += 1
+        loop.call_later(delay, self._wake_next, name)
+        await token
+
+    def _wake_next(self, name: str) -> None:
+        self.sleeping -= 1
+        if not (token := self._sleepers[name].pop()).done():
+            token.set_result(None)
+        if not self._sleepers[name]:
+            del self._sleepers[name]
 
     def _buckets(self, call: PlannedCall) -> list[RateBucket]:
         """The narrowest first, so that a busy chat does not use up the whole channel's tokens."""
@@ -136,13 +178,13 @@ class RateLimits:
         return sorted(buckets, key=lambda bucket: -bucket.spacing)
 
     async def _book_all(self, requests: list[_Request]) -> list[float | None]:
-        kinds: dict[tuple[float, int], dict[RateBucket, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for position, (bucket, horizon, yield_to) in enumerate(requests):
-            kinds[-horizon, yield_to][bucket].append(position)
+        kinds: dict[float, dict[RateBucket, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for position, (bucket, horizon) in enumerate(requests):
+            kinds[horizon][bucket].append(position)
         delays: list[float | None] = [None] * len(requests)
-        for (negated_horizon, yield_to), by_bucket in sorted(kinds.items()):
+        for horizon, by_bucket in sorted(kinds.items(), reverse=True):
             wanted = [Booking(*bucket, len(positions)) for bucket, positions in by_bucket.items()]
-            grants = await self._store.book(wanted, -negated_horizon, yield_to)
+            grants = await self._store.book(wanted, horizon)
             for bucket, positions in by_bucket.items():
                 if granted := grants.get(bucket.name):
                     for token, position in enumerate(positions[: granted.tokens]):

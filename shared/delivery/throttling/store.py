@@ -1,17 +1,25 @@
-"""What all processes share about throttling: destinations' pauses, and rate buckets."""
+"""What all processes share about throttling: open circuit breakers, and rate buckets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from shared.db.batcher import Batcher
-from shared.db.database import Database
+from shared.db.database import STATEMENT_TIMEOUT, Database
+from shared.db.query import NOW
 from shared.db.schema import pauses, rate_buckets
 from shared.db.statement import Statement
-from shared.lifecycle.sql import PARKED
 
-RATE_PREFIX = "rate:"
+#: An outage whose end nobody has seen is forgotten after this long.
+_KEEP_OUTAGES = timedelta(days=1)
+
+
+class Pause(NamedTuple):
+    name: str
+    seconds: float
+    outage_age: float | None
 
 
 class Booking(NamedTuple):
@@ -25,18 +33,27 @@ class Grant(NamedTuple):
     first_in: float
 
 
-_PAUSE = """
-INSERT INTO pauses AS p (destination, until)
-SELECT destination, now() + max(seconds) * interval '1 second'
-FROM unnest($1::text[], $2::float8[]) AS asked (destination, seconds) GROUP BY destination ORDER BY destination
-ON CONFLICT (destination) DO UPDATE SET until = greatest(p.until, excluded.until)
+_PAUSE = Statement(
+    """
+INSERT INTO pauses AS p (destination, until, outage_since)
+SELECT name, now() + max(seconds) * interval '1 second', now() - max(outage_age) * interval '1 second'
+FROM @asked GROUP BY name ORDER BY name
+ON CONFLICT (destination) DO UPDATE SET
+    until = greatest(p.until, excluded.until), outage_since = least(p.outage_since, excluded.outage_since),
+    changed_at = now()
+""",
+    asked=Pause,
+)
+
+# A name without a space is not a breaker's.
+_PAUSES = """
+SELECT destination, date_part('epoch', until - now()) FROM pauses
+WHERE date_part('epoch', now() - changed_at) < $1 AND destination LIKE '% % %'
 """
 
-_PAUSES = "SELECT destination, date_part('epoch', until - now()) FROM pauses WHERE until > now()"
-
 _NOW = "date_part('epoch', now())"
-# A bucket whose limit has been changed starts afresh.
-_START = f"greatest(CASE WHEN b.spacing = excluded.spacing THEN b.next_at END, {_NOW})"
+# Counted from the last token, so that processes with different limits never exceed the larger.
+_START = f"greatest(b.next_at - b.spacing + excluded.spacing, {_NOW})"
 _GRANTED = (
     f"greatest(0, least(excluded.granted, floor(({_NOW} + @horizon - {_START}) / excluded.spacing) + 1))"
 )
@@ -47,7 +64,6 @@ _BOOK = Statement(
 INSERT INTO rate_buckets AS b (name, next_at, spacing, granted)
 SELECT name, {_NOW} + tokens * spacing, spacing, tokens
 FROM @asked, least(wanted, floor(@horizon / spacing) + 1) AS tokens
-WHERE NOT EXISTS (SELECT FROM states WHERE phase = {PARKED} AND waits_for = name AND priority <= @yield_to OFFSET 0)
 ORDER BY name
 ON CONFLICT (name) DO UPDATE SET
     granted = {_GRANTED}, spacing = excluded.spacing, next_at = {_START} + {_GRANTED} * excluded.spacing
@@ -55,51 +71,47 @@ RETURNING name, granted, next_at - granted * spacing - {_NOW}
 """,
     asked=Booking,
     horizon=float,
-    yield_to=int,
 )
 
-# Skips from one name to the next in the index, instead of reading every parked row.
-_WAITED_FOR_BUCKETS = f"""
-WITH RECURSIVE waited_for (name) AS (
-    SELECT '{RATE_PREFIX}' COLLATE "C"
-    UNION ALL
-    SELECT (
-        SELECT waits_for FROM states WHERE phase = {PARKED} AND waits_for > name ORDER BY waits_for LIMIT 1
-    ) FROM waited_for WHERE name LIKE '{RATE_PREFIX}%'
-)
-SELECT name, coalesce(next_at - {_NOW}, 0), spacing
-FROM waited_for w LEFT JOIN LATERAL (SELECT next_at, spacing FROM rate_buckets WHERE name = w.name LIMIT 1) b ON true
-WHERE name LIKE '{RATE_PREFIX}_%'
+_NEXT_TOKENS = f"""
+SELECT name, greatest(b.next_at - b.spacing + asked.spacing - {_NOW}, 0)
+FROM unnest($1::text[], $2::float8[]) AS asked (name, spacing) LEFT JOIN rate_buckets b USING (name)
 """
 
 
 class ThrottlingStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-        #: Takes (destination, seconds).
         self.pause = Batcher(self._pause, database.batch_size).submit
 
-    async def pauses(self) -> dict[str, float]:
-        """The seconds left of each pause."""
-        return dict(await self._database.fetch(_PAUSES))
+    async def pauses(self, changed_within: float) -> dict[str, float]:
+        """The seconds left of each breaker that has opened lately; below 0 if it is half-open."""
+        # A change can be committed a statement's time after its timestamp.
+        return dict(await self._database.fetch(_PAUSES, changed_within + STATEMENT_TIMEOUT))
 
-    async def book(self, asked: Sequence[Booking], horizon: float, yield_to: int = -1) -> dict[str, Grant]:
-        """Books up to `horizon` seconds ahead, unless rows of priority `yield_to` or better wait for that bucket."""
-        rows = await self._database.fetch(*_BOOK(asked=asked, horizon=horizon, yield_to=yield_to))
+    async def end_outage(self, name: str) -> datetime | None:
+        """When it began. None if another process has ended it."""
+        ended = pauses.delete().where(pauses.c.destination == name).returning(pauses.c.outage_since)
+        return next((since for (since,) in await self._database.run(ended)), None)
+
+    async def book(self, asked: Sequence[Booking], horizon: float) -> dict[str, Grant]:
+        """Books up to `horizon` seconds ahead."""
+        rows = await self._database.fetch(*_BOOK(asked=asked, horizon=horizon))
         return {name: Grant(tokens, first_in) for name, tokens, first_in in rows}
 
-    async def waited_for_buckets(self) -> list[tuple[str, float, float | None]]:
-        """Each bucket with rows parked behind it, the seconds until its next free token, and its spacing."""
-        return await self._database.fetch(_WAITED_FOR_BUCKETS)
+    async def next_tokens(self, spacings: Mapping[str, float]) -> dict[str, float]:
+        """The seconds until each bucket's next free token."""
+        return dict(await self._database.fetch(_NEXT_TOKENS, list(spacings), list(spacings.values())))
 
     async def delete_expired(self) -> None:
+        kept_for = sa.case((pauses.c.outage_since.is_(None), timedelta()), else_=_KEEP_OUTAGES)
         for name, is_over in (
-            (pauses.c.destination, pauses.c.until < sa.func.now()),
+            (pauses.c.destination, pauses.c.until + kept_for < NOW),
             (rate_buckets.c.name, rate_buckets.c.next_at < sa.literal_column(f"{_NOW} - 60")),
         ):
             unlocked = sa.select(name).where(is_over).with_for_update(skip_locked=True).correlate(None)
             await self._database.run(sa.delete(name.table).where(name.in_(unlocked)))
 
-    async def _pause(self, asked: list[tuple[str, float]]) -> list[None]:
-        await self._database.fetch(_PAUSE, *zip(*asked, strict=True))
+    async def _pause(self, asked: list[Pause]) -> list[None]:
+        await self._database.fetch(*_PAUSE(asked=asked))
         return [None] * len(asked)

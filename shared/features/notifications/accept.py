@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from shared.channels.base import Channel
-from shared.delivery.publish import OutboxPublisher
+from shared.delivery.dispatch import Dispatcher
 from shared.delivery.throttling.rates import RateLimits
 from shared.features.capacity.shares import Shares
 from shared.features.capacity.threads import in_thread
@@ -56,7 +56,7 @@ class Acceptor:
     lookup: Lookup
     rates: RateLimits
     templates: Templates
-    outbox_publisher: OutboxPublisher
+    dispatcher: Dispatcher
     inline: InlineSender
     lease: float
     metrics: Metrics
@@ -207,7 +207,7 @@ class Acceptor:
             (position, row, acceptance.insert(row))
             for position, notification in enumerate(notifications)
             if position not in answers
-            for row in [new_row(notification, submitter, self.channels, self.lease)]
+            for row in [self._admitted(new_row(notification, submitter, self.channels, self.lease))]
         ]
         messages = []
         later: dict[int, Awaitable[Answer]] = {}
@@ -223,17 +223,25 @@ class Acceptor:
                 continue
             self.metrics.accepted("immediate" if inserted.phase is Phase.CLAIMED else "deferred").inc()
             answers[position] = Accepted(inserted.status)
-            if inserted.phase is Phase.READY:
+            if inserted.phase is Phase.READY and row.due_in:
                 messages.append(message_of(row))
+            elif inserted.phase is Phase.READY:
+                self.dispatcher.wake()
             elif inserted.phase is Phase.CLAIMED and submitter.is_listening:
                 notification = notifications[position]
                 later[position] = self.inline.send(
                     notification, row, inserted, started, submitter.is_listening
                 )
         if messages:
-            await self.outbox_publisher.offer(messages)
+            await self.dispatcher.offer(messages)
         for position, answer in later.items():
             answers[position] = await answer
+
+    def _admitted(self, row: NewRow) -> NewRow:
+        """One that is not to be published at once is due at once, for the dispatcher."""
+        if row.is_inline or (not row.send_at and self.dispatcher.admit(row.lane, len(row.body))):
+            return row
+        return row._replace(due_in=0.0)
 
     async def _answer_repeat(self, row: NewRow, otherwise: Rejection) -> Answer:
         try:

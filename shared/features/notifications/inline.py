@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from shared.delivery.deliver import Delivery
-from shared.delivery.publish import OutboxPublisher
-from shared.features.notifications.rows import message_of
+from shared.delivery.dispatch import Dispatcher
 from shared.lifecycle.acceptance import Inserted, NewRow
 from shared.lifecycle.records import INLINE_TRY, Claim
-from shared.lifecycle.states import Phase, Status
+from shared.lifecycle.states import Status
 from shared.model.notification import Notification
 from shared.telemetry.logs import get_logger
 
@@ -40,9 +39,9 @@ class _Waiter:
 
 
 class InlineSender:
-    def __init__(self, delivery: Delivery, outbox_publisher: OutboxPublisher) -> None:
+    def __init__(self, delivery: Delivery, dispatcher: Dispatcher) -> None:
         self._delivery = delivery
-        self._outbox_publisher = outbox_publisher
+        self._dispatcher = dispatcher
         self._sends: set[asyncio.Task[None]] = set()
 
     def send(
@@ -61,17 +60,18 @@ class InlineSender:
             epoch=0,
             try_number=INLINE_TRY,
             status=inserted.status,
-            priority=row.priority,
+            flow=row.flow,
             client=row.client,
             notification=notification,
             deadline=started + row.due_in,
+            size=len(row.body),
             traceparent=row.traceparent,
             suppressed=inserted.suppressed,
             expires_by=math.inf if inserted.expires_in is None else started + inserted.expires_in,
         )
         waiter = _Waiter(is_listening)
         # A task of its own: if PostgreSQL goes away the caller is answered, and the outcome is kept for later.
-        self._sends.add(asyncio.create_task(self._deliver(claim, row, waiter)))
+        self._sends.add(asyncio.create_task(self._deliver(claim, waiter)))
         return waiter.answer
 
     async def finish(self) -> None:
@@ -79,11 +79,11 @@ class InlineSender:
         if self._sends:
             await asyncio.wait(self._sends)
 
-    async def _deliver(self, claim: Claim, row: NewRow, waiter: _Waiter) -> None:
+    async def _deliver(self, claim: Claim, waiter: _Waiter) -> None:
         try:
             if transition := await self._delivery.deliver(claim, waiter):
-                if transition.phase is Phase.READY:
-                    await self._outbox_publisher.offer([message_of(row, transition.version + 1)])
+                if transition.due_in == 0:
+                    self._dispatcher.wake()
                 waiter.reply(Accepted(transition.status, transition.error))
         except Exception:
             log.exception("An inline send failed unexpectedly; a worker will take it over", key=claim.key)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from shared.channels.base import Channel
 from shared.lifecycle.acceptance import NewRow
+from shared.lifecycle.flow import Priority, Source, new_flow
 from shared.lifecycle.outbox import PUBLISH_GRACE
-from shared.lifecycle.records import Priority
 from shared.model.client import Client
 from shared.model.keys import new_key
 from shared.model.messages import QueueMessage
@@ -19,6 +19,7 @@ class Submitter(NamedTuple):
     #: Whether the sender still waits for an answer. Without it, nothing is sent inline.
     is_listening: Callable[[], Awaitable[bool]] | None = None
     retry_count: int = 0
+    source: Source = Source.SINGLE
 
 
 def new_row(
@@ -29,17 +30,19 @@ def new_row(
     if not notification.id:
         notification.id = key
     is_inline = notification.is_immediate and submitter.is_listening is not None
-    queued_priority = Priority.OTHER_LANE if notification.lane else Priority.DEFAULT_LANE
+    lane, topic = notification.lane or DEFAULT_LANE, notification.category or notification.template or ""
+    queued_priority = Priority.DEFAULT_LANE if lane == DEFAULT_LANE else Priority.OTHER_LANE
+    priority = Priority.IMMEDIATE if notification.is_immediate else queued_priority
     return NewRow(
         key,
         submitter.client.name,
         notification.id,
         notification.to_json(),
         is_inline,
-        Priority.IMMEDIATE if notification.is_immediate else queued_priority,
+        new_flow(submitter.client.name, priority, lane, submitter.source, topic),
         lease if is_inline else PUBLISH_GRACE,
         ",".join(address_hashes_of(notification, channels)),
-        notification.lane or DEFAULT_LANE,
+        lane,
         submitter.retry_count,
         notification.correlation_id,
         submitter.traceparent,
@@ -60,7 +63,7 @@ def address_hashes_of(notification: Notification, channels: Mapping[str, Channel
     return address_hashes
 
 
-def message_of(row: NewRow, version: int = 0) -> QueueMessage:
+def message_of(row: NewRow) -> QueueMessage:
     return QueueMessage(
-        row.key, version, 0, row.try_number, row.lane, row.id, row.correlation_id, row.traceparent, row.body
+        row.key, 0, 0, row.try_number, row.lane, row.id, row.correlation_id, row.traceparent, row.body
     )

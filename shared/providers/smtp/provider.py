@@ -126,7 +126,9 @@ class SmtpProvider(Provider):
             domain = envelope.address.rpartition("@")[2]
             if not await check.is_credible(relay.account, envelope, address_hash, domain):
                 cause = f"{relay.url} refuses every address, so its set-up may be wrong: {outcome.detail}"
-                raise RelayFailedError(Outcome.misconfigured(cause))
+                raise RelayFailedError(
+                    Outcome(Result.TRANSIENT, cause, bad_credentials=True, is_doubted=True)
+                )
         return outcome
 
     async def _verify(self) -> Outcome:
@@ -173,4 +175,5 @@ def _combined(outcomes: Sequence[Outcome]) -> Outcome:
         "; ".join(outcome.detail for outcome in outcomes),
         bad_credentials=any(outcome.bad_credentials for outcome in outcomes),
         account_wide=all(outcome.account_wide for outcome in outcomes),
+        is_doubted=any(outcome.is_doubted for outcome in outcomes),
     )

@@ -1,0 +1,178 @@
+"""Keeps each work queue short, so that a backlog waits in the outbox, where its flows can take turns.
+
+While a queue has room, a new notification is published as soon as it is committed. Otherwise it stays in the outbox,
+due at once, and the dispatcher refills the queue from there. Every gateway and worker has one; they need no leader,
+as each reads the queue's length from the broker.
+"""
+
+import asyncio
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from shared.broker.publisher import Publisher
+from shared.broker.topology import Lane
+from shared.db.batcher import MAX_BATCH_BYTES
+from shared.db.database import Database
+from shared.delivery.fairness import Rotation
+from shared.delivery.publish import OutboxPublisher
+from shared.lifecycle.flow import Flow
+from shared.lifecycle.outbox import Outbox
+from shared.model.errors import StoreUnavailableError
+from shared.model.messages import QueueMessage
+
+#: The ready messages to keep in a work queue: a fraction of a second's work for one worker.
+QUEUE_TARGET = 500
+_MIN_TARGET = 8
+#: A reading of a queue's length is used for this long.
+_READING_LIFE = 0.1
+_POLL_WHILE_FULL = 0.04
+_POLL_WHILE_UNSERVED = 0.25
+_PAUSE_AFTER_REFUSAL = 1.0
+#: So many from short flows go into a full queue in each poll. Other programs and retries can keep a queue full.
+_OVERTAKING = 10
+
+
+class _WorkQueue:
+    """What this process knows of one lane's work queue."""
+
+    def __init__(self, max_length: float) -> None:
+        self.max_length = max_length
+        self.length = 0  # as last read, and what has been published since
+        self.consumers = 0
+        self.read_at = self.refused_at = -math.inf
+        self.reading: asyncio.Task[None] | None = None
+        self.has_backlog = False  # in the outbox
+        self.rotation = Rotation()
+        self._mean_size = 1.0
+
+    @property
+    def target(self) -> int:
+        """Large messages take longer, so fewer of them."""
+        by_size = max(_MIN_TARGET, MAX_BATCH_BYTES // self._mean_size)
+        return int(min(QUEUE_TARGET, by_size, self.max_length))
+
+    @property
+    def is_refusing(self) -> bool:
+        return time.monotonic() - self.refused_at < _PAUSE_AFTER_REFUSAL
+
+    def add(self, size: int) -> None:
+        self.length += 1
+        self._mean_size += (size - self._mean_size) / _MIN_TARGET
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        database: Database,
+        outbox: Outbox,
+        broker: Publisher,
+        entries: OutboxPublisher,
+        max_queue_length: int | None,
+    ) -> None:
+        self._database = database
+        self._outbox = outbox
+        self._broker = broker
+        self._entries = entries
+        self._queues: dict[str, _WorkQueue] = defaultdict(lambda: _WorkQueue(max_queue_length or math.inf))
+        self._wakeup = asyncio.Event()
+        #: Call it when entries have fallen due.
+        self.wake = self._wakeup.set
+
+    def is_congested(self, lane: str) -> bool:
+        queue = self._queues[lane]
+        if time.monotonic() - queue.read_at > _READING_LIFE:
+            self._start_reading(lane)
+        return queue.has_backlog or queue.length >= queue.target or not self._broker.connected.is_set()
+
+    def admit(self, lane: str, size: int) -> bool:
+        """True if a new notification may be `offer`ed once it is committed. Otherwise store it as due, and `wake`."""
+        if self.is_congested(lane):
+            self._queues[lane].has_backlog = True
+            return False
+        self._queues[lane].add(size)
+        return True
+
+    async def offer(self, messages: Sequence[QueueMessage]) -> None:
+        # With no recent reading the queue may be long after all.
+        is_urgent = time.monotonic() - self._queues[messages[0].lane].read_at > _READING_LIFE
+        await self._entries.offer(messages, is_urgent=is_urgent)
+
+    async def run(self) -> None:
+        while await self._wakeup.wait():
+            await self._broker.connected.wait()
+            self._wakeup.clear()
+            pause: float | None = _POLL_WHILE_UNSERVED
+            with suppress(StoreUnavailableError):
+                if not self._database.is_recovering:
+                    pause = await self._dispatch()
+            if pause is not None:
+                await asyncio.sleep(pause)
+                self.wake()
+
+    async def _dispatch(self) -> float | None:
+        """The seconds until the next round, or None if nothing is due."""
+        # The two servers are asked at the same time, where the lane is known beforehand.
+        readings = {
+            lane: self._start_reading(lane) for lane, queue in self._queues.items() if queue.has_backlog
+        }
+        due: dict[str, dict[Flow, float]] = defaultdict(dict)
+        for flow, length in (await self._outbox.due_flows()).items():
+            due[flow.lane][flow] = length
+        readings |= {lane: self._start_reading(lane) for lane in due.keys() - readings}
+        for lane, queue in self._queues.items():
+            queue.has_backlog = lane in due
+        if not due:
+            return None
+        # A queue that is slow to answer must not hold up the other lanes.
+        await asyncio.wait(readings.values(), timeout=_READING_LIFE)
+        return min(await asyncio.gather(*map(self._refill, due, due.values())))
+
+    async def _refill(self, lane: str, due: Mapping[Flow, float]) -> float:
+        queue = self._queues[lane]
+        if queue.is_refusing:
+            return _POLL_WHILE_UNSERVED
+        room = queue.target - queue.length
+        if room >= queue.target / 4:
+            taken = await self._publish(queue, queue.rotation.allot(due, room))
+            queue.has_backlog = taken >= room
+            # Nothing is taken while other processes have the due rows locked.
+            return 0.0 if taken else _POLL_WHILE_FULL
+        if not queue.consumers:
+            return _POLL_WHILE_UNSERVED
+        short = {flow: length for flow, length in due.items() if length < math.inf}
+        if short and queue.length + _OVERTAKING <= queue.max_length:
+            await self._publish(queue, Rotation().allot(short, _OVERTAKING), is_urgent=True)
+        return _POLL_WHILE_FULL
+
+    async def _publish(self, queue: _WorkQueue, counts: Counter[Flow], *, is_urgent: bool = False) -> int:
+        def note_refusal(confirms: asyncio.Future[list[bool]]) -> None:
+            # The queue is full or missing. The entries fall due again by themselves.
+            if not confirms.cancelled() and not all(confirms.result()):
+                queue.refused_at = time.monotonic()
+
+        messages = await self._outbox.take(counts)
+        for message in messages:
+            queue.add(len(message.body))
+        self._entries.publish(messages, is_urgent=is_urgent).add_done_callback(note_refusal)
+        return len(messages)
+
+    def _start_reading(self, lane: str) -> asyncio.Task[None]:
+        queue = self._queues[lane]
+        queue.reading = queue.reading or asyncio.create_task(self._read(lane, queue))
+        return queue.reading
+
+    async def _read(self, lane: str, queue: _WorkQueue) -> None:
+        length_before, unconfirmed = queue.length, self._entries.unconfirmed[lane]
+        try:
+            if queue.is_refusing:
+                return
+            if depth := await self._broker.depth(Lane(lane).work_queue):
+                queue.length += depth.messages + unconfirmed - length_before
+                queue.consumers, queue.read_at = depth.consumers, time.monotonic()
+            elif self._broker.connected.is_set():
+                queue.refused_at = time.monotonic()
+        finally:
+            queue.reading = None
