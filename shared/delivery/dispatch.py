@@ -31,6 +31,8 @@ _READING_LIFE = 0.1
 _POLL_WHILE_FULL = 0.04
 _POLL_WHILE_UNSERVED = 0.25
 _PAUSE_AFTER_REFUSAL = 1.0
+#: A worker's CPU limits the rate of sending, so it leaves a refill to the gateways for this long.
+STANDBY_DELAY = 0.12
 #: So many from short flows go into a full queue in each poll. Other programs and retries can keep a queue full.
 _OVERTAKING = 10
 
@@ -44,6 +46,7 @@ class _WorkQueue:
         self.consumers = 0
         self.read_at = self.refused_at = -math.inf
         self.reading: asyncio.Task[None] | None = None
+        self.refilled_at = -math.inf  # when it was last seen full, or refilled by another process
         self.has_backlog = False  # in the outbox
         self.rotation = Rotation()
         self._mean_size = 1.0
@@ -78,6 +81,7 @@ class Dispatcher:
         self._entries = entries
         self._queues: dict[str, _WorkQueue] = defaultdict(lambda: _WorkQueue(max_queue_length or math.inf))
         self._wakeup = asyncio.Event()
+        self.refill_delay = 0.0
         #: Call it when entries have fallen due.
         self.wake = self._wakeup.set
 
@@ -135,7 +139,9 @@ class Dispatcher:
         if queue.is_refusing:
             return _POLL_WHILE_UNSERVED
         room = queue.target - queue.length
-        if room >= queue.target / 4:
+        if room < queue.target / 4:
+            queue.refilled_at = time.monotonic()
+        elif time.monotonic() - queue.refilled_at >= self.refill_delay:
             taken = await self._publish(queue, queue.rotation.allot(due, room))
             queue.has_backlog = taken >= room
             # Nothing is taken while other processes have the due rows locked.
@@ -170,7 +176,10 @@ class Dispatcher:
             if queue.is_refusing:
                 return
             if depth := await self._broker.depth(Lane(lane).work_queue):
-                queue.length += depth.messages + unconfirmed - length_before
+                change = depth.messages + unconfirmed - length_before
+                queue.length += change
+                if change >= queue.target / 4:
+                    queue.refilled_at = time.monotonic()
                 queue.consumers, queue.read_at = depth.consumers, time.monotonic()
             elif self._broker.connected.is_set():
                 queue.refused_at = time.monotonic()
