@@ -28,6 +28,7 @@ from shared.delivery.statistics.store import Statistics
 from shared.delivery.throttling.breakers import Breakers
 from shared.delivery.throttling.capacity import Capacity
 from shared.delivery.throttling.destinations import Destinations
+from shared.delivery.throttling.outages import Outages
 from shared.delivery.throttling.rates import RateLimits, rates_in_force
 from shared.delivery.throttling.release import Releaser
 from shared.delivery.throttling.store import ThrottlingStore
@@ -92,7 +93,8 @@ class Runtime:
         self.dead_letter_queue = DeadLetterQueue(database, broker, publisher)
 
         self.rates = rates = RateLimits(throttling, rates_in_force(providers, delivery.rate_limits))
-        breakers = Breakers(throttling, outbox, delivery.max_wait)
+        outages = Outages(throttling, outbox, delivery.send_timeout)
+        breakers = Breakers(throttling, outages, delivery.max_wait)
         # One subscription's prefetch always stays free of calls.
         capacity = Capacity(min((MAX_SUBSCRIPTIONS - 1) * broker.prefetch, socket_budget()))
         destinations = Destinations(capacity, ceiling=max(1, broker.prefetch // 2))
@@ -142,9 +144,8 @@ class Runtime:
         notifier = AlertNotifier(database, self.inspector, providers, alerts, delivery.send_timeout)
         self.scrape = partial(scrape, metrics, self.inspector, database)
 
-        sending = (publisher, entries, dispatcher, breakers, destinations, claims, refusal_checker)
+        sending = (publisher, entries, dispatcher, breakers, outages, destinations, claims, refusal_checker)
         self.loops = [part.run for part in (*sending, self.statistics_buffer, evaluator, notifier)]
-        self.loops.append(breakers.release_retries)
 
 
 @asynccontextmanager

@@ -28,7 +28,7 @@ def upgrade() -> None:
         "states_waiting", "states", ["waits_for", "flow", "updated_at"], postgresql_where=IS_PARKED
     )
     op.add_column("attempts", sa.Column("is_probe", sa.Boolean(), nullable=False, server_default="false"))
-    op.add_column("pauses", sa.Column("outage_since", sa.DateTime(timezone=True)))
+    op.add_column("attempts", sa.Column("circuit", sa.Text(collation="C")))
     op.add_column(
         "pauses",
         sa.Column("changed_at", sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now()),
@@ -36,8 +36,8 @@ def upgrade() -> None:
 
 
 def downgrade() -> None:
-    op.execute("ALTER TABLE pauses DROP outage_since, DROP changed_at")
-    op.drop_column("attempts", "is_probe")
+    op.drop_column("pauses", "changed_at")
+    op.execute("ALTER TABLE attempts DROP circuit, DROP is_probe")
     op.execute("ALTER TABLE states DROP flow, ALTER priority DROP DEFAULT")
     op.create_index("states_outbox", "states", ["priority", "due_at"], postgresql_where=HAS_ENTRY)
     op.create_index("states_waiting", "states", ["waits_for", "priority", "key"], postgresql_where=IS_PARKED)

@@ -121,6 +121,7 @@ attempts = sa.Table(
     sa.Column("provider_id", sa.Text),
     sa.Column("duration_ms", sa.Integer, nullable=False),
     sa.Column("may_have_arrived", sa.Boolean, nullable=False, server_default="false"),
+    sa.Column("circuit", _Name),
     sa.Column("is_probe", sa.Boolean, nullable=False, server_default="false"),
 )
 
@@ -167,7 +168,6 @@ pauses = sa.Table(
     metadata,
     sa.Column("destination", _Name, primary_key=True),  # the name of a circuit breaker
     sa.Column("until", _Time, nullable=False),
-    sa.Column("outage_since", _Time),
     sa.Column("changed_at", _Time, nullable=False, server_default=_NOW),
 )
 

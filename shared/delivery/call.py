@@ -39,6 +39,7 @@ class Call(NamedTuple):
     outcome: Outcome
     seconds: float = 0.0
     timed_out: bool = False
+    circuit: str | None = None
     is_probe: bool = False
 
 

@@ -4,6 +4,7 @@ import random
 from collections.abc import Container, Mapping
 
 from shared.channels.base import Channel
+from shared.delivery.policies import WaitCause
 from shared.delivery.recorder import Try
 from shared.lifecycle.outbox import PUBLISH_GRACE
 from shared.lifecycle.records import INLINE_TRY, Claim, Transition
@@ -44,12 +45,14 @@ def conclude(current: Try, decision: Status, channels: Mapping[str, Channel]) ->
             dead_reason=DeadReason.RETRIES_EXHAUSTED if is_exhausted else DeadReason.PERMANENT
         )
     if decision is Status.QUEUED:
-        wait = min(current.waits, key=lambda each: (each.cause, each.seconds or 0.0))
+        wait = min(
+            current.waits, key=lambda each: (each.cause is WaitCause.TIMEOUTS, each.at_least, each.cause)
+        )
         return ended._replace(
             status=claim.status,
             phase=Phase.PARKED,
             crashes=claim.crashes,
-            due_in=wait.seconds,
+            due_in=min((each.seconds for each in current.waits if each.seconds is not None), default=None),
             waits_for=wait.waits_for,
             held_seconds=claim.held_seconds,
             held_by_destination=wait.counts_toward_max_wait,

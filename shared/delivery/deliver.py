@@ -120,7 +120,10 @@ class Delivery:
         notification = claim.notification.worded_for(channel.name)
         texts = channel.parts(notification)
         destination = f"{channel.name}:{provider.destination(contact.value)}"
-        account = provider.account(contact.value)
+        subject = (account := provider.account(contact.value)) or destination
+        if not account:
+            # Clients that share a host have their own URLs there, which may hang while the others answer.
+            destination = f"{destination} {claim.client}"
         for part in range(progress.parts_sent, len(texts)) if copy is None else [len(texts) + copy]:
             if current.unsaved:
                 await self.recorder.commit(current)
@@ -130,7 +133,7 @@ class Delivery:
             if copy is not None:
                 envelope.copy = channel.copies(notification)[copy]
             planned = PlannedCall(
-                claim, channel, provider, envelope, len(texts), destination, account, account or destination
+                claim, channel, provider, envelope, len(texts), destination, account, subject
             )
             call, wait = await self.sender.send(planned)
             if call:

@@ -48,7 +48,7 @@ class _WorkQueue:
         self.reading: asyncio.Task[None] | None = None
         self.refilled_at = -math.inf  # when it was last seen full, or refilled by another process
         self.has_backlog = False  # in the outbox
-        self.rotation = Rotation()
+        self.rotation, self.overtaking = Rotation(), Rotation()
         self._mean_size = 1.0
 
     @property
@@ -150,8 +150,8 @@ class Dispatcher:
             return _POLL_WHILE_UNSERVED
         short = {flow: length for flow, length in due.items() if length < math.inf}
         if short and queue.length + _OVERTAKING <= queue.max_length:
-            await self._publish(queue, Rotation().allot(short, _OVERTAKING), is_urgent=True)
-        return _POLL_WHILE_FULL
+            await self._publish(queue, queue.overtaking.allot(short, _OVERTAKING), is_urgent=True)
+        return max(_POLL_WHILE_FULL, self.refill_delay)
 
     async def _publish(self, queue: _WorkQueue, counts: Counter[Flow], *, is_urgent: bool = False) -> int:
         def note_refusal(confirms: asyncio.Future[list[bool]]) -> None:

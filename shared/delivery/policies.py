@@ -16,7 +16,7 @@ from shared.model.outcome import Outcome, Result
 
 
 class WaitCause(IntEnum):
-    """A row waits in one place: for the first of these that any of its contacts has met."""
+    """A row waits in one place: of those that may end soonest, the first of these that its contacts have met."""
 
     REQUEUE = auto()  # this process will not go on with it, and any other may at once
     RATE_LIMIT = auto()

@@ -79,6 +79,7 @@ class AttemptRecorder:
             outcome.provider_id,
             round(call.seconds * 1000),
             outcome.may_have_arrived,
+            call.circuit,
             call.is_probe,
         )
         current.add(attempt)

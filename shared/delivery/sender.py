@@ -11,7 +11,6 @@ from shared.delivery.policies import (
     Policy,
     Shutdown,
     Wait,
-    WaitCause,
     requeue_if_late,
     skip_suppressed,
 )
@@ -97,10 +96,8 @@ class Sender:
             if answer := await _ask(self._with_slot, planned):
                 return answer
             call = await self._call(planned)
-            limiter.learn_from(call, planned.envelope.address)
-            if wait := self._breakers.learn_from(planned, call):
-                call = call._replace(is_probe=wait.cause is WaitCause.OUTAGE)
-            return call, wait
+            limiter.learn_from(call, flow, planned.envelope.address)
+            return self._breakers.learn_from(planned, call)
         finally:
             limiter.release(flow)
 

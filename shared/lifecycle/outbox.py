@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
@@ -179,11 +178,10 @@ SELECT key::text, true FROM page
 # The message that still waits in its retry queue finds the row sent, or a try ahead, when it comes back.
 _RETRY_NOW = f"""
 WITH page AS (
-    SELECT key, retry_at IS NOT NULL AND phase <> {CLAIMED} AND flow = coalesce($5, flow)
-      AND ($3::text IS NULL OR EXISTS (
+    SELECT key, retry_at IS NOT NULL AND phase <> {CLAIMED} AND ($3::text IS NULL OR EXISTS (
         SELECT FROM attempts a
         WHERE a.key = s.key AND a.channel = $3 AND a.outcome = '{Result.TRANSIENT}'
-          AND a.epoch = s.epoch AND a.try_number = s.try_number - 1 AND a.at >= coalesce($4, a.at)
+          AND a.epoch = s.epoch AND a.try_number = s.try_number - 1 AND ($4::text IS NULL OR a.circuit = $4)
         OFFSET 0
     )) AS chosen
     FROM states s WHERE key > $1::uuid AND status = {RETRYING} ORDER BY key LIMIT $2 FOR NO KEY UPDATE
@@ -250,10 +248,16 @@ class Outbox:
             [await self._database.in_pages(_REQUEUE, each) for each in (Status.QUEUED, Status.RETRYING)]
         )
 
-    async def retry_now(
-        self, channel: str | None, outage_since: datetime | None = None, flow: str | None = None
-    ) -> int:
-        return await self._database.in_pages(_RETRY_NOW, channel, outage_since, flow)
+    async def retry_now(self, channel: str | None, circuit: str | None = None) -> int:
+        """With `circuit`, only the retries that its outage caused."""
+        return await self._database.in_pages(_RETRY_NOW, channel, circuit)
+
+    async def count_parked(self, count_up_to: int) -> int:
+        """The rows that wait for a rate limit, a destination, a circuit breaker or a worker's capacity."""
+        is_parked = states.c.phase == sa.literal_column(PARKED)
+        parked = sa.select(states.c.waits_for).where(is_parked, states.c.waits_for.is_not(None))
+        query = sa.select(sa.func.count()).select_from(parked.limit(count_up_to).subquery())
+        return int((await self._database.run(query))[0][0])
 
     async def lanes_in_use(self) -> list[str]:
         lane = notifications.c.lane

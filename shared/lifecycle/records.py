@@ -58,7 +58,8 @@ class Attempt(NamedTuple):
     provider_id: str | None
     duration_ms: int
     may_have_arrived: bool = False
-    is_probe: bool = False  # it failed while its account's circuit was open, and spent no try
+    circuit: str | None = None  # that its failure counted toward
+    is_probe: bool = False  # that circuit was open, so it spent no try
 
     @property
     def copy(self) -> int | None:

@@ -24,6 +24,8 @@ class Outcome:
     may_have_arrived: bool = False
     #: Any other call through this account would fare the same now, whatever its message, sender and address.
     account_wide: bool = False
+    #: Throttled because this process got no connection. Other processes may have some, and need not pause.
+    lacks_connection: bool = False
     #: A "no such address" that is not credible. Each must be on record to be confirmed, so it opens no circuit.
     is_doubted: bool = False
     #: By address, the outcome of each `cc` or `bcc` that did not go with a message that was sent.

@@ -33,11 +33,13 @@ async def _read_broker(metrics: Metrics, inspector: Inspector) -> None:
 
 
 async def _read_database(metrics: Metrics, database: Database) -> None:
-    entries, age, up = math.nan, math.nan, False
+    entries, age, parked, up = math.nan, math.nan, math.nan, False
     with suppress(StoreUnavailableError):
         entries, age, _ = await Outbox(database).overdue(_MAX_COUNTED_ENTRIES)
+        parked = await Outbox(database).count_parked(_MAX_COUNTED_ENTRIES)
         await check_writes(database)
         up = True
     metrics.up.labels("database").set(up)
     metrics.outbox_due.set(entries)
+    metrics.outbox_parked.set(parked)
     metrics.outbox_age.set(age)

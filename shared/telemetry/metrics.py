@@ -44,6 +44,9 @@ class Metrics:
         self.queue_messages = self._gauge("queue_messages", "Messages ready in a queue.", "queue")
         self.queue_consumers = self._gauge("queue_consumers", "Consumers of a queue.", "queue")
         self.outbox_due = self._gauge("outbox_due", "Outbox entries that are due and not yet published.")
+        self.outbox_parked = self._gauge(
+            "outbox_parked", "Notifications that wait for a limit or a provider."
+        )
         self.outbox_age = self._gauge("outbox_age_seconds", "How long the oldest of them has been due.")
         # A series that starts at 1 shows no increase, and the first failure would raise no alert.
         for mode in ("immediate", "deferred"):

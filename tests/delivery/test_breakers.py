@@ -8,6 +8,8 @@ import pytest
 
 from shared.model.errors import LocalLimitError
 from tests.support.providers import Answer, FcmStandIn, TelegramStandIn
+from tests.support.receiver import HOLD
+from tests.support.sending import unanswered_port
 from tests.support.smtp_server import SmtpServer
 from tests.support.system import notification
 from tests.support.waiting import eventually
@@ -161,6 +163,51 @@ async def test_a_circuit_holds_a_try_for_no_longer_than_max_wait(in_process, rel
     held = [await tidings.deliver(key) for key in keys][-1]
     await asyncio.sleep(held.due_in)
     assert (held.phase, (await tidings.deliver(keys[-1])).status) == ("parked", "retrying")
+
+
+def test_an_outage_that_hits_one_email_ends_for_it_too_but_not_for_other_retries(new_system):
+    with SmtpServer(login=("tidings", "right")) as relay:
+        url = relay.url.replace("//", "//tidings:right@")
+        system = new_system(smtp_url=url, email_from="tidings@example.com").start()
+        relay.script("RCPT", "452 4.2.2 Mailbox full")
+        full = system.send(email("full"))
+        system.wait_for(full, "retrying")
+        relay._login = ("tidings", "changed")
+        relay.drop_connections()
+        sent = system.send(email("reset"))
+        system.wait_for(sent, "retrying")
+        logins = relay.connections
+        eventually(lambda: relay.connections >= logins + 2)
+        relay._login = ("tidings", "right")
+        system.wait_for(sent, "sent")
+    assert (system.get(full)["status"], relay.recipients.count("full@example.com")) == ("retrying", 1)
+
+
+async def test_a_backup_relay_that_throttles_spends_no_try_while_the_first_is_down(in_process, relay):
+    with unanswered_port(listening=False) as port:
+        tidings = await in_process(
+            smtp_url=f"smtp://127.0.0.1:{port},{relay.url}", email_from="a@example.com"
+        )
+        relay.script("DATA", WHOLE_ACCOUNT)
+        held = await send(tidings, email("b"))
+    assert (held.phase, held.try_number) == ("parked", 0)
+
+
+async def test_a_row_waits_for_the_contact_that_may_work_soonest(in_process, new_receiver):
+    tidings = await in_process()
+    contacts = [new_receiver((429, {"Retry-After": seconds})).contact() for seconds in ("3600", "5")]
+    assert (await send(tidings, *contacts, strategy="send_to_all_available")).due_in <= 5
+
+
+async def test_one_clients_hanging_url_holds_up_no_other_at_its_host(in_process, new_receiver):
+    tidings = await in_process(send_timeout="300ms")
+    host = new_receiver(then=lambda call: HOLD if call.path == "/hangs" else 200)
+    keys = [await tidings.accept(host.contact("/hangs"), category="bulk") for _ in range(9)]
+    await asyncio.gather(*map(tidings.deliver, keys[:8]))
+    others = [await tidings.accept(host.contact(), client=name) for name in ("shop", "default")]
+    ended = await asyncio.gather(*map(tidings.deliver, [keys[8], *others]))
+    assert [each.status for each in ended] == ["retrying", "sent", "sent"]
+    assert [call.path for call in host.calls].count("/hangs") == 9
 
 
 async def test_running_out_of_sockets_spends_no_try(in_process, receiver, monkeypatch):

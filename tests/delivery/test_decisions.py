@@ -96,12 +96,12 @@ async def test_a_limit_grows_with_success_and_shrinks_with_timeouts():
     for _ in range(200):
         for _ in range(limiter.limit - held):
             held += await limiter.acquire(60, FLOW)
-        limiter.learn_from(SUCCESS, "a")
+        limiter.learn_from(SUCCESS, FLOW, "a")
         limiter.release(FLOW)
         held -= 1
     assert limiter.limit == 100
     for _ in range(10):
-        limiter.learn_from(Call(Outcome.unknown("no reply"), timed_out=True), "a")
+        limiter.learn_from(Call(Outcome.unknown("no reply"), timed_out=True), FLOW, "a")
     assert limiter.limit == 1
 
 
@@ -131,7 +131,7 @@ async def test_a_call_waits_past_its_timeout_only_while_its_own_destination_satu
     for _ in range(answers_a_second):
         clock.now += 1 / answers_a_second
         for each in (limiter, *[other] * others_for_each):
-            each.learn_from(SUCCESS, "a")
+            each.learn_from(SUCCESS, FLOW, "a")
     # Timers fire in order, so the slot comes after the timeout.
     waiting = asyncio.create_task(limiter.acquire(0.01, FLOW))
     await asyncio.sleep(0)

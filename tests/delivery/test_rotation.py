@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shared.delivery.fairness import FairQueue, Rotation
-from shared.lifecycle.flow import Priority, Source, new_flow, read_flow
+from shared.lifecycle.flow import Priority, Source, Topics, new_flow, read_flow
 
 FLOWS = st.builds(
     new_flow,
@@ -74,3 +74,9 @@ def test_turns_go_round_when_there_is_room_for_one_at_a_time_and_a_newcomer_is_n
         total += rotation.allot(waiting, 1)
     assert list(map(total.get, waiting)) == [10, 10, 20]
     assert rotation.allot(waiting | {flow("crm"): 1}, 1) == {flow("crm"): 1}
+
+
+def test_a_client_has_only_so_many_flows_and_keeps_those_that_it_had():
+    topics = Topics()
+    assert len({topics.bounded("shop", f"order-{number}") for number in range(5000)}) == 250
+    assert [topics.bounded("shop", "order-1"), topics.bounded("crm", "order-999")] == ["order-1", "order-999"]

@@ -75,8 +75,9 @@ async def _lanes(
         return None
     try:
         in_outbox = (await outbox.overdue(_MAX_COUNTED)).by_lane
+        parked = await outbox.count_parked(_MAX_COUNTED)
     except StoreUnavailableError:
-        in_outbox = {}
+        in_outbox, parked = {}, 0
 
     def queue(name: str, delay: float | None = None) -> dict[str, Any]:
         depth = depths[name]
@@ -90,6 +91,7 @@ async def _lanes(
             "router": queue(lane.router_queue),
             "retries": [queue(lane.retry_queue(number), delay) for number, delay in delays],
             "dead": queue(DEAD_QUEUE),
+            "parked": parked,
         }
         for lane in lanes_of(broker)
     ]

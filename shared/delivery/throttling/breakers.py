@@ -11,13 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from shared.db.database import persistently
 from shared.delivery.call import Call, PlannedCall
 from shared.delivery.policies import Wait, WaitCause, backoff
-from shared.delivery.throttling.store import Pause, ThrottlingStore
-from shared.lifecycle.outbox import Outbox
+from shared.delivery.throttling.outages import Outages
+from shared.delivery.throttling.store import CIRCUIT, Pause, ThrottlingStore
 from shared.model.errors import StoreUnavailableError
-from shared.model.outcome import Result
+from shared.model.outcome import Outcome, Result
 from shared.providers.base import fingerprint
 
 
@@ -26,11 +25,10 @@ class Kind(StrEnum):
 
     ADDRESS = "address"  # one client's address has been throttled
     PAUSE = "pause"  # a flow or everything has been throttled
-    CIRCUIT = "circuit"  # the account is at fault or down, for a flow or for everything
+    CIRCUIT = CIRCUIT  # the account is at fault or down, for a flow or for everything
 
 
 _EVERYTHING = "*"
-_FROM = " from "
 #: So many addresses, notifications or flows must fail with no success between, to show that the cause is wider.
 _EVIDENCE = 3
 
@@ -63,15 +61,14 @@ class _Breaker:
 
 
 class Breakers:
-    def __init__(self, store: ThrottlingStore, outbox: Outbox, max_wait: float) -> None:
+    def __init__(self, store: ThrottlingStore, outages: Outages, max_wait: float) -> None:
         self._store = store
-        self._outbox = outbox
+        self._outages = outages
         self._max_wait = max_wait
         #: By account or destination, then by name. A healthy one has no entry, so it costs one lookup.
         self._breakers: dict[str, dict[str, _Breaker]] = {}
         #: By name: when it closed, and how many rows to release next.
         self._closed: dict[str, tuple[float, int]] = {}
-        self._recovered: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
 
     async def wait_if_open(self, call: PlannedCall) -> Wait | None:
         for breaker in self._tripped(call):
@@ -93,24 +90,24 @@ class Breakers:
             if breaker.probe is call:
                 breaker.probe = None
 
-    def learn_from(self, planned: PlannedCall, call: Call) -> Wait | None:
-        """A wait, if the failure is to spend no try."""
+    def learn_from(self, planned: PlannedCall, call: Call) -> tuple[Call, Wait | None]:
+        """The call as it is to be recorded, and a wait if its failure is to spend no try."""
         outcome = call.outcome
         if outcome.result is Result.THROTTLED:
-            return self._throttled(planned, call)
-        is_failure = (
-            outcome.account_wide or call.timed_out or (outcome.bad_credentials and not outcome.is_doubted)
-        )
-        if outcome.result is Result.TRANSIENT and planned.account and is_failure:
-            if outcome.account_wide:
-                breaker = self._note(Kind.CIRCUIT, planned, _EVERYTHING, planned.claim.key)
-            else:
-                breaker = self._widen(Kind.CIRCUIT, planned)
-            # A call that may have arrived always counts, so that repeats never outnumber the tries.
-            return _wait_for(breaker, planned) if breaker and not outcome.may_have_arrived else None
-        if planned.subject in self._breakers:
-            self._answered(planned)
-        return None
+            return call, self._throttled(planned, outcome)
+        if outcome.result is not Result.TRANSIENT or not planned.account or not _blames_account(call):
+            if planned.subject in self._breakers:
+                self._answered(planned)
+            return call, None
+        if outcome.account_wide:
+            breaker = self._note(Kind.CIRCUIT, planned, _EVERYTHING, planned.claim.key)
+            self._outages.watch(breaker.name, planned.provider, is_open=bool(breaker.until))
+        else:
+            breaker = self._widen(Kind.CIRCUIT, planned)
+        # A call that may have arrived always counts, so that repeats never outnumber the tries.
+        is_probe = bool(breaker.until) and not outcome.may_have_arrived
+        wait = _wait_for(breaker, planned) if is_probe else None
+        return call._replace(circuit=breaker.name, is_probe=is_probe), wait
 
     def closed_names(self) -> list[str]:
         return list(self._closed)
@@ -142,65 +139,50 @@ class Breakers:
             with suppress(StoreUnavailableError):
                 await self._store.delete_expired()
 
-    async def release_retries(self) -> None:
-        """When a circuit closes, the retries that its outage caused need wait no longer."""
-        while True:
-            name, channel = await self._recovered.get()
-            await self._release_retries(name, channel)
-
-    async def _release_retries(self, name: str, channel: str) -> None:
-        flow = name.split(" ", 2)[2].partition(_FROM)[0]
-        if since := await persistently(lambda: self._store.end_outage(name)):
-            await persistently(
-                lambda: self._outbox.retry_now(channel, since, None if flow == _EVERYTHING else flow)
-            )
-
-    def _throttled(self, planned: PlannedCall, call: Call) -> Wait:
-        is_wide = call.outcome.account_wide and planned.account
+    def _throttled(self, planned: PlannedCall, outcome: Outcome) -> Wait:
+        is_wide = planned.account and (outcome.account_wide or outcome.lacks_connection)
         kind, scope = (Kind.PAUSE, _EVERYTHING) if is_wide else (Kind.ADDRESS, _address_of(planned))
         breaker = self._breaker(kind, planned.subject, scope)
-        self._open(breaker, _MAX_BACKOFF[kind], call.outcome.retry_after)
+        self._open(breaker, _MAX_BACKOFF[kind], outcome.retry_after, is_shared=not outcome.lacks_connection)
         if not is_wide:
             self._widen(Kind.PAUSE, planned)
         left = max(0.0, breaker.until - time.monotonic())
         return Wait(WaitCause.PAUSE, left, breaker.name, at_least=left)
 
-    def _widen(self, kind: Kind, planned: PlannedCall) -> _Breaker | None:
-        """The flow's breaker, if enough of its addresses have failed. Enough such flows open that of everything."""
-        if breaker := self._note(kind, planned, _flow_of(planned), _address_of(planned)):
-            self._note(kind, planned, _EVERYTHING, planned.claim.flow, _MAX_INFERRED_BACKOFF)
+    def _widen(self, kind: Kind, planned: PlannedCall) -> _Breaker:
+        """The flow's breaker, which opens once enough of its addresses have failed. Enough flows pause everything."""
+        flow, breaker = planned.claim.flow, self._note(kind, planned, _flow_of(planned), _address_of(planned))
+        if breaker.until:
+            # One list may be sent singly, in arrays and at once.
+            self._note(Kind.PAUSE, planned, _EVERYTHING, f"{flow.client} {flow.topic}", _MAX_INFERRED_BACKOFF)
         return breaker
 
     def _note(
         self, kind: Kind, planned: PlannedCall, scope: str, failed: str, max_backoff: float | None = None
-    ) -> _Breaker | None:
-        """Adds to a breaker's evidence. Returns it if it is open."""
+    ) -> _Breaker:
+        """Adds to a breaker's evidence, and opens it if that is enough."""
         breaker = self._breaker(kind, planned.subject, scope)
         if not breaker.until:
             breaker.evidence.add(failed)
-            if len(breaker.evidence) < _EVIDENCE:
-                return None
-        self._open(breaker, max_backoff or _MAX_BACKOFF[kind])
+        if breaker.until or len(breaker.evidence) >= _EVIDENCE:
+            self._open(breaker, max_backoff or _MAX_BACKOFF[kind])
         return breaker
 
-    def _open(self, breaker: _Breaker, max_backoff: float, retry_after: float = 0.0) -> None:
+    def _open(
+        self, breaker: _Breaker, max_backoff: float, retry_after: float = 0.0, *, is_shared: bool = True
+    ) -> None:
         """In this process at once, and in the others within half a second."""
         now = time.monotonic()
-        # Calls that were under way when it opened are no news.
+        # Calls that were under way when it opened say nothing new.
         if now < breaker.until and not retry_after:
             return
         breaker.backoff = min(max(_MIN_SECONDS, 2 * breaker.backoff), max_backoff)
         seconds = min(max(_MIN_SECONDS, retry_after or breaker.backoff), _MAX_RETRY_AFTER, self._max_wait)
         breaker.until = max(breaker.until, now + seconds)
         self._closed.pop(breaker.name, None)
-        # The first failure took a call's time to show.
-        outage_age = (
-            now - breaker.created_at + _MAX_BACKOFF[Kind.CIRCUIT] if breaker.kind is Kind.CIRCUIT else None
-        )
-        # If this is lost, the others learn of it from the provider itself.
-        self._store.pause(Pause(breaker.name, seconds, outage_age)).add_done_callback(
-            asyncio.Future.exception
-        )
+        if is_shared:
+            # If this is lost, the others learn of it from the provider itself.
+            self._store.pause(Pause(breaker.name, seconds)).add_done_callback(asyncio.Future.exception)
 
     def _answered(self, planned: PlannedCall) -> None:
         breakers, now = self._breakers[planned.subject], time.monotonic()
@@ -210,8 +192,8 @@ class Breakers:
                 del breakers[breaker.name]
                 if breaker.until:
                     self._closed[breaker.name] = now, _FIRST_RELEASE
-                if breaker.until and breaker.kind is Kind.CIRCUIT:
-                    self._recovered.put_nowait((breaker.name, planned.channel.name))
+                if breaker.kind is Kind.CIRCUIT:
+                    self._outages.end(breaker.name, planned.channel.name, was_open=bool(breaker.until))
         if not breakers:
             del self._breakers[planned.subject]
 
@@ -257,10 +239,15 @@ class Breakers:
                 del self._breakers[subject]
 
 
+def _blames_account(call: Call) -> bool:
+    outcome = call.outcome
+    return outcome.account_wide or call.timed_out or (outcome.bad_credentials and not outcome.is_doubted)
+
+
 def _flow_of(call: PlannedCall) -> str:
     """A relay may refuse one `from` and take the flow's others."""
     sender = call.envelope.notification.sender
-    return f"{call.claim.flow}{_FROM}{fingerprint(sender)}" if sender else call.claim.flow
+    return f"{call.claim.flow} from {fingerprint(sender)}" if sender else call.claim.flow
 
 
 def _address_of(call: PlannedCall) -> str:

@@ -25,6 +25,8 @@ class Capacity:
     def __init__(self, units: int) -> None:
         self._units = self._free = units
         self._unit_bytes = _MAX_BYTES // units
+        # So that the largest still fits beside a flow that holds all that it may.
+        self._max_units = max(1, units // 4)
         self._held: Counter[str] = Counter()  # by client and by flow
         self._calls: Counter[Flow] = Counter()
         self._finished: Counter[Flow] = Counter()  # in this period
@@ -32,11 +34,15 @@ class Capacity:
     async def reserve(self, call: PlannedCall) -> Wait | None:
         """`release` must follow, whatever it says."""
         claim, held = call.claim, self._held
+        units = min(
+            1 + (claim.size + claim.notification.attachment_bytes) // self._unit_bytes, self._max_units
+        )
+        free, by_flow = self._free - units, held[claim.flow]
         # A flow whose other destinations hang may still call those that answer.
-        multiple = _CLIENT_MULTIPLE if call.is_answering else _FLOW_MULTIPLE
-        if held[claim.flow] >= multiple * self._free or held[claim.client] >= _CLIENT_MULTIPLE * self._free:
+        is_flow_over = by_flow and not call.is_answering and by_flow + units > _FLOW_MULTIPLE * free
+        if is_flow_over or held[claim.client] + units > _CLIENT_MULTIPLE * free:
             return Wait(WaitCause.BUSY, backoff(claim), CAPACITY)
-        call.units = 1 + (claim.size + claim.notification.attachment_bytes) // self._unit_bytes
+        call.units = units
         self._free -= call.units
         held[claim.flow] += call.units
         held[claim.client] += call.units

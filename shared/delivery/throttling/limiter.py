@@ -27,6 +27,7 @@ class AdaptiveLimiter:
         self._in_flight = 0
         self._calls: dict[Flow, int] = {}  # in flight
         self._last_progress = time.monotonic()
+        self._timed_out: set[Flow] = set()
         self._last_address: str | None = None  # that it answered
         self._queue: FairQueue[tuple[Flow, asyncio.Future[bool]]] = FairQueue()
         self._cpu = CpuSaturation(all_answers)
@@ -52,8 +53,8 @@ class AdaptiveLimiter:
         return flow in self._calls
 
     def is_next(self, flow: Flow) -> bool:
-        """Whether a call of this flow would be its only one, at a destination that is not known to hang."""
-        return not (flow in self._calls or self.is_timing_out or self._queue.length_of(flow))
+        """Whether a call of this flow would be its only one, and its last did not time out."""
+        return not (flow in self._calls or flow in self._timed_out or self._queue.length_of(flow))
 
     def would_time_out(self, timeout: float, flow: Flow) -> bool:
         """Whether a wait for a slot looks too long to begin."""
@@ -89,10 +90,11 @@ class AdaptiveLimiter:
                 slot.set_result(True)
                 self._take(flow)
 
-    def learn_from(self, call: Call, address: str) -> None:
+    def learn_from(self, call: Call, flow: Flow, address: str) -> None:
         outcome = call.outcome
         if call.timed_out:
             self._window, self.is_timing_out = max(1, self.limit // 2), True
+            self._timed_out.add(flow)
             # One parked notification takes its slot, so that a recovery is noticed.
             self._answers += 0.5
             return
@@ -100,6 +102,7 @@ class AdaptiveLimiter:
         if outcome.result is Result.THROTTLED and (outcome.account_wide or address == self._last_address):
             self._window = max(1, self.limit // 2)
         self._last_progress, self._last_address, self.is_timing_out = time.monotonic(), address, False
+        self._timed_out.discard(flow)
         self._answers += 1
         self._cpu.note_answer()
         self._latency += (call.seconds - self._latency) / 4

@@ -32,6 +32,9 @@ _IMMEDIATE_HORIZON = 3.0
 _CONTENDED_HORIZON = 3.5  # a returning call, while immediate ones keep its bucket booked up
 _ONLY_CALL_HORIZON = 4.0  # of its flow
 
+#: A sleeper whose tokens keep going to flows of a better priority is parked after this much longer.
+_MAX_OVERSLEEP = 3.0
+
 _MAX_RELEASE = 1000
 _PER_DESTINATION = "destination"
 
@@ -65,7 +68,7 @@ class RateLimits:
         self._store = store
         self._book = Batcher(self._book_all, 10_000).submit
         #: By bucket.
-        self._sleepers: dict[str, FairQueue[asyncio.Future[None]]] = defaultdict(FairQueue)
+        self._sleepers: dict[str, FairQueue[asyncio.Future[bool]]] = defaultdict(FairQueue)
         self._parked: Mapping[str, Collection[Flow]] = {}
         self._calls: Counter[tuple[str, Flow]] = Counter()  # that are booking or sleeping
         self._contended: Collection[str] = ()
@@ -140,26 +143,33 @@ class RateLimits:
         self._calls[line] += 1
         try:
             if delay := await self._book(_Request(bucket, horizon)):
-                await self._sleep(bucket.name, flow, delay)
+                return await self._sleep(bucket.name, flow, delay)
             return delay is not None
         finally:
             self._calls[line] -= 1
             if not self._calls[line]:
                 del self._calls[line]
 
-    async def _sleep(self, name: str, flow: Flow, delay: float) -> None:
+    async def _sleep(self, name: str, flow: Flow, delay: float) -> bool:
         loop = asyncio.get_running_loop()
-        token: asyncio.Future[None] = loop.create_future()
+        token: asyncio.Future[bool] = loop.create_future()
         self._sleepers[name].push(flow, token)
-        self.sleeping += 1
         loop.call_later(delay, self._wake_next, name)
-        await token
+        self.sleeping += 1
+        try:
+            return await asyncio.wait_for(token, delay + _MAX_OVERSLEEP)
+        except TimeoutError:
+            return False
+        finally:
+            self.sleeping -= 1
 
     def _wake_next(self, name: str) -> None:
-        self.sleeping -= 1
-        if not (token := self._sleepers[name].pop()).done():
-            token.set_result(None)
-        if not self._sleepers[name]:
+        sleepers = self._sleepers[name]
+        while sleepers:
+            if not (token := sleepers.pop()).done():
+                token.set_result(True)
+                break
+        if not sleepers:
             del self._sleepers[name]
 
     def _buckets(self, call: PlannedCall) -> list[RateBucket]:

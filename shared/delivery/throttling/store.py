@@ -1,7 +1,7 @@
 """What all processes share about throttling: open circuit breakers, and rate buckets."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -12,14 +12,14 @@ from shared.db.query import NOW
 from shared.db.schema import pauses, rate_buckets
 from shared.db.statement import Statement
 
-#: An outage whose end nobody has seen is forgotten after this long.
-_KEEP_OUTAGES = timedelta(days=1)
+CIRCUIT = "circuit"
+#: A half-open circuit outlives its processes, so that whoever closes it releases the retries.
+_KEEP_CIRCUITS = timedelta(days=1)
 
 
 class Pause(NamedTuple):
     name: str
     seconds: float
-    outage_age: float | None
 
 
 class Booking(NamedTuple):
@@ -35,12 +35,9 @@ class Grant(NamedTuple):
 
 _PAUSE = Statement(
     """
-INSERT INTO pauses AS p (destination, until, outage_since)
-SELECT name, now() + max(seconds) * interval '1 second', now() - max(outage_age) * interval '1 second'
-FROM @asked GROUP BY name ORDER BY name
-ON CONFLICT (destination) DO UPDATE SET
-    until = greatest(p.until, excluded.until), outage_since = least(p.outage_since, excluded.outage_since),
-    changed_at = now()
+INSERT INTO pauses AS p (destination, until)
+SELECT name, now() + max(seconds) * interval '1 second' FROM @asked GROUP BY name ORDER BY name
+ON CONFLICT (destination) DO UPDATE SET until = greatest(p.until, excluded.until), changed_at = now()
 """,
     asked=Pause,
 )
@@ -89,10 +86,8 @@ class ThrottlingStore:
         # A change can be committed a statement's time after its timestamp.
         return dict(await self._database.fetch(_PAUSES, changed_within + STATEMENT_TIMEOUT))
 
-    async def end_outage(self, name: str) -> datetime | None:
-        """When it began. None if another process has ended it."""
-        ended = pauses.delete().where(pauses.c.destination == name).returning(pauses.c.outage_since)
-        return next((since for (since,) in await self._database.run(ended)), None)
+    async def close(self, name: str) -> None:
+        await self._database.run(pauses.delete().where(pauses.c.destination == name, pauses.c.until < NOW))
 
     async def book(self, asked: Sequence[Booking], horizon: float) -> dict[str, Grant]:
         """Books up to `horizon` seconds ahead."""
@@ -104,7 +99,7 @@ class ThrottlingStore:
         return dict(await self._database.fetch(_NEXT_TOKENS, list(spacings), list(spacings.values())))
 
     async def delete_expired(self) -> None:
-        kept_for = sa.case((pauses.c.outage_since.is_(None), timedelta()), else_=_KEEP_OUTAGES)
+        kept_for = sa.case((pauses.c.destination.startswith(CIRCUIT), _KEEP_CIRCUITS), else_=timedelta())
         for name, is_over in (
             (pauses.c.destination, pauses.c.until + kept_for < NOW),
             (rate_buckets.c.name, rate_buckets.c.next_at < sa.literal_column(f"{_NOW} - 60")),

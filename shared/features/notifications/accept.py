@@ -18,6 +18,7 @@ from shared.features.notifications.validate import check_content
 from shared.features.templates.sandbox import Budget
 from shared.features.templates.service import Templates
 from shared.lifecycle.acceptance import Acceptance, NewRow
+from shared.lifecycle.flow import Topics
 from shared.lifecycle.states import Phase
 from shared.model.errors import (
     ConflictError,
@@ -61,6 +62,7 @@ class Acceptor:
     lease: float
     metrics: Metrics
     tracer: Tracer
+    _topics: Topics = field(default_factory=Topics, init=False)
     _inline_rendered: Shares = field(default_factory=lambda: Shares(MAX_INLINE_RENDERED_BYTES))
 
     async def accept(
@@ -169,7 +171,7 @@ class Acceptor:
             original = pending.pop(position)
             if error := error or invalid.get(position):
                 # It may be the repeat of one that was accepted before its template changed.
-                row = new_row(part.pop(position), submitter, self.channels, self.lease)
+                row = new_row(part.pop(position), submitter, self.channels, self.lease, self._topics)
                 original.id = row.id
                 failed[position] = self._answer_repeat(row, otherwise=error)
         if failed:
@@ -207,7 +209,9 @@ class Acceptor:
             (position, row, acceptance.insert(row))
             for position, notification in enumerate(notifications)
             if position not in answers
-            for row in [self._admitted(new_row(notification, submitter, self.channels, self.lease))]
+            for row in [
+                self._admitted(new_row(notification, submitter, self.channels, self.lease, self._topics))
+            ]
         ]
         messages = []
         later: dict[int, Awaitable[Answer]] = {}

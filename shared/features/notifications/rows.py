@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from shared.channels.base import Channel
 from shared.lifecycle.acceptance import NewRow
-from shared.lifecycle.flow import Priority, Source, new_flow
+from shared.lifecycle.flow import Priority, Source, Topics, new_flow
 from shared.lifecycle.outbox import PUBLISH_GRACE
 from shared.model.client import Client
 from shared.model.keys import new_key
@@ -23,7 +23,11 @@ class Submitter(NamedTuple):
 
 
 def new_row(
-    notification: Notification, submitter: Submitter, channels: Mapping[str, Channel], lease: float
+    notification: Notification,
+    submitter: Submitter,
+    channels: Mapping[str, Channel],
+    lease: float,
+    topics: Topics,
 ) -> NewRow:
     """Gives the notification an id, if it has none."""
     key = new_key()
@@ -39,7 +43,13 @@ def new_row(
         notification.id,
         notification.to_json(),
         is_inline,
-        new_flow(submitter.client.name, priority, lane, submitter.source, topic),
+        new_flow(
+            submitter.client.name,
+            priority,
+            lane,
+            submitter.source,
+            topic and topics.bounded(submitter.client.name, topic),
+        ),
         lease if is_inline else PUBLISH_GRACE,
         ",".join(address_hashes_of(notification, channels)),
         lane,

@@ -19,6 +19,7 @@ from shared.providers.smtp.limit import ConnectionLimit
 from shared.providers.smtp.mime import address_header, compose, mailbox
 from shared.providers.smtp.relay import RelayFailedError, SmtpRelay
 from shared.providers.smtp.relay_url import parse_relays
+from shared.providers.smtp.replies import is_connection_limit
 from shared.providers.smtp.transaction import Mail
 from shared.settings import DeliverySettings
 
@@ -170,10 +171,15 @@ def _is_relays_fault(outcome: Outcome) -> bool:
 def _combined(outcomes: Sequence[Outcome]) -> Outcome:
     """The relays' common result; if they disagree, another try may do better."""
     results = {outcome.result for outcome in outcomes}
+    if Result.THROTTLED in results and all(
+        each.account_wide for each in outcomes if each.result is not Result.THROTTLED
+    ):
+        results = {Result.THROTTLED}  # the others are down, so the one that works decides
     return Outcome(
         results.pop() if len(results) == 1 else Result.TRANSIENT,
         "; ".join(outcome.detail for outcome in outcomes),
         bad_credentials=any(outcome.bad_credentials for outcome in outcomes),
         account_wide=all(outcome.account_wide for outcome in outcomes),
+        lacks_connection=any(each.lacks_connection or is_connection_limit(each) for each in outcomes),
         is_doubted=any(outcome.is_doubted for outcome in outcomes),
     )

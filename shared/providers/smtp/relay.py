@@ -35,8 +35,8 @@ class SmtpRelay:
         self._own_name = own_name
         self._tls = tls_context(url.tls)
         # Both end before the send timeout, so that the outcome can say what went wrong.
-        self._connect_timeout, patience = 0.9 * send_timeout, send_timeout / 4
-        self._pool = ConnectionPool(self._connect, _is_over_limit, connections, patience)
+        self._connect_timeout, wait_timeout = 0.9 * send_timeout, send_timeout / 4
+        self._pool = ConnectionPool(self._connect, _is_over_limit, connections, wait_timeout)
         self.limit = self._pool.limit
 
     async def send(self, mail: Mail, timeout: float | None) -> Outcome:
@@ -80,7 +80,8 @@ class SmtpRelay:
         except (PoolBusyError, TimeoutError) as error:
             if isinstance(error, TimeoutError) and not self._pool.busy:
                 raise RelayFailedError(self._connect_failure(error)) from None
-            raise RelayFailedError(Outcome.throttled(f"every connection to {self.url} is in use")) from None
+            detail = f"every connection to {self.url} is in use"
+            raise RelayFailedError(Outcome(Result.THROTTLED, detail, lacks_connection=True)) from None
 
     async def _connect(self) -> Connection:
         try:
