@@ -100,8 +100,9 @@ class Dispatcher:
         return True
 
     async def offer(self, messages: Sequence[QueueMessage]) -> None:
-        # With no recent reading the queue may be long after all.
-        is_urgent = time.monotonic() - self._queues[messages[0].lane].read_at > _READING_LIFE
+        # They may have been admitted on an old reading, to a queue that is long after all.
+        queue = self._queues[messages[0].lane]
+        is_urgent = time.monotonic() - queue.read_at > _READING_LIFE or queue.length > 2 * queue.target
         await self._entries.offer(messages, is_urgent=is_urgent)
 
     async def run(self) -> None:

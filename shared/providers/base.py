@@ -110,7 +110,7 @@ class Provider(ABC):
 
     @property
     def concurrency(self) -> int:
-        """The calls that backlogs may fill. The rest of `max_concurrency` is for flows with no call in progress."""
+        """The calls that backlogs may fill. The rest of `max_concurrency` is for flows that have few."""
         return self.max_concurrency - self.max_concurrency // 20
 
     def account(self, address: str) -> str | None:

@@ -11,7 +11,7 @@ from shared.lifecycle.records import INLINE_TRY
 
 #: A queued call occupies prefetch while it waits, which holds up other traffic.
 _QUEUED_TIMEOUT = 0.25
-#: For an inline call, and for the only call of its flow, which gets the next slot.
+#: For an inline call, and for a flow under its share, which gets the next slots.
 _LONG_TIMEOUT = 5.0
 #: Only about half a second's worth are released at a time, and they must outlast the time to the next release.
 _RELEASED_TIMEOUT = 1.5
@@ -58,7 +58,7 @@ class Destinations:
 
 
 def slot_timeout(call: PlannedCall, limiter: AdaptiveLimiter) -> float:
-    if call.claim.try_number == INLINE_TRY or limiter.is_next(call.claim.flow):
+    if call.claim.try_number == INLINE_TRY or limiter.is_under_share(call.claim.flow):
         return _LONG_TIMEOUT
     return _RELEASED_TIMEOUT if _was_released(call, limiter) else _QUEUED_TIMEOUT
 

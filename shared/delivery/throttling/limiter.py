@@ -11,8 +11,8 @@ from shared.model.outcome import Result
 from shared.providers.base import Provider
 
 INITIAL_LIMIT = 8
-#: Flows with no call in progress may exceed the limit by this many, so that they need not wait for a slow call.
-_RESERVE = 4
+#: Flows under their share may exceed the limit by this many, so that they need not wait for a slow call to end.
+_RESERVE = 8
 _KEEP_LEARNED = 600.0
 _KEEP_OTHERS = 30.0
 #: How long a call may wait for a slot while this process's CPU, and not the destination, is the limit.
@@ -52,13 +52,14 @@ class AdaptiveLimiter:
     def is_calling(self, flow: Flow) -> bool:
         return flow in self._calls
 
-    def is_next(self, flow: Flow) -> bool:
-        """Whether a call of this flow would be its only one, and its last did not time out."""
-        return not (flow in self._calls or flow in self._timed_out or self._queue.length_of(flow))
+    def is_under_share(self, flow: Flow) -> bool:
+        """Whether a flow whose calls are answered has fewer of them, waiting ones included, than an equal share."""
+        share = max(1, self.limit // (len(self._calls) + (flow not in self._calls)))
+        return self._calls.get(flow, 0) + self._queue.length_of(flow) < share and flow not in self._timed_out
 
     def would_time_out(self, timeout: float, flow: Flow) -> bool:
         """Whether a wait for a slot looks too long to begin."""
-        if self._in_flight < self.limit or self.is_next(flow) or self._cpu.is_saturated():
+        if self._in_flight < self.limit or self.is_under_share(flow) or self._cpu.is_saturated():
             return False
         each = max(self._latency, time.monotonic() - self._last_progress)
         return (self._queue.ahead_of(flow) + 1) * each / self.limit > timeout / 2 or each > timeout
@@ -69,7 +70,7 @@ class AdaptiveLimiter:
             if not self._in_flight:
                 self._last_progress = time.monotonic()
             self.is_congested = False
-        elif not self.is_next(flow) or self._in_flight >= min(
+        elif not self.is_under_share(flow) or self._in_flight >= min(
             limit + _RESERVE, self._provider.max_concurrency
         ):
             loop = asyncio.get_running_loop()

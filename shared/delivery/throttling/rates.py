@@ -6,6 +6,7 @@ bucket's rate. Nothing is booked far ahead, so no flow queues behind another's b
 """
 
 import asyncio
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -30,7 +31,9 @@ _NEW_CALL_HORIZON = 0.6
 _RETURNING_HORIZON = 1.0
 _IMMEDIATE_HORIZON = 3.0
 _CONTENDED_HORIZON = 3.5  # a returning call, while immediate ones keep its bucket booked up
-_ONLY_CALL_HORIZON = 4.0  # of its flow
+_SHORT_LINE_HORIZON = 4.0
+#: In seconds' worth of tokens that a flow's calls already wait for.
+_SHORT_LINE = 0.2
 
 #: A sleeper whose tokens keep going to flows of a better priority is parked after this much longer.
 _MAX_OVERSLEEP = 3.0
@@ -69,7 +72,7 @@ class RateLimits:
         self._book = Batcher(self._book_all, 10_000).submit
         #: By bucket.
         self._sleepers: dict[str, FairQueue[asyncio.Future[bool]]] = defaultdict(FairQueue)
-        self._parked: Mapping[str, Collection[Flow]] = {}
+        self._parked: Mapping[str, Mapping[Flow, float]] = {}
         self._calls: Counter[tuple[str, Flow]] = Counter()  # that are booking or sleeping
         self._contended: Collection[str] = ()
         self.sleeping = 0
@@ -84,7 +87,7 @@ class RateLimits:
             len(names) if call.envelope.part else names.index(released_by) + 1 if released_by in names else 0
         )
         for name in names[waited_for:]:
-            if flow in self._parked.get(name, ()):
+            if self._parked.get(name, {}).get(flow) == math.inf:
                 return Wait(WaitCause.RATE_LIMIT, None, name)
         for place, bucket in enumerate(buckets):
             if not await self._take_token(
@@ -94,7 +97,7 @@ class RateLimits:
         if len(buckets) > 1:
             # The wait for a wider bucket can bring two calls on the narrowest too close together again.
             spacer = buckets[0]._replace(name=f"spacing {names[0]}")
-            if not await self._take_token(spacer, flow, _ONLY_CALL_HORIZON + spacer.spacing):
+            if not await self._take_token(spacer, flow, _SHORT_LINE_HORIZON + spacer.spacing):
                 return Wait(WaitCause.RATE_LIMIT, None, names[0])
         return None
 
@@ -110,8 +113,8 @@ class RateLimits:
         refused = (await asyncio.gather(*(self._book(request) for _ in range(wanted)))).count(None)
         return wanted - refused, min(refused * bucket.spacing, client.rate.seconds)
 
-    async def releasable(self, parked: Mapping[str, Collection[Flow]]) -> dict[str, int]:
-        """How many of the rows parked behind each bucket may come out now. Their flows' new calls join them."""
+    async def releasable(self, parked: Mapping[str, Mapping[Flow, float]]) -> dict[str, int]:
+        """How many of the rows parked behind each bucket may come out now. A long line's new calls join it."""
         self._parked = parked
         rates = {name: self._rates.get(name.split(":")[1]) for name in parked if name.startswith(RATE_PREFIX)}
         counts = {name: _MAX_RELEASE for name, rate in rates.items() if rate is None}
@@ -130,8 +133,8 @@ class RateLimits:
         return counts | {name.removeprefix("release "): each.tokens for name, each in granted.items()}
 
     def _horizon(self, bucket: RateBucket, flow: Flow, *, returning: bool) -> float:
-        if (bucket.name, flow) not in self._calls:
-            return _ONLY_CALL_HORIZON
+        if self._calls[bucket.name, flow] * bucket.spacing < _SHORT_LINE:
+            return _SHORT_LINE_HORIZON
         if returning and bucket.name in self._contended:
             return _CONTENDED_HORIZON
         if flow.priority == Priority.IMMEDIATE:

@@ -28,11 +28,11 @@ class ConnectionPool:
         connect: Callable[[], Awaitable[Connection]],
         is_over_limit: Callable[[Exception], bool],
         ceiling: int,
-        patience: float,
+        wait_timeout: float,
     ) -> None:
         self.limit = ConnectionLimit(ceiling)
         self.busy = 0
-        self._connect, self._is_over_limit, self._patience = connect, is_over_limit, patience
+        self._connect, self._is_over_limit, self._wait_timeout = connect, is_over_limit, wait_timeout
         self._most_idle = idle_budget()
         self._idle: deque[Connection] = deque()
         self._opening: set[asyncio.Task[None]] = set()
@@ -54,7 +54,7 @@ class ConnectionPool:
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[Connection] = loop.create_future()
         (self._waiting_for_new if prefer_new else self._waiting).append(waiter)
-        timer = loop.call_later(self._patience, self._give_up, waiter)
+        timer = loop.call_later(self._wait_timeout, self._give_up, waiter)
         self._dispatch()
         try:
             return await waiter
