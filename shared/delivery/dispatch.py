@@ -33,7 +33,7 @@ _POLL_WHILE_UNSERVED = 0.25
 _PAUSE_AFTER_REFUSAL = 1.0
 #: A worker's CPU limits the rate of sending, so it leaves a refill to the gateways for this long.
 STANDBY_DELAY = 0.12
-#: So many from short flows go into a full queue in each poll. Other programs and retries can keep a queue full.
+#: So many from short flows go into a full queue in each poll.
 _OVERTAKING = 10
 
 
@@ -47,6 +47,7 @@ class _WorkQueue:
         self.read_at = self.refused_at = -math.inf
         self.reading: asyncio.Task[None] | None = None
         self.refilled_at = -math.inf  # when it was last seen full, or refilled by another process
+        self.drained = 0  # since the last poll, while it was far over its target
         self.has_backlog = False  # in the outbox
         self.rotation, self.overtaking = Rotation(), Rotation()
         self._mean_size = 1.0
@@ -149,9 +150,12 @@ class Dispatcher:
             return 0.0 if taken else _POLL_WHILE_FULL
         if not queue.consumers:
             return _POLL_WHILE_UNSERVED
-        short = {flow: length for flow, length in due.items() if length < math.inf}
-        if short and queue.length + _OVERTAKING <= queue.max_length:
-            await self._publish(queue, queue.overtaking.allot(short, _OVERTAKING), is_urgent=True)
+        # Other programs and retries can keep a queue full. The outbox then gets half of what leaves it.
+        if (room := min(queue.drained // 2, queue.target)) < _OVERTAKING:
+            room, due = _OVERTAKING, {flow: length for flow, length in due.items() if length < math.inf}
+        queue.drained = 0
+        if due and queue.length + room <= queue.max_length:
+            await self._publish(queue, queue.overtaking.allot(due, room), is_urgent=True)
         return max(_POLL_WHILE_FULL, self.refill_delay)
 
     async def _publish(self, queue: _WorkQueue, counts: Counter[Flow], *, is_urgent: bool = False) -> int:
@@ -179,6 +183,7 @@ class Dispatcher:
             if depth := await self._broker.depth(Lane(lane).work_queue):
                 change = depth.messages + unconfirmed - length_before
                 queue.length += change
+                queue.drained = -change if queue.length > 2 * queue.target else 0
                 if change >= queue.target / 4:
                     queue.refilled_at = time.monotonic()
                 queue.consumers, queue.read_at = depth.consumers, time.monotonic()
