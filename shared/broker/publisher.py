@@ -50,6 +50,8 @@ class Publisher:
         self._in_flight: dict[str, tuple[float, list[asyncio.Future[None]]]] = {}
         self._last_progress = 0.0
         self.connected = asyncio.Event()
+        #: Whether it is connected to a broker whose quorum queues have priorities.
+        self.has_priorities = False
 
     @property
     def failure(self) -> str | None:
@@ -145,6 +147,9 @@ class Publisher:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 await channel.basic_publish(b"")
         self._channel = channel
+        self.has_priorities = not str(channel.connection.server_properties.get("version", "3.")).startswith(
+            "3."
+        )
         self._last_progress = time.monotonic()
         self._reconnector.recovered()
         self.connected.set()
@@ -157,6 +162,6 @@ class Publisher:
                     unblocked_since = time.monotonic()
             raise BrokerUnavailableError("RabbitMQ is not confirming messages")
         finally:
-            self._channel = None
+            self._channel, self.has_priorities = None, False
             self._asking.clear()
             self.connected.clear()

@@ -14,57 +14,22 @@ from contextlib import suppress
 
 from shared.broker.publisher import Publisher
 from shared.broker.topology import Lane
-from shared.db.batcher import MAX_BATCH_BYTES
 from shared.db.database import Database
-from shared.delivery.fairness import Rotation
 from shared.delivery.publish import OutboxPublisher
+from shared.delivery.work_queue import WorkQueue
 from shared.lifecycle.flow import Flow
 from shared.lifecycle.outbox import Outbox
 from shared.model.errors import StoreUnavailableError
 from shared.model.messages import QueueMessage
 
-#: The ready messages to keep in a work queue: a fraction of a second's work for one worker.
-QUEUE_TARGET = 500
-_MIN_TARGET = 8
 #: A reading of a queue's length is used for this long.
 _READING_LIFE = 0.1
 _POLL_WHILE_FULL = 0.04
 _POLL_WHILE_UNSERVED = 0.25
-_PAUSE_AFTER_REFUSAL = 1.0
 #: A worker's CPU limits the rate of sending, so it leaves a refill to the gateways for this long.
 STANDBY_DELAY = 0.12
 #: So many from short flows go into a full queue in each poll.
 _OVERTAKING = 10
-
-
-class _WorkQueue:
-    """What this process knows of one lane's work queue."""
-
-    def __init__(self, max_length: float) -> None:
-        self.max_length = max_length
-        self.length = 0  # as last read, and what has been published since
-        self.consumers = 0
-        self.read_at = self.refused_at = -math.inf
-        self.reading: asyncio.Task[None] | None = None
-        self.refilled_at = -math.inf  # when it was last seen full, or refilled by another process
-        self.drained = 0  # since the last poll, while it was far over its target
-        self.has_backlog = False  # in the outbox
-        self.rotation, self.overtaking = Rotation(), Rotation()
-        self._mean_size = 1.0
-
-    @property
-    def target(self) -> int:
-        """Large messages take longer, so fewer of them."""
-        by_size = max(_MIN_TARGET, MAX_BATCH_BYTES // self._mean_size)
-        return int(min(QUEUE_TARGET, by_size, self.max_length))
-
-    @property
-    def is_refusing(self) -> bool:
-        return time.monotonic() - self.refused_at < _PAUSE_AFTER_REFUSAL
-
-    def add(self, size: int) -> None:
-        self.length += 1
-        self._mean_size += (size - self._mean_size) / _MIN_TARGET
 
 
 class Dispatcher:
@@ -80,7 +45,7 @@ class Dispatcher:
         self._outbox = outbox
         self._broker = broker
         self._entries = entries
-        self._queues: dict[str, _WorkQueue] = defaultdict(lambda: _WorkQueue(max_queue_length or math.inf))
+        self._queues: dict[str, WorkQueue] = defaultdict(lambda: WorkQueue(max_queue_length or math.inf))
         self._wakeup = asyncio.Event()
         self.refill_delay = 0.0
         #: Call it when entries have fallen due.
@@ -92,19 +57,21 @@ class Dispatcher:
             self._start_reading(lane)
         return queue.has_backlog or queue.length >= queue.target or not self._broker.connected.is_set()
 
-    def admit(self, lane: str, size: int) -> bool:
+    def admit(self, flow: Flow, size: int) -> bool:
         """True if a new notification may be `offer`ed once it is committed. Otherwise store it as due, and `wake`."""
-        if self.is_congested(lane):
-            self._queues[lane].has_backlog = True
+        queue = self._queues[flow.lane]
+        # A burst is harmless only where other flows' messages can overtake it.
+        if self.is_congested(flow.lane) and not (self._broker.has_priorities and queue.may_burst(flow)):
+            queue.has_backlog = True
             return False
-        self._queues[lane].add(size)
+        queue.note_admission(flow, size)
         return True
 
     async def offer(self, messages: Sequence[QueueMessage]) -> None:
         # They may have been admitted on an old reading, to a queue that is long after all.
         queue = self._queues[messages[0].lane]
-        is_urgent = time.monotonic() - queue.read_at > _READING_LIFE or queue.length > 2 * queue.target
-        await self._entries.offer(messages, is_urgent=is_urgent)
+        may_be_long = time.monotonic() - queue.read_at > _READING_LIFE or queue.is_overfull
+        await self._entries.offer(messages, is_urgent=may_be_long and not queue.is_filled_by_one_flow)
 
     async def run(self) -> None:
         while await self._wakeup.wait():
@@ -150,7 +117,7 @@ class Dispatcher:
             return 0.0 if taken else _POLL_WHILE_FULL
         if not queue.consumers:
             return _POLL_WHILE_UNSERVED
-        # Other programs and retries can keep a queue full. The outbox then gets half of what leaves it.
+        # While the queue is overfull, the outbox gets half of what leaves it.
         if (room := min(queue.drained // 2, queue.target)) < _OVERTAKING:
             room, due = _OVERTAKING, {flow: length for flow, length in due.items() if length < math.inf}
         queue.drained = 0
@@ -158,7 +125,7 @@ class Dispatcher:
             await self._publish(queue, queue.overtaking.allot(due, room), is_urgent=True)
         return max(_POLL_WHILE_FULL, self.refill_delay)
 
-    async def _publish(self, queue: _WorkQueue, counts: Counter[Flow], *, is_urgent: bool = False) -> int:
+    async def _publish(self, queue: WorkQueue, counts: Counter[Flow], *, is_urgent: bool = False) -> int:
         def note_refusal(confirms: asyncio.Future[list[bool]]) -> None:
             # The queue is full or missing. The entries fall due again by themselves.
             if not confirms.cancelled() and not all(confirms.result()):
@@ -175,18 +142,13 @@ class Dispatcher:
         queue.reading = queue.reading or asyncio.create_task(self._read(lane, queue))
         return queue.reading
 
-    async def _read(self, lane: str, queue: _WorkQueue) -> None:
-        length_before, unconfirmed = queue.length, self._entries.unconfirmed[lane]
+    async def _read(self, lane: str, queue: WorkQueue) -> None:
+        expected = queue.length - self._entries.unconfirmed[lane]
         try:
             if queue.is_refusing:
                 return
             if depth := await self._broker.depth(Lane(lane).work_queue):
-                change = depth.messages + unconfirmed - length_before
-                queue.length += change
-                queue.drained = -change if queue.length > 2 * queue.target else 0
-                if change >= queue.target / 4:
-                    queue.refilled_at = time.monotonic()
-                queue.consumers, queue.read_at = depth.consumers, time.monotonic()
+                queue.note_reading(depth, expected)
             elif self._broker.connected.is_set():
                 queue.refused_at = time.monotonic()
         finally:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from shared.delivery.dispatch import QUEUE_TARGET
+from shared.delivery.work_queue import QUEUE_TARGET
 from tests.support.receiver import HOLD
 from tests.support.system import notification
 from tests.support.waiting import eventually

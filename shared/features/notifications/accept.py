@@ -243,7 +243,7 @@ class Acceptor:
 
     def _admitted(self, row: NewRow) -> NewRow:
         """One that is not to be published at once is due at once, for the dispatcher."""
-        if row.is_inline or (not row.send_at and self.dispatcher.admit(row.lane, len(row.body))):
+        if row.is_inline or (not row.send_at and self.dispatcher.admit(row.flow, len(row.body))):
             return row
         return row._replace(due_in=0.0)
 
