@@ -108,24 +108,29 @@ class Dispatcher:
         if queue.is_refusing:
             return _POLL_WHILE_UNSERVED
         room = queue.target - queue.length
+        short = {flow: length for flow, length in due.items() if length < math.inf}
         if room < queue.target / 4:
             queue.refilled_at = time.monotonic()
         elif time.monotonic() - queue.refilled_at >= self.refill_delay:
-            taken = await self._publish(queue, queue.rotation.allot(due, room))
+            taken = await self._publish(
+                queue, queue.rotation.allot(due, room), min(sum(short.values()), _OVERTAKING)
+            )
             queue.has_backlog = taken >= room
             # Nothing is taken while other processes have the due rows locked.
             return 0.0 if taken else _POLL_WHILE_FULL
         if not queue.consumers:
             return _POLL_WHILE_UNSERVED
-        # While the queue is overfull, the outbox gets half of what leaves it.
-        if (room := min(queue.drained // 2, queue.target)) < _OVERTAKING:
-            room, due = _OVERTAKING, {flow: length for flow, length in due.items() if length < math.inf}
+        # While the queue is overfull, the outbox gets a share of what leaves it.
+        if (room := min(queue.drained // 3, queue.target)) < _OVERTAKING:
+            room, due = _OVERTAKING, short
         queue.drained = 0
         if due and queue.length + room <= queue.max_length:
-            await self._publish(queue, queue.overtaking.allot(due, room), is_urgent=True)
+            await self._publish(queue, queue.overtaking.allot(due, room), room)
         return max(_POLL_WHILE_FULL, self.refill_delay)
 
-    async def _publish(self, queue: WorkQueue, counts: Counter[Flow], *, is_urgent: bool = False) -> int:
+    async def _publish(self, queue: WorkQueue, counts: Counter[Flow], urgent: float) -> int:
+        """The first `urgent` messages, which are those of the shortest flows, overtake the queue."""
+
         def note_refusal(confirms: asyncio.Future[list[bool]]) -> None:
             # The queue is full or missing. The entries fall due again by themselves.
             if not confirms.cancelled() and not all(confirms.result()):
@@ -134,7 +139,7 @@ class Dispatcher:
         messages = await self._outbox.take(counts)
         for message in messages:
             queue.add(len(message.body))
-        self._entries.publish(messages, is_urgent=is_urgent).add_done_callback(note_refusal)
+        self._entries.publish(messages, urgent).add_done_callback(note_refusal)
         return len(messages)
 
     def _start_reading(self, lane: str) -> asyncio.Task[None]:

@@ -43,9 +43,11 @@ class OutboxPublisher:
                 await asyncio.sleep(0.01)
             self._start(message, is_urgent)
 
-    def publish(self, messages: Sequence[QueueMessage], *, is_urgent: bool) -> asyncio.Future[list[bool]]:
-        """Whether the broker stored each."""
-        return asyncio.gather(*(self._start(message, is_urgent) for message in messages))
+    def publish(self, messages: Sequence[QueueMessage], urgent: float) -> asyncio.Future[list[bool]]:
+        """Whether the broker stored each. The first `urgent` get a high priority."""
+        return asyncio.gather(
+            *(self._start(message, place < urgent) for place, message in enumerate(messages))
+        )
 
     async def run(self) -> None:
         while True:
