@@ -35,6 +35,7 @@ _LONGEST_FILES = [
     "faults/test_under_load.py",
     "monitoring/test_alerts.py",
     "faults/test_moments.py",
+    "delivery/test_fairness.py",
     "worker/test_retries.py",
     "delivery/test_throttling.py",
     "local/test_dev.py",

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from shared.delivery.work_queue import QUEUE_TARGET
+from tests.console.visitor import Visitor
 from tests.support.receiver import HOLD
 from tests.support.system import notification
 from tests.support.waiting import eventually
@@ -26,7 +27,7 @@ def in_outbox(system):
 
 @pytest.mark.broker
 def test_a_backlog_waits_in_the_outbox_where_it_is_counted_and_others_go_ahead_of_it(new_system, receiver):
-    system = new_system(prefetch=100).start(workers=0)
+    system = new_system(prefetch=100, alert_backlog=3000, alert_window="1s").start(workers=0)
     shop = system.new_client("shop")
     backlog = system.send_many(receiver.contact(), 4000, shop)
     others = [
@@ -36,6 +37,9 @@ def test_a_backlog_waits_in_the_outbox_where_it_is_counted_and_others_go_ahead_o
     ]
     eventually(lambda: system.queues.depth("notifications") + in_outbox(system) == 4003)
     assert system.queues.depth("notifications") <= 2 * QUEUE_TARGET
+    eventually(lambda: system.count("incidents WHERE name = 'backlog'"))
+    with Visitor(system.gateway.url) as operator:
+        assert "notifications 4,003" in operator.sign_in().read("/console")
     system.launch("worker")
     assert max(place_of(receiver, each) for each in others) < 3 * QUEUE_TARGET
     system.wait_until_finished()
@@ -111,6 +115,7 @@ def test_behind_a_rate_limit_clients_and_flows_take_turns(new_system, receiver, 
     shop = system.new_client("shop")
     system.send_many(receiver.contact("/shop"), 1500, shop)
     eventually(lambda: system.count("states WHERE phase = 'parked'") > 1200)
+    assert system.gateway.metrics()["tidings_outbox_parked"] > 1000
     for headers in (None, shop):
         before = len(receiver.calls)
         assert place_of(receiver, system.send(receiver.contact(), headers=headers)) - before < 100
