@@ -145,7 +145,7 @@ def test_data_stays_text_and_optional_variables_may_be_absent(system):
             "{% set n = namespace(s='x') %}{% for i in range(60) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
             "template: ",
         ),
-        ("{% for i in range(60) %}{{ items.extend(items) }}{% endfor %}", "256 MB"),
+        ("{% for i in range(60) %}{{ items.extend(items) }}{% endfor %}", "128 MB"),
         ("{{ items.append(items) }}{{ items|tojson }}", "nests too deeply"),
     ],
 )

@@ -72,4 +72,7 @@ def _answer(template: Compiled | None, job: Any) -> dict[str, Any] | Sequence[st
 
 
 if __name__ == "__main__":
-    serve(*json.loads(sys.argv[1]))
+    try:
+        serve(*json.loads(sys.argv[1]))
+    except MemoryError:
+        signal.raise_signal(signal.SIGABRT)

@@ -11,15 +11,17 @@ from contextlib import suppress
 
 from shared.model.notification import MAX_HTML_LENGTH, MAX_MESSAGE_LENGTH, MAX_SUBJECT_LENGTH
 
-MEMORY_BYTES = 256 * 1024 * 1024
+MEMORY_BYTES = 128 * 1024 * 1024
 CPU_SECONDS = 1.0
 #: For a process that is frozen, and so uses no CPU time.
 BATCH_TIMEOUT = 15.0
 #: In place of a template. Each job is then HTML, to make the text of.
 TEXT_OF_HTML = b"null"
 
-_SETTINGS = [MEMORY_BYTES, CPU_SECONDS, [MAX_SUBJECT_LENGTH, MAX_MESSAGE_LENGTH, MAX_HTML_LENGTH]]
+_SETTINGS = [CPU_SECONDS, [MAX_SUBJECT_LENGTH, MAX_MESSAGE_LENGTH, MAX_HTML_LENGTH]]
 _TOO_BIG = f"needs more than {MEMORY_BYTES >> 20} MB of memory, or nests too deeply"
+#: The answer to a job that ran out of memory.
+TOO_BIG = json.dumps(["template", _TOO_BIG]).encode()
 _CAUSES: dict[int, str] = {
     signal.SIGPROF: f"takes more than {CPU_SECONDS:g} s to render",
     signal.SIGABRT: _TOO_BIG,
@@ -35,7 +37,8 @@ class RenderProcessError(Exception):
 class RenderProcess:
     """Starts on first use, and again after it has ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory_bytes: int = MEMORY_BYTES) -> None:
+        self._memory_bytes = memory_bytes
         self._process: Process | None = None
 
     async def run_batch(self, body: bytes, jobs: Sequence[bytes]) -> list[bytes]:
@@ -54,7 +57,7 @@ class RenderProcess:
     async def _run_batch(self, body: bytes, jobs: Sequence[bytes]) -> list[bytes]:
         if self._process is None or self._process.returncode is not None:
             try:
-                self._process = await _start()
+                self._process = await _start(self._memory_bytes)
             except OSError as error:
                 raise RenderProcessError(
                     f"The rendering process could not start: {error.strerror}"
@@ -83,9 +86,15 @@ class RenderProcess:
         return [*answers, json.dumps(["template", _CAUSES[-code]]).encode()][: len(jobs)]
 
 
-async def _start() -> Process:
+async def _start(memory_bytes: int) -> Process:
     return await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "shared.features.templates.child", json.dumps(_SETTINGS)),
+        *(
+            sys.executable,
+            "-P",
+            "-m",
+            "shared.features.templates.child",
+            json.dumps([memory_bytes, *_SETTINGS]),
+        ),
         env={name: value for name, value in os.environ.items() if not name.startswith("TIDINGS_")}
         | {"PYTHONPATH": os.pathsep.join(sys.path), "RUST_BACKTRACE": "0"},
         stdin=PIPE,

@@ -14,13 +14,15 @@ from pydantic_core import from_json
 
 from shared.db.batcher import Batcher
 from shared.features.capacity.shares import Shares
-from shared.features.templates.process import TEXT_OF_HTML, RenderProcess, RenderProcessError
+from shared.features.templates.process import TEXT_OF_HTML, TOO_BIG, RenderProcess, RenderProcessError
 from shared.model import exact_json
 from shared.model.errors import InvalidInputError, NotRenderedError
 from shared.telemetry.logs import get_logger
 
 #: A template uses one process at a time and a client all but one, so that neither shuts the others out.
 PROCESSES = 3
+#: Only one has all the memory that a job may use, which bounds them together. The others have this.
+SMALL_MEMORY_BYTES = 64 * 1024 * 1024
 MAX_REQUEST_SECONDS = 20.0
 #: Rendered text that has not been stored yet: of all requests, and of one.
 MAX_HELD_BYTES = 6 * 1024 * 1024
@@ -67,9 +69,10 @@ CHECK_SYNTAX = b"[]"
 
 class Sandbox:
     def __init__(self) -> None:
-        self._processes = [RenderProcess() for _ in range(PROCESSES)]
+        self._large, self._large_turn = RenderProcess(), asyncio.Lock()
         # Last in, first out: another process starts only when the running ones are busy.
-        self._idle = list(self._processes)
+        self._idle = [RenderProcess(SMALL_MEMORY_BYTES) for _ in range(PROCESSES - 1)]
+        self._processes = [self._large, *self._idle]
         self._slots = asyncio.Semaphore(PROCESSES)
         self._client_slots: defaultdict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(PROCESSES - 1)
@@ -126,12 +129,8 @@ class Sandbox:
         async with self._client_slots[client], self._slots:
             if not self._held.fits(client, 1):
                 return [[]] * len(chunks)
-            process = self._idle.pop()
             started = time.monotonic()
-            try:
-                answers = await process.run_batch(body, jobs)
-            finally:
-                self._idle.append(process)
+            answers = await self._answer(body, jobs)
         seconds_each = (time.monotonic() - started) / len(answers)
         unclaimed = iter(answers)
         results: list[list[bytes]] = [[]] * len(chunks)
@@ -144,6 +143,25 @@ class Sandbox:
             budget.held += (size := sum(map(len, results[position])))
             self._held.add(client, size)
         return results
+
+    async def _answer(self, body: bytes, jobs: Sequence[bytes]) -> list[bytes]:
+        if self._large_turn.locked():
+            process = self._idle.pop()
+            try:
+                answers = await process.run_batch(body, jobs)
+            finally:
+                self._idle.append(process)
+        else:
+            async with self._large_turn:
+                answers = await self._large.run_batch(body, jobs)
+        if answers[-1] != TOO_BIG:
+            return answers
+        if len(answers) > 1:
+            return answers[:-1]
+        # A job is to blame only if it fails alone, in a large process that holds nothing from earlier ones.
+        async with self._large_turn:
+            await self._large.stop()
+            return await self._large.run_batch(body, jobs[:1])
 
 
 def _first_jobs(jobs: Iterable[bytes]) -> Iterator[bytes]:
