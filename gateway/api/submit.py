@@ -23,9 +23,9 @@ from shared.features.notifications.rows import Submitter
 from shared.features.notifications.store import Lookup
 from shared.lifecycle.flow import Source
 from shared.lifecycle.states import UNFINISHED, Status
-from shared.model.errors import InvalidInputError, OverRateError, StoreUnavailableError
+from shared.model.errors import InvalidInputError, MalformedBodyError, OverRateError, StoreUnavailableError
 from shared.model.fields import read_id
-from shared.model.intake import decode_json
+from shared.model.intake import decode_without_repeats
 from shared.model.json_array import is_array, split_array
 from shared.model.notification import Notification
 from shared.telemetry.metrics import Metrics
@@ -93,7 +93,7 @@ class Submit:
             return await self._submit_array(items, submitter._replace(source=Source.ARRAY), light=light)
 
     def _read(self, body: bytes) -> Notification:
-        return self.validate(decode_json(body))
+        return self.validate(decode_without_repeats(body))
 
     async def _submit_one(
         self, notification: Notification, idempotency_key: bytes | None, submitter: Submitter
@@ -120,7 +120,9 @@ class Submit:
         if conflicts := [result for result in results if result["code"] == 409]:
             await self._add_existing(conflicts, submitter.client.name)
         accepted = sum(result["code"] < 300 for result in results)
-        answers = [answer for _, answer in outcomes if not isinstance(answer, InvalidInputError)]
+        answers = [
+            answer for _, answer in outcomes if not isinstance(answer, InvalidInputError | MalformedBodyError)
+        ]
         for_later = [
             answer for answer in answers if isinstance(answer, StoreUnavailableError | OverRateError)
         ]

@@ -1,6 +1,5 @@
 """Reads the body of any request but POST /notifications, which has a quicker way."""
 
-import json
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -17,8 +16,7 @@ from shared.features.capacity.decoding import decoded_size, is_light
 from shared.features.capacity.threads import in_thread
 from shared.features.clients.access import Identity
 from shared.model.errors import InvalidInputError, MalformedBodyError
-from shared.model.fields import printable
-from shared.model.intake import decode_json, decoder_for, json_errors
+from shared.model.intake import decode_without_repeats
 
 MAX_OTHER_BODY_BYTES = 4 * 1024 * 1024
 
@@ -64,21 +62,6 @@ def _name_of(identity: Identity) -> str:
     return identity.client.name if identity.client else _METRICS
 
 
-def refuse_repeated_keys(body: bytes, field: str = "") -> None:
-    """Decoding keeps only the last of them."""
-
-    def check(pairs: list[tuple[str, Any]]) -> None:
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise InvalidInputError.of(field, f"`{printable(key, 50)}` is given twice in one object")
-            seen.add(key)
-
-    decoder_for(body, object_pairs_hook=check).decode(
-        body.decode(json.detect_encoding(body), "surrogatepass")
-    )
-
-
 class _RawBody:
     """A fault is raised by a validator, after the route's dependencies, so that a 403 or a 404 comes before a 400."""
 
@@ -86,10 +69,7 @@ class _RawBody:
         self.is_empty = not content.strip()
         self._fault: Exception | None = None
         try:
-            # First, so that the two decoded forms are never in memory together.
-            with json_errors():
-                refuse_repeated_keys(content)
-            self._value = decode_json(content)
+            self._value = decode_without_repeats(content)
         except (MalformedBodyError, InvalidInputError) as error:
             self._fault = error
 

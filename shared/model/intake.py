@@ -7,14 +7,23 @@ import json.scanner
 import math
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
 from shared.model import request
 from shared.model.errors import InvalidInputError, MalformedBodyError
-from shared.model.exact_json import Number, loads, parse, read_number
-from shared.model.fields import FieldNames, build, kind_of, read_id, read_line, read_name, read_text
+from shared.model.exact_json import Number, dumps, loads, parse, read_number
+from shared.model.fields import (
+    FieldNames,
+    build,
+    kind_of,
+    printable,
+    read_id,
+    read_line,
+    read_name,
+    read_text,
+)
 from shared.model.html.text import text_of_html
 from shared.model.moments import parse_moment
 from shared.model.notification import DEFAULT_LANE, MAX_ATTACHMENT_BYTES, MAX_CONTACTS, Notification
@@ -52,6 +61,34 @@ def decode_json(body: bytes) -> Any:
     except (ValueError, RecursionError):
         with json_errors():
             raise
+
+
+def decode_without_repeats(body: bytes) -> Any:
+    """As `decode_json`, but refuses a key that an object repeats with another value."""
+    value = decode_json(body)
+    # Quicker than a second reading: a key that was dropped takes its colon with it, and only an escape adds one.
+    with suppress(ValueError, RecursionError):
+        if dumps(value).count(b":") == body.count(b":") and b"\\u003" not in body:
+            return value
+    # The two decoded forms are never in memory together.
+    del value
+    refuse_repeated_keys(body)
+    return decode_json(body)
+
+
+def refuse_repeated_keys(body: bytes, field: str = "") -> None:
+    """Decoding keeps only the last of their values."""
+
+    def check(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        seen: dict[str, Any] = {}
+        for key, value in pairs:
+            if seen.setdefault(key, value) is not value and seen[key] != value:
+                raise InvalidInputError.of(field, f"`{printable(key, 50)}` is given twice in one object")
+        return seen
+
+    with json_errors():
+        text = body.decode(json.detect_encoding(body), "surrogatepass")
+        decoder_for(body, object_pairs_hook=check).decode(text)
 
 
 def count_values(body: bytes) -> int:

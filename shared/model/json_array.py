@@ -17,8 +17,8 @@ def is_array(body: bytes) -> bool:
 
 def split_array(body: bytes) -> list[bytes]:
     """Each item's JSON in UTF-8. Raises MalformedBodyError, as `decode_json` does."""
-    # The hooks drop each value.
-    decoder = decoder_for(body, object_pairs_hook=len, parse_float=len, parse_int=len)
+    # The hooks drop each value. An integer is read, since one with too many digits is a fault of the body.
+    decoder = decoder_for(body, object_pairs_hook=len, parse_float=len)
     with json_errors():
         body = _as_utf8(body)
         try:

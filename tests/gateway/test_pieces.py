@@ -12,6 +12,7 @@ from shared.features.notifications.arrays import ITEMS_PER_PIECE, ArrayIntake
 from shared.features.notifications.inline import Accepted
 from shared.features.notifications.rows import Submitter
 from shared.features.templates import sandbox
+from shared.lifecycle.states import Status
 from shared.model.client import Client
 from shared.model.errors import ConflictError, InvalidInputError, OverRateError
 from shared.model.units import Rate
@@ -98,6 +99,27 @@ async def test_rendered_text_is_stored_in_parts_and_each_item_keeps_its_own(runt
     assert max(sizes) < 3 * sandbox.PART_BYTES < sum(sizes)
 
 
+@pytest.mark.parametrize("between", [0, ITEMS_PER_PIECE])
+async def test_of_two_items_with_one_id_the_first_is_stored_even_if_it_is_slower(
+    runtime, client, receiver, between
+):
+    await save(runtime, client, "hello", "First")
+    first = notification(receiver.contact(), message=None, template="hello", isImmediate=True)
+    items = [first, *(item(message="Other") for _ in range(between)), item(id=first["id"], message="Second")]
+    results = await post(runtime, client, items, is_listening=lambda: asyncio.sleep(0, True))
+    assert (results[0].answer, type(results[-1].answer)) == (Accepted(Status.SENT), ConflictError)
+    assert (await stored(runtime, client))[first["id"]] == "First"
+
+
+async def test_a_repeat_is_free_while_an_immediate_piece_uses_up_the_rate(runtime, client, receiver):
+    repeat = item(message="Hello")
+    await post(runtime, client, [repeat])
+    items = [notification(receiver.contact(), isImmediate=True) for _ in range(2 * ITEMS_PER_PIECE)]
+    for between in range(len(items) - 1, 0, -ITEMS_PER_PIECE):
+        results = await post(runtime, client._replace(rate=Rate(1, 3600)), [*items[: between + 1], repeat])
+        assert results[-1].answer == Accepted(Status.SCHEDULED, repeated=True)
+
+
 async def test_many_requests_share_the_room_for_rendered_text(in_process, monkeypatch, client):
     monkeypatch.setattr(sandbox, "MAX_HELD_BYTES", 30_000)
     runtime = (await in_process()).runtime
@@ -128,6 +150,14 @@ async def test_one_clients_slow_html_does_not_queue_anothers(runtime, client):
     for task in slow:
         task.cancel()
     await asyncio.wait(slow)
+
+
+async def test_html_that_is_too_large_for_a_small_process_gets_its_text_in_the_large_one(runtime):
+    clients = [Client(uuid.uuid4().hex) for _ in range(sandbox.PROCESSES)]
+    html = "<p a b c d e f g h>a" * 25_000
+    await asyncio.gather(*(post(runtime, client, [item(html=html)]) for client in clients))
+    for client in clients:
+        assert list((await stored(runtime, client)).values()) == ["\n\n".join("a" * 25_000)]
 
 
 def test_a_directly_published_message_gets_the_text_of_its_long_html_or_is_a_dead_letter(system, receiver):

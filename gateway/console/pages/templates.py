@@ -8,12 +8,12 @@ from fastapi import APIRouter, Response
 from gateway.console.formats import link, pretty
 from gateway.console.render import page, preview, redirect
 from gateway.console.visit import Visit, json_field
-from gateway.http.bodies import refuse_repeated_keys
 from gateway.http.services import KeysDep, TemplatesDep
 from shared.features.capacity.threads import in_thread
 from shared.features.templates.model import Parts, StaleVersionError, StoredTemplate
 from shared.model.errors import InvalidInputError, NotFoundError
 from shared.model.filters import ClientFilters, Text
+from shared.model.intake import refuse_repeated_keys
 
 router = APIRouter()
 

@@ -118,9 +118,13 @@ class Acceptor:
         """Rendered text may be a thousand times the request, so each part is stored before the next is made."""
         client, budget = submitter.client.name, Budget(request.seconds)
         pending = {n: each for n, each in enumerate(notifications) if n not in answers}
-        sending = []
+        sending: list[asyncio.Task[None]] = []
+        sending_ids: set[str] = set()
         try:
             while pending:
+                if any(each.id in sending_ids for each in pending.values()):
+                    # Of two items with one id, the first must be stored.
+                    await asyncio.wait(sending)
                 part = await self._render(pending, submitter, answers, budget)
                 is_inline = submitter.is_listening and any(each.is_immediate for each in part.values())
                 if is_inline and self._inline_rendered.fits(client, size := budget.held):
@@ -128,6 +132,7 @@ class Acceptor:
                     task = asyncio.create_task(self._store_part(part, notifications, submitter, answers))
                     task.add_done_callback(partial(self._end_inline, client, size))
                     sending.append(task)
+                    sending_ids.update(each.id for each in part.values() if each.id)
                 else:
                     await self._store_part(
                         part, notifications, submitter._replace(is_listening=None), answers

@@ -14,11 +14,13 @@ from shared.features.notifications.rows import Submitter
 from shared.features.templates.sandbox import Budget
 from shared.model.errors import InvalidInputError, MalformedBodyError, OverRateError, StoreUnavailableError
 from shared.model.fields import printable
-from shared.model.intake import decode_json
+from shared.model.intake import decode_json, decode_without_repeats
 from shared.model.notification import Notification
 
 ITEMS_PER_PIECE = 125
 _PIECE_BYTES = 1024 * 1024
+
+_Refusal = OverRateError | StoreUnavailableError | None
 
 
 class Result(NamedTuple):
@@ -38,12 +40,14 @@ class ArrayIntake:
     _budget: Budget = field(default_factory=Budget)
     _results: dict[int, Result] = field(default_factory=dict)
     #: Once set, it is the answer to the items that are left, which are not even validated.
-    _refusal: OverRateError | StoreUnavailableError | None = None
+    _refusal: _Refusal = None
+    #: By id, the end of the latest piece that has it.
+    _ends: dict[str, asyncio.Event] = field(default_factory=dict)
 
     async def accept(self, items: Sequence[bytes], *, is_light: bool) -> list[Result]:
         """One result for each item's JSON, in order."""
         if is_light:
-            await self._store(self._read(items, range(len(items)), set()))
+            await self._store(self._read(items, range(len(items)), None, set()))
         else:
             await self._accept_in_pieces(items)
         return [self._results[position] for position in range(len(items))]
@@ -54,15 +58,24 @@ class ArrayIntake:
         async with asyncio.TaskGroup() as group:
             for positions, size in pieces:
                 held = await self.decoding.acquire(client, size)
-                may_go_on = asyncio.Event()
-                task = group.create_task(self._accept_piece(items, positions, may_go_on))
-                task.add_done_callback(partial(self._end_piece, held, may_go_on))
+                may_go_on, end = asyncio.Event(), asyncio.Event()
+                task = group.create_task(self._accept_piece(items, positions, may_go_on, end))
+                task.add_done_callback(partial(self._end_piece, held, may_go_on, end))
                 await may_go_on.wait()
         self._extend_retry_after()
 
-    async def _accept_piece(self, items: Sequence[bytes], positions: range, may_go_on: asyncio.Event) -> None:
-        repeats = await self._repeats(items, positions)
-        valid = await in_thread(self.submitter.client.name, self._read, items, positions, repeats)
+    async def _accept_piece(
+        self, items: Sequence[bytes], positions: range, may_go_on: asyncio.Event, end: asyncio.Event
+    ) -> None:
+        # Read once: an earlier piece may set it meanwhile.
+        refusal = self._refusal
+        repeats = await self._repeats(items, positions) if isinstance(refusal, OverRateError) else set()
+        valid = await in_thread(self.submitter.client.name, self._read, items, positions, refusal, repeats)
+        # Of two items with one id, the first must be stored.
+        for item_id in {notification.id for notification in valid.values() if notification.id}:
+            if earlier := self._ends.get(item_id):
+                await earlier.wait()
+            self._ends[item_id] = end
         # The next piece must not wait for this one's inline sends.
         if any(notification.is_immediate for notification in valid.values()):
             may_go_on.set()
@@ -72,29 +85,30 @@ class ArrayIntake:
                 return await self._store(valid)
         return await self._store(valid)
 
-    def _end_piece(self, held: int, may_go_on: asyncio.Event, _: object) -> None:
+    def _end_piece(self, held: int, may_go_on: asyncio.Event, end: asyncio.Event, _: object) -> None:
         self.decoding.remove(self.submitter.client.name, held)
         may_go_on.set()
+        end.set()
 
     async def _repeats(self, items: Sequence[bytes], positions: range) -> set[str]:
         """The ids that are free although the client is over its rate."""
-        if not isinstance(self._refusal, OverRateError):
-            return set()
         client = self.submitter.client.name
         ids = await in_thread(client, lambda: [_id_in(items[position]) for position in positions])
         with suppress(StoreUnavailableError):
             return set(await self.acceptor.lookup.statuses(client, list(filter(None, ids))))
         return set()
 
-    def _read(self, items: Sequence[bytes], positions: range, repeats: set[str]) -> dict[int, Notification]:
+    def _read(
+        self, items: Sequence[bytes], positions: range, refusal: _Refusal, repeats: set[str]
+    ) -> dict[int, Notification]:
         valid = {}
         for position in positions:
             item = items[position]
-            if self._refusal and (item_id := _id_in(item)) not in repeats:
-                self._results[position] = Result(item_id, self._refusal)
+            if refusal and (item_id := _id_in(item)) not in repeats:
+                self._results[position] = Result(item_id, refusal)
                 continue
             try:
-                valid[position] = self.validate(decode_json(item))
+                valid[position] = self.validate(decode_without_repeats(item))
             except (InvalidInputError, MalformedBodyError) as error:
                 # Its traceback and its cause would keep the decoded item in memory.
                 error.__traceback__ = error.__context__ = None
