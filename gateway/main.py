@@ -9,7 +9,7 @@ from functools import partial
 import uvicorn
 
 from gateway.app import create_app
-from gateway.http.connections import KEEP_ALIVE, close_stalled
+from gateway.http.connections import KEEP_ALIVE, BoundedProtocol, close_stalled
 from shared.broker.admin import administer
 from shared.broker.reconnect import CONNECT_TIMEOUT
 from shared.model.errors import SetupError
@@ -28,7 +28,7 @@ async def _serve(host: str, port: int) -> None:
     async with open_runtime("gateway", _check_queues) as runtime:
         config = uvicorn.Config(
             create_app(runtime),
-            http="httptools",
+            http=BoundedProtocol,
             ws="none",
             lifespan="off",
             log_config=None,

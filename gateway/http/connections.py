@@ -1,13 +1,53 @@
-"""Closes connections that stall where uvicorn has no timeout: before the end of their headers, or in a refused body."""
+"""Limits that uvicorn lacks: on the size of headers, and on the time for them or for a refused body."""
 
 import asyncio
 import time
 from collections.abc import Collection
 from typing import Any
 
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+#: With the URL.
+MAX_HEADER_BYTES = 80 * 1024
+MAX_HEADERS = 200
 HEADER_TIMEOUT = 10.0
 #: Longer than a load balancer's usual 60 s, so that it never sends on a connection that we are closing.
 KEEP_ALIVE = 75
+
+
+class BoundedProtocol(HttpToolsProtocol):
+    """The parser keeps a header, or a trailer, of any size until it ends."""
+
+    #: Received since the last headers ended, or since the last part of a body.
+    _header_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        while data and not self.transport.is_closing():
+            room = MAX_HEADER_BYTES - self._header_bytes
+            part, data = data[:room], data[room:]
+            self._header_bytes += len(part)
+            super().data_received(part)
+            if self._header_bytes and self._is_too_large() and not self.transport.is_closing():
+                self.send_400_response("")
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = 0
+        if len(self.headers) > MAX_HEADERS:
+            # The parser stops, and uvicorn answers 400.
+            raise ValueError
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def send_400_response(self, msg: str) -> None:
+        if self._is_too_large():
+            msg = f"A request may have {MAX_HEADERS} headers, of {MAX_HEADER_BYTES:,} bytes with its URL."
+        super().send_400_response(msg)
+
+    def _is_too_large(self) -> bool:
+        return self._header_bytes >= MAX_HEADER_BYTES or len(self.headers or ()) > MAX_HEADERS
 
 
 async def close_stalled(connections: Collection[Any]) -> None:

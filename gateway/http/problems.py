@@ -106,7 +106,7 @@ def documented(meanings: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
 
 COMMON_PROBLEMS = documented(
     {
-        400: "The request or its JSON is malformed, or its URL is over 64 KB.",
+        400: "The request or its JSON is malformed, its URL is over 64 KB, or its headers are too large.",
         401: "No valid key.",
         403: "The key does not open this.",
         503: "Try again.",
