@@ -13,6 +13,8 @@ from shared.broker.topology import Lane
 from shared.channels.base import Channel
 from shared.db.database import Database
 from shared.delivery.strategy import decide
+from shared.features.capacity.shares import Shares
+from shared.features.capacity.threads import in_thread
 from shared.features.dead_letters.replay_store import Candidate, ReplayStore
 from shared.features.dead_letters.store import STEP, DeadLetterFilter
 from shared.features.notifications.rows import address_hashes_of
@@ -29,6 +31,10 @@ from shared.settings import PREFIX, BrokerSettings
 
 MAX_EXAMPLES = 5
 _BROKER_TIMEOUT = 3.0
+#: Of the bodies that are being checked.
+_MAX_HELD_BYTES = 3 * 1024 * 1024
+#: Replays take turns at long work as one client, and none has this name.
+_TURN = "/dlq"
 #: Twilio's refusal of a number that has replied STOP. It is recorded as a dead contact.
 _REPLIED_STOP = "Twilio error 21610"
 
@@ -93,6 +99,7 @@ class Replay:
     def __post_init__(self) -> None:
         self._store, self._replays = ReplayStore(self.database), Replays(self.database)
         self._lanes = {DEFAULT_LANE, *self.lanes}
+        self._room = Shares(_MAX_HELD_BYTES)
         self._count = 0
         self._lifted: set[str] = set()
         self._liftable: set[str] = set()
@@ -167,10 +174,16 @@ class Replay:
 
     async def _check_by_body(self, candidate: Candidate) -> _Verdict | None:
         """None if the dead letter is gone."""
-        if (body := await self._store.body(candidate)) is None:
-            return None
-        if not candidate.key:
-            return await self._check_message(candidate, body)
+        if not candidate.key and candidate.size > MAX_BODY_BYTES:
+            return Skip.INVALID
+        async with self._room.holding(_TURN, candidate.size):
+            if (body := await self._store.body(candidate)) is None:
+                return None
+            if not candidate.key:
+                return await self._check_message(candidate, body)
+            return await in_thread(_TURN, self._check_stored, candidate, body)
+
+    def _check_stored(self, candidate: Candidate, body: bytes) -> _Verdict:
         try:
             notification = Notification.from_json(body)
         except NewerFormatError:
@@ -181,10 +194,10 @@ class Replay:
 
     async def _check_message(self, candidate: Candidate, body: bytes) -> _Verdict:
         """As the worker that adopts it will."""
-        if len(body) > MAX_BODY_BYTES:
-            return Skip.INVALID
         try:
-            notification = validate(decode_json(body), self.channels, self._lanes)
+            notification = await in_thread(
+                _TURN, lambda: validate(decode_json(body), self.channels, self._lanes)
+            )
         except (MalformedBodyError, InvalidInputError) as error:
             # The worker may have a setting that this process lacks. If not, it writes the dead letter again.
             return () if PREFIX in str(error) else Skip.INVALID

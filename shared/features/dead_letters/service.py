@@ -92,8 +92,8 @@ class DeadLetters:
                 "Several dead letters have this message id; list them, and use a dead letter's own id"
             )
         [row] = rows
-        body = await self._store.body(row.id)
-        text = (body or b"")[:MAX_SHOWN_BODY].decode(errors="backslashreplace")
+        body = await self._store.body(row.id, MAX_SHOWN_BODY)
+        text = (body or b"").decode(errors="backslashreplace")
         return DeadLetterDetail(
             **dict(_view(row)),
             notification=await self.reporter.find(Search(key=row.key)) if row.key else None,

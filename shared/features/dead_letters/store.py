@@ -82,8 +82,10 @@ class DeadLetterStore(Store):
     async def groups_since(self, since: datetime) -> list[DeadLetterGroup]:
         return (await self.groups(DeadLetterFilter(since=since), 1000))[0]
 
-    async def body(self, dead_letter_id: str) -> bytes | None:
-        rows = await self._database.run(sa.select(_d.body).filter_by(id=dead_letter_id))
+    async def body(self, dead_letter_id: str, limit: int) -> bytes | None:
+        """Its first `limit` bytes."""
+        start = sa.func.substr(_d.body, 1, limit)
+        rows = await self._database.run(sa.select(start).where(_d.id == dead_letter_id))
         return rows[0][0] if rows else None
 
     async def discard(self, ids: Sequence[str]) -> int:
