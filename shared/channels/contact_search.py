@@ -25,7 +25,10 @@ class ContactSearch(NamedTuple):
     fault: str | None
 
 
-async def read_contact_search(text: str | None, channels: Mapping[str, Channel]) -> ContactSearch:
+async def read_contact_search(
+    text: str | None, channels: Mapping[str, Channel], hint: str = ""
+) -> ContactSearch:
+    """`hint` names another way to search, for a contact that is not given whole."""
     if not text:
         return ContactSearch([], [], [], None)
     text = clean_pasted(text)
@@ -37,9 +40,9 @@ async def read_contact_search(text: str | None, channels: Mapping[str, Channel])
     except InvalidInputError as error:
         fault = error.faults[0].cause
         if not (number or re.search("[+@:]", text)):
-            fault = "is no address that a configured channel can read; give it whole, or search by `domain`"
+            fault = f"is no address that a configured channel can read; give it whole{hint}"
     if text.endswith("…"):
-        fault = "is cut short; give the whole URL, or search by `domain`"
+        fault = f"is cut short; give the whole URL{hint}"
     numbers = []
     if number:
         digits = re.sub(r"\D", "", number[1])

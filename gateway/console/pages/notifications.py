@@ -27,9 +27,9 @@ async def search(visit: Visit, reporter: ReporterDep) -> Response:
     choices = {"statuses": list(Status), "clients": list(await visit.clients())}
     try:
         query = visit.filters(NotificationQuery)
+        found = await reporter.page(visit.scope, query)
     except InvalidInputError as error:
         return page(visit.request, "search", 422, error=str(error), **choices)
-    found = await reporter.page(visit.scope, query)
     return page(visit.request, "search", found=found, filtered=bool(query.model_fields_set), **choices)
 
 

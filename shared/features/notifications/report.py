@@ -1,18 +1,23 @@
 """A notification as its sender and the operator see it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import Field
 
 from shared.channels.base import Channel
-from shared.channels.contacts import display, stored_forms
+from shared.channels.contact_search import read_contact_search
+from shared.channels.contacts import display
+from shared.features.capacity.shares import Shares
+from shared.features.capacity.threads import in_thread
 from shared.features.notifications.store import Event, Lookup, Search, Stored
 from shared.lifecycle.progress import Progress, progress_of
 from shared.lifecycle.records import INLINE_TRY, Attempt
 from shared.lifecycle.states import UNFINISHED, Status
+from shared.model.errors import InvalidInputError
 from shared.model.filters import AnyCase, AnyContact, ClientFilters, Cursor, Limit, Moment, Text
 from shared.model.keys import created_at
 from shared.model.messages import DeadReason
@@ -20,7 +25,16 @@ from shared.model.notification import DEFAULT_LANE, Notification, Strategy, Word
 from shared.model.outcome import Result
 from shared.model.receipt import final_status
 from shared.model.request import Contact
-from shared.model.views import Page, View, paged
+from shared.model.views import Page, View
+
+#: Rows are read in parts of about this size.
+_PART_BYTES = 1024 * 1024
+#: In all. A page of long push tokens could be 40 MB.
+_MAX_PAGE_ADDRESS_LENGTH = 2_000_000
+#: Quick enough to read on the event loop.
+_LIGHT_BYTES = 128 * 1024
+
+_View = TypeVar("_View")
 
 
 class ContactView(View):
@@ -108,6 +122,7 @@ class NotificationQuery(ClientFilters):
 
 class _Trail(NamedTuple):
     stored: Stored
+    notification: Notification
     attempts: list[Attempt]
     events: list[Event]
     progress: list[Progress]
@@ -117,41 +132,69 @@ class _Trail(NamedTuple):
 class Reporter:
     lookup: Lookup
     channels: Mapping[str, Channel]
+    _room: Shares = field(default_factory=lambda: Shares(3 * _PART_BYTES), init=False)
 
     async def find(self, search: Search) -> Detail | None:
-        return next(iter((await self.details(search._replace(limit=1))).values()), None)
+        found = await self.lookup.search(search._replace(limit=1))
+        return next(iter(await self._views(search, found, self._detail)), None)
 
-    async def details(self, search: Search) -> dict[str, Detail]:
-        """By key, newest first."""
-        return {trail.stored.key: self._detail(trail) for trail in await self._trails(search)}
+    async def details(self, search: Search) -> AsyncIterator[list[Detail]]:
+        """Of all that match, newest first, in parts."""
+        while found := await self.lookup.search(search):
+            for part in _parts(found):
+                yield await self._views(search, part, self._detail)
+            search = search._replace(before_key=found[-1].key)
 
     async def page(self, client: str | None, query: NotificationQuery) -> Page[Summary]:
+        contact = await read_contact_search(query.contact, self.channels)
         search = Search(
             client,
-            address_hashes=list(stored_forms(query.contact, self.channels)) if query.contact else (),
+            address_hashes=contact.address_hashes + contact.guesses,
             before_key=query.cursor,
             limit=query.limit + 1,
             **query.model_dump(include={"id", "status", "correlation_id", "since", "until"}),
         )
-        return paged(await self._trails(search), query.limit, lambda trail: trail.stored.key, self._summary)
+        found = await self.lookup.search(search)
+        if contact.fault and not (found or query.cursor):
+            raise InvalidInputError.of("contact", contact.fault)
+        items: list[Summary] = []
+        read = size = 0
+        for part in _parts(found[: query.limit]):
+            items += (summaries := await self._views(search, part, self._summary))
+            read += len(part)
+            size += sum(len(contact.value) for each in summaries for contact in each.contacts)
+            if size > _MAX_PAGE_ADDRESS_LENGTH:
+                break
+        return Page(items=items, next_cursor=found[read - 1].key if read < len(found) else None)
 
-    async def _trails(self, search: Search) -> list[_Trail]:
-        found = {stored.key: _Trail(stored, [], [], []) for stored in await self.lookup.search(search)}
-        if not found:
+    async def _views(
+        self, search: Search, part: list[Stored], view: Callable[[_Trail], _View]
+    ) -> list[_View]:
+        if not part:
             return []
-        for attempt in await self.lookup.attempts(list(found)):
-            found[attempt.key].attempts.append(attempt)
-        for event in await self.lookup.events(list(found)):
-            found[event.key or ""].events.append(event)
-        for stored, attempts, _, progress in found.values():
-            progress += progress_of(len(stored.notification.contacts), attempts, stored.epoch, None)
-        return list(found.values())
+        client, size = search.client or "", sum(map(_size_of, part))
+        async with self._room.holding(client, size):
+            bodies = await self.lookup.bodies(part)
+            attempts: defaultdict[str, list[Attempt]] = defaultdict(list)
+            events: defaultdict[str | None, list[Event]] = defaultdict(list)
+            for attempt in await self.lookup.attempts(list(bodies)):
+                attempts[attempt.key].append(attempt)
+            for event in await self.lookup.events(list(bodies)):
+                events[event.key].append(event)
+
+            def view_of(stored: Stored) -> _View:
+                notification, tried = Notification.known_part_of(bodies[stored.key]), attempts[stored.key]
+                progress = progress_of(len(notification.contacts), tried, stored.epoch, None)
+                return view(_Trail(stored, notification, tried, events[stored.key], progress))
+
+            views = (view_of(stored) for stored in part if stored.key in bodies)
+            return list(views) if size <= _LIGHT_BYTES else await in_thread(client, lambda: list(views))
 
     def _detail(self, trail: _Trail) -> Detail:
-        stored, attempts, events, progress = trail
-        summary, notification = self._summary(trail), stored.notification
+        _, notification, attempts, events, _ = trail
+        summary = self._summary(trail)
         copied = Detail.model_fields.keys() & Notification.model_fields.keys() - Summary.model_fields.keys()
-        copies = self._copies(stored, progress)
+        copies = self._copies(trail)
         return Detail(
             **dict(summary),
             copies=copies,
@@ -161,9 +204,9 @@ class Reporter:
             events=[EventView(at=event.at, type=event.kind, detail=event.detail) for event in events],
         )
 
-    def _copies(self, stored: Stored, progress: Sequence[Progress]) -> list[ContactView]:
+    def _copies(self, trail: _Trail) -> list[ContactView]:
         """A copy with no attempt of its own went with a contact's email, if one has gone."""
-        notification = stored.notification
+        stored, notification, _, _, progress = trail
         mailed = [
             each
             for contact, each in zip(notification.contacts, progress, strict=True)
@@ -181,8 +224,7 @@ class Reporter:
         return views
 
     def _summary(self, trail: _Trail) -> Summary:
-        stored, _, events, progress = trail
-        notification = stored.notification
+        stored, notification, _, events, progress = trail
         return Summary(
             id=notification.id,
             client=stored.client,
@@ -205,6 +247,20 @@ class Reporter:
             error=stored.error,
             dead_reason=stored.dead_reason,
         )
+
+
+def _size_of(stored: Stored) -> int:
+    """Each address stands for its attempts too."""
+    return stored.size + 2000 * stored.addresses
+
+
+def _parts(found: list[Stored]) -> Iterator[list[Stored]]:
+    start = size = 0
+    for end, stored in enumerate(found, 1):
+        size += _size_of(stored)
+        if size >= _PART_BYTES or end == len(found):
+            yield found[start:end]
+            start, size = end, 0
 
 
 def _receipt_status(events: Sequence[Event], contact: int) -> str | None:

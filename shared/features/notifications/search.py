@@ -17,6 +17,7 @@ from shared.lifecycle.states import Status
 from shared.model.keys import AFTER_ALL_KEYS, BEFORE_ALL_KEYS, first_key_at
 
 # `used` has each address with each client that wrote to it.
+# A large body is left out, to be read when there is room for it.
 # Without ORDER BY, which would walk to the end first: the rows come in the order of the walk.
 _FOUND = """
 WITH RECURSIVE used (wanted, sender) AS (
@@ -30,7 +31,8 @@ WITH RECURSIVE used (wanted, sender) AS (
     ) r WHERE $5::text IS NULL
 ), walk (key) AS ({walk})
 SELECT found.* FROM walk, LATERAL (
-    SELECT n.key::text, client, body, status, epoch, updated_at,
+    SELECT n.key::text, CASE WHEN octet_length(body) <= 2048 THEN body END,
+           octet_length(body), cardinality(address_hashes), client, status, epoch, updated_at,
            CASE WHEN phase = {parked} THEN due_at ELSE retry_at END, error,
            (SELECT reason FROM dead_letters WHERE key = n.key LIMIT 1)
     FROM (SELECT * FROM notifications WHERE key = walk.key LIMIT 1) n,

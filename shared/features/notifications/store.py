@@ -15,7 +15,6 @@ from shared.features.notifications.search import search_statement
 from shared.lifecycle.records import Attempt
 from shared.lifecycle.states import Status
 from shared.model.messages import DeadReason
-from shared.model.notification import Notification
 
 _n, _a, _e = notifications.c, attempts.c, events.c
 _wanted = unnest("wanted", _n.client, _n.id)
@@ -28,8 +27,11 @@ _EVENTS = sa.select(_e.key, _e.at, _e.kind, _e.detail).order_by(_e.id)
 
 class Stored(NamedTuple):
     key: str
+    #: None if it is large.
+    body: str | None
+    size: int
+    addresses: int
     client: str
-    notification: Notification
     status: Status
     epoch: int
     updated_at: datetime
@@ -54,9 +56,16 @@ class Lookup:
         """Newest first."""
         rows = await self._database.fetch(*search_statement(search))
         return [
-            Stored(key, client, Notification.known_part_of(body), Status(status), *rest)
-            for key, client, body, status, *rest in rows
+            Stored(key, body, size, addresses, client, Status(status), *rest)
+            for key, body, size, addresses, client, status, *rest in rows
         ]
+
+    async def bodies(self, found: Sequence[Stored]) -> dict[str, str]:
+        """By key. One that has been deleted since the search may be missing."""
+        bodies = {each.key: each.body for each in found if each.body}
+        if large := [each.key for each in found if not each.body]:
+            bodies.update(await self._database.run(sa.select(_n.key, _n.body).where(_n.key.in_(large))))
+        return bodies
 
     async def statuses(self, client: str, ids: Sequence[str]) -> dict[str, Status]:
         return await self._statuses((client, ids))

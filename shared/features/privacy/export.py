@@ -31,10 +31,8 @@ async def export(reporter: Reporter, search: Search, kind: Format) -> AsyncItera
     if kind is Format.CSV:
         # Without the byte order mark, Excel reads UTF-8 as the local code page.
         yield f"{_CSV_HEADER}\r\n".encode("utf-8-sig")
-    page = search._replace(limit=_PAGE)
-    while details := await reporter.details(page):
-        yield encode(entry for detail in details.values() for entry in _entries(detail))
-        page = page._replace(before_key=min(details))
+    async for details in reporter.details(search._replace(limit=_PAGE)):
+        yield encode(entry for detail in details for entry in _entries(detail))
     if not (search.client or search.correlation_id):
         async for events in reporter.lookup.events_without_row(search):
             yield encode(

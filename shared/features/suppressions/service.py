@@ -18,6 +18,8 @@ from shared.model.notification import Contact
 from shared.model.suppression import Suppression, SuppressionReason
 from shared.model.views import Page, View, paged
 
+_BY_DOMAIN = ", or search by `domain`"
+
 
 class SuppressionView(View):
     id: str
@@ -72,7 +74,7 @@ class Suppressions:
         self, client: str | None, query: SuppressionPageQuery
     ) -> tuple[Page[SuppressionView], list[str]]:
         """Also returns the channels that can read the query's contact."""
-        search = await read_contact_search(query.contact, self.channels)
+        search = await read_contact_search(query.contact, self.channels, _BY_DOMAIN)
         wanted = query.to_filter(client, search.address_hashes + search.guesses)
         if not (rows := await self.store.page(wanted, query.cursor, query.limit + 1)):
             await self._explain_no_match(client, search)
@@ -84,7 +86,7 @@ class Suppressions:
         return list(map(_view, entries))
 
     async def lift(self, client: str | None, query: LiftQuery) -> Lifted:
-        search = await read_contact_search(query.contact, self.channels)
+        search = await read_contact_search(query.contact, self.channels, _BY_DOMAIN)
         wanted = query.to_lift(client, search.address_hashes)
         lifted = (await self.store.count(wanted)).total() if query.dry_run else await self.store.lift(wanted)
         if not lifted:
