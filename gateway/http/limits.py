@@ -99,7 +99,7 @@ class Reservation:
 
 def check_array_length(length: int) -> None:
     if not 0 < length <= MAX_ARRAY_LENGTH:
-        detail = f"An array holds 1 to {MAX_ARRAY_LENGTH:,} items, not {length:,}."
+        detail = f"An array holds 1 to {MAX_ARRAY_LENGTH:,} items, and this one has {'more' if length else 'none'}."
         raise HttpError(413 if length else 422, detail)
 
 

@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 
-from shared.model.intake import decoder_for, json_errors
+from shared.model.intake import MAX_ARRAY_LENGTH, decoder_for, json_errors
 
 _SPACE = re.compile(r"[ \t\n\r]*")
 _ARRAY = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff|[\0 \t\n\r])*+\[")
@@ -16,7 +16,7 @@ def is_array(body: bytes) -> bool:
 
 
 def split_array(body: bytes) -> list[bytes]:
-    """Each item's JSON in UTF-8. Raises MalformedBodyError, as `decode_json` does."""
+    """Each item's JSON in UTF-8, up to the first one too many. Raises MalformedBodyError, as `decode_json` does."""
     # The hooks drop each value. An integer is read, since one with too many digits is a fault of the body.
     decoder = decoder_for(body, object_pairs_hook=len, parse_float=len)
     with json_errors():
@@ -59,6 +59,8 @@ def _spans(text: str, decoder: json.JSONDecoder) -> list[tuple[int, int]]:
                 raise json.JSONDecodeError("Expecting ',' delimiter", text, position)
             position = after_space(position + 1)
         spans.append((position, decoder.raw_decode(text, position)[1]))
+        if len(spans) > MAX_ARRAY_LENGTH:
+            return spans
         position = after_space(spans[-1][1])
     if (position := after_space(position + 1)) < len(text):
         raise json.JSONDecodeError("Extra data", text, position)

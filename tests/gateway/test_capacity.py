@@ -21,7 +21,7 @@ from shared.features.capacity.decoding import Decoding
 from shared.features.capacity.shares import Shares
 from shared.features.capacity.threads import in_thread
 from shared.model.errors import MalformedBodyError
-from shared.model.intake import decode_json
+from shared.model.intake import MAX_ARRAY_LENGTH, decode_json
 from shared.model.json_array import is_array, split_array
 from shared.runtime import in_background
 
@@ -73,6 +73,10 @@ def test_a_form_is_decoded_as_the_standard_library_does(fields, padding):
     body = urlencode({name: "x" * padding + value for name, value in fields.items()}) + "&&flag&a=%=b"
     expected = {name: value.replace("\r\n", "\n") for name, value in parse_qsl(body, keep_blank_values=True)}
     assert parse_form(body.encode()) == expected
+
+
+def test_an_array_that_is_too_long_is_not_read_to_its_end():
+    assert len(split_array(b"[" + b"1," * 400_000)) == MAX_ARRAY_LENGTH + 1
 
 
 def test_each_client_leaves_room_for_the_next():
