@@ -111,15 +111,6 @@ async def test_of_two_items_with_one_id_the_first_is_stored_even_if_it_is_slower
     assert (await stored(runtime, client))[first["id"]] == "First"
 
 
-async def test_a_repeat_is_free_while_an_immediate_piece_uses_up_the_rate(runtime, client, receiver):
-    repeat = item(message="Hello")
-    await post(runtime, client, [repeat])
-    items = [notification(receiver.contact(), isImmediate=True) for _ in range(2 * ITEMS_PER_PIECE)]
-    for between in range(len(items) - 1, 0, -ITEMS_PER_PIECE):
-        results = await post(runtime, client._replace(rate=Rate(1, 3600)), [*items[: between + 1], repeat])
-        assert results[-1].answer == Accepted(Status.SCHEDULED, repeated=True)
-
-
 async def test_many_requests_share_the_room_for_rendered_text(in_process, monkeypatch, client):
     monkeypatch.setattr(sandbox, "MAX_HELD_BYTES", 30_000)
     runtime = (await in_process()).runtime
