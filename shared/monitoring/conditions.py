@@ -70,7 +70,7 @@ def channels(healths: Sequence[ChannelHealth], window: float) -> Iterator[Condit
             yield Condition(
                 f"channel-failing:{health.channel}",
                 f"Every {health.channel} send has failed for {format_duration(window)}.{latest}"
-                f" Once it is fixed, `tidings retry-now --channel {health.channel}` releases any retries that still wait.",
+                f" Once it is fixed, `tidings retry-now --channel {health.channel}` releases its retries.",
             )
 
 
