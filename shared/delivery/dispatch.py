@@ -96,7 +96,7 @@ class Dispatcher:
             due[flow.lane][flow] = length
         readings |= {lane: self._start_reading(lane) for lane in due.keys() - readings}
         for lane, queue in self._queues.items():
-            queue.has_backlog = lane in due
+            queue.note_due(len(due.get(lane, ())))
         if not due:
             return None
         # A queue that is slow to answer must not hold up the other lanes.

@@ -15,6 +15,7 @@ _MIN_TARGET = 8
 #: The way through the outbox costs a tenth more, so a lone flow may fill the queue to this multiple of its target.
 _BURST = 10
 _PAUSE_AFTER_REFUSAL = 1.0
+_SHARED_FOR = 5.0
 
 
 class WorkQueue:
@@ -27,6 +28,8 @@ class WorkQueue:
         self.refilled_at = -math.inf  # when it was last seen full, or refilled by another process
         self.drained = 0  # between the last two readings, if it is overfull
         self.has_backlog = False  # in the outbox
+        self.is_shared = False  # by several flows, lately
+        self._shared_at = -math.inf
         self.rotation, self.overtaking = Rotation(), Rotation()
         self._mean_size = 1.0
         #: The flow that has had the latest admissions, and how many since the queue was last short.
@@ -35,9 +38,9 @@ class WorkQueue:
 
     @property
     def target(self) -> int:
-        """Large messages take longer, so fewer of them."""
+        """Fewer while flows compete, as each waits behind the others' messages; and fewer large ones."""
         by_size = max(_MIN_TARGET, MAX_BATCH_BYTES // self._mean_size)
-        return int(min(QUEUE_TARGET, by_size, self.max_length))
+        return int(min(QUEUE_TARGET // 2 if self.is_shared else QUEUE_TARGET, by_size, self.max_length))
 
     @property
     def is_overfull(self) -> bool:
@@ -55,6 +58,12 @@ class WorkQueue:
     def may_burst(self, flow: Flow) -> bool:
         is_alone = flow == self._last_flow and self.is_filled_by_one_flow and not self.has_backlog
         return is_alone and self.consumers > 0 and self.length < min(_BURST * self.target, self.max_length)
+
+    def note_due(self, flows: int) -> None:
+        self.has_backlog, now = flows > 0, time.monotonic()
+        if flows > 1:
+            self._shared_at = now
+        self.is_shared = flows > 0 and now - self._shared_at < _SHARED_FOR
 
     def note_admission(self, flow: Flow, size: int) -> None:
         self._last_flow, self._run = flow, self._run + 1 if flow == self._last_flow else 1

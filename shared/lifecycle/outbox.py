@@ -52,6 +52,7 @@ class Release(NamedTuple):
     waits_for: str
     flow: Flow
     wanted: int
+    newest_first: bool = False
 
 
 #: A flow's waiting rows are counted up to this. Past it, the length is given as infinite.
@@ -147,6 +148,10 @@ FROM locked l JOIN @asked USING (key, epoch) WHERE s.key = l.key AND l.phase = {
     asked=Postponement,
 )
 
+_LINE = f"""
+    SELECT key FROM states WHERE {{}} AND {_UNRELEASED} AND waits_for = r.waits_for AND flow = r.flow
+    ORDER BY updated_at {{}} LIMIT r.wanted FOR NO KEY UPDATE SKIP LOCKED"""
+
 # They have been through their flow's line once, so they go to its front.
 _RELEASE = Statement(
     f"""
@@ -154,8 +159,8 @@ WITH released AS MATERIALIZED (
     SELECT key, front FROM (SELECT * FROM @releases) r, LATERAL (
         SELECT least(now(), min(due_at) - interval '1 microsecond') AS front FROM states WHERE flow = r.flow
     ) f, LATERAL (
-        SELECT key FROM states WHERE {_UNRELEASED} AND waits_for = r.waits_for AND flow = r.flow
-        ORDER BY updated_at LIMIT r.wanted FOR NO KEY UPDATE SKIP LOCKED
+        SELECT * FROM ({_LINE.format("NOT newest_first", "ASC")}) oldest
+        UNION ALL SELECT * FROM ({_LINE.format("newest_first", "DESC")}) newest
     ) parked
     WHERE NOT EXISTS (SELECT FROM pauses WHERE destination = r.waits_for AND until > now())
 )
@@ -239,7 +244,7 @@ class Outbox:
         return waiting
 
     async def release(self, releases: Sequence[Release]) -> None:
-        """Makes parked rows due, those that have waited longest first."""
+        """Makes parked rows due."""
         await self._database.fetch(*_RELEASE(releases=releases))
 
     async def requeue_unfinished(self) -> int:

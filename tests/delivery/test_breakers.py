@@ -10,7 +10,7 @@ from shared.model.errors import LocalLimitError
 from tests.support.providers import Answer, FcmStandIn, TelegramStandIn
 from tests.support.receiver import HOLD
 from tests.support.sending import unanswered_port
-from tests.support.smtp_server import SmtpServer
+from tests.support.smtp_server import HANG, SmtpServer
 from tests.support.system import notification
 from tests.support.waiting import eventually
 
@@ -70,6 +70,37 @@ async def test_a_stale_list_holds_only_itself_and_several_hold_everything_briefl
         await mailer.deliver(key)
     held = await mailer.deliver(other)
     assert (held.phase, held.waits_for) == ("parked", "pause email *")
+
+
+async def test_addresses_that_stay_throttled_do_not_keep_their_flow_paused(mailer, relay):
+    for name in "abc":
+        relay.always("RCPT", ONE_ADDRESS, to=f"{name}@example.com")
+    *stale, reset = [await mailer.accept(email(name)) for name in "abcd"]
+    waits = [(await mailer.deliver(key)).due_in for key in stale]
+    await asyncio.sleep(max(waits))
+    assert {(await mailer.deliver(key)).waits_for.split()[0] for key in stale} == {"address"}
+    assert (await mailer.deliver(reset)).status == "sent"
+
+
+def test_mail_that_joins_a_stale_lists_flow_does_not_wait_for_all_of_it(new_system, relay):
+    system = new_system(smtp_url=relay.url, email_from="tidings@example.com").start()
+    relay.always("RCPT", ONE_ADDRESS)
+    relay.always("RCPT", "250 OK", to="good@example.com")
+    system.post([notification(email(number)) for number in range(300)])
+    eventually(lambda: system.count("states WHERE waits_for LIKE 'pause %'") > 250)
+    system.send_many(email("good"), 20)
+    eventually(lambda: relay.recipients.count("good@example.com") >= 20)
+    assert len(set(relay.recipients)) < 150
+
+
+async def test_a_relay_that_stops_answering_opens_the_accounts_circuit(in_process, relay):
+    tidings = await in_process(smtp_url=relay.url, email_from="tidings@example.com", send_timeout="300ms")
+    relay.always("MAIL", HANG)
+    keys = [await tidings.accept(email(number)) for number in range(3)]
+    code = await tidings.accept(email("code"), client="shop")
+    for key in keys:
+        await tidings.deliver(key)
+    assert (await tidings.deliver(code)).waits_for == "circuit email *"
 
 
 async def test_a_limit_on_the_account_pauses_it_for_a_second_and_then_for_longer(mailer, relay):

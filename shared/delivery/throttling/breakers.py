@@ -35,7 +35,7 @@ _EVIDENCE = 3
 _MIN_SECONDS = 1.0
 _MAX_RETRY_AFTER = 3600.0
 _MAX_BACKOFF = {Kind.ADDRESS: 600.0, Kind.PAUSE: 60.0, Kind.CIRCUIT: 30.0}
-#: Flows that fail say little about one that has not been tried, so they hold it no longer than this.
+#: Addresses or flows that are throttled say little about one that has not been tried, so they hold it only this long.
 _MAX_INFERRED_BACKOFF = 2.0
 
 #: After a breaker closes, this many of its rows are released in the first period, and twice as many in each next.
@@ -99,7 +99,7 @@ class Breakers:
             if planned.subject in self._breakers:
                 self._answered(planned)
             return call, None
-        if outcome.account_wide:
+        if outcome.account_wide or (call.timed_out and not outcome.may_have_arrived):
             breaker = self._note(Kind.CIRCUIT, planned, _EVERYTHING, planned.claim.key)
             self._outages.watch(breaker.name, planned.provider, is_open=bool(breaker.until))
         else:
@@ -143,16 +143,20 @@ class Breakers:
         is_wide = planned.account and (outcome.account_wide or outcome.lacks_connection)
         kind, scope = (Kind.PAUSE, _EVERYTHING) if is_wide else (Kind.ADDRESS, _address_of(planned))
         breaker = self._breaker(kind, planned.subject, scope)
+        is_repeat = bool(breaker.until)  # and so no new evidence
         self._open(breaker, _MAX_BACKOFF[kind], outcome.retry_after, is_shared=not outcome.lacks_connection)
-        if not is_wide:
+        if not is_wide and not is_repeat:
             self._widen(Kind.PAUSE, planned)
         left = max(0.0, breaker.until - time.monotonic())
         return Wait(WaitCause.PAUSE, left, breaker.name, at_least=left)
 
     def _widen(self, kind: Kind, planned: PlannedCall) -> _Breaker:
         """The flow's breaker, which opens once enough of its addresses have failed. Enough flows pause everything."""
-        flow, breaker = planned.claim.flow, self._note(kind, planned, _flow_of(planned), _address_of(planned))
-        if breaker.until:
+        flow, scope = planned.claim.flow, _flow_of(planned)
+        was_open = self._breaker(kind, planned.subject, scope).until
+        max_backoff = _MAX_INFERRED_BACKOFF if kind is Kind.PAUSE else None
+        breaker = self._note(kind, planned, scope, _address_of(planned), max_backoff)
+        if breaker.until and not was_open:
             # One list may be sent singly, in arrays and at once.
             self._note(Kind.PAUSE, planned, _EVERYTHING, f"{flow.client} {flow.topic}", _MAX_INFERRED_BACKOFF)
         return breaker
@@ -237,6 +241,11 @@ class Breakers:
                     del breakers[name]
             if not breakers:
                 del self._breakers[subject]
+
+
+def is_flows_pause(name: str) -> bool:
+    """Its newest rows go first: the older ones may be a stale list, which would take every probe."""
+    return name.startswith(f"{Kind.PAUSE} ") and not name.endswith(_EVERYTHING)
 
 
 def _blames_account(call: Call) -> bool:
