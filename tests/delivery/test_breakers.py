@@ -27,6 +27,11 @@ def expiring_in(seconds):
     return {"expiresAt": (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()}
 
 
+def throttle(relay, names):
+    for name in names:
+        relay.always("RCPT", ONE_ADDRESS, to=f"{name}@example.com")
+
+
 async def send(tidings, *contacts, **fields):
     return await tidings.deliver(await tidings.accept(*contacts, **fields))
 
@@ -53,18 +58,14 @@ async def test_a_refusal_for_one_address_holds_that_address(mailer, relay):
 
 
 async def test_a_stale_list_holds_only_itself_and_several_hold_everything_briefly(mailer, relay):
-    relay.always("RCPT", ONE_ADDRESS)
-    relay.always("RCPT", "250 OK", to="good@example.com")
+    throttle(relay, range(300))
     keys = [await mailer.accept(email(number), category="a") for number in range(20)]
     for key in keys:
         await mailer.deliver(key)
     assert len(relay.recipients) < 6
-    await send(mailer, email("good"))
-    assert relay.recipients[-1] == "good@example.com"
+    assert (await send(mailer, email("good"))).status == "sent"
 
-    keys = [
-        await mailer.accept(email(f"{name}{number}"), category=name) for name in "bcd" for number in range(3)
-    ]
+    keys = [await mailer.accept(email(number), category=f"list-{number // 3}") for number in range(30, 39)]
     other = await mailer.accept(email("good"), client="shop")
     for key in keys:
         await mailer.deliver(key)
@@ -73,8 +74,7 @@ async def test_a_stale_list_holds_only_itself_and_several_hold_everything_briefl
 
 
 async def test_addresses_that_stay_throttled_do_not_keep_their_flow_paused(mailer, relay):
-    for name in "abc":
-        relay.always("RCPT", ONE_ADDRESS, to=f"{name}@example.com")
+    throttle(relay, "abc")
     *stale, reset = [await mailer.accept(email(name)) for name in "abcd"]
     waits = [(await mailer.deliver(key)).due_in for key in stale]
     await asyncio.sleep(max(waits))
@@ -84,12 +84,11 @@ async def test_addresses_that_stay_throttled_do_not_keep_their_flow_paused(maile
 
 def test_mail_that_joins_a_stale_lists_flow_does_not_wait_for_all_of_it(new_system, relay):
     system = new_system(smtp_url=relay.url, email_from="tidings@example.com").start()
-    relay.always("RCPT", ONE_ADDRESS)
-    relay.always("RCPT", "250 OK", to="good@example.com")
+    throttle(relay, range(300))
     system.post([notification(email(number)) for number in range(300)])
     eventually(lambda: system.count("states WHERE waits_for LIKE 'pause %'") > 250)
     system.send_many(email("good"), 20)
-    eventually(lambda: relay.recipients.count("good@example.com") >= 20)
+    eventually(lambda: len(relay.accepted) == 20)
     assert len(set(relay.recipients)) < 150
 
 
