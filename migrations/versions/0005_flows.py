@@ -24,9 +24,7 @@ def upgrade() -> None:
     op.drop_index("states_waiting")
     op.execute(SET_FLOWS)
     op.create_index("states_outbox", "states", ["flow", "due_at"], postgresql_where=HAS_ENTRY)
-    op.create_index(
-        "states_waiting", "states", ["waits_for", "flow", "updated_at"], postgresql_where=IS_PARKED
-    )
+    op.create_index("states_waiting", "states", ["waits_for", "flow", "key"], postgresql_where=IS_PARKED)
     op.add_column("attempts", sa.Column("is_probe", sa.Boolean(), nullable=False, server_default="false"))
     op.add_column("attempts", sa.Column("circuit", sa.Text(collation="C")))
     op.add_column(

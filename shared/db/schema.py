@@ -99,9 +99,7 @@ states = sa.Table(
         "states_cancelling", "updated_at", postgresql_where=sa.text("cancel_requested AND phase <> 'done'")
     ),
     sa.Index("states_by_status", "status", "key"),
-    sa.Index(
-        "states_waiting", "waits_for", "flow", "updated_at", postgresql_where=sa.text("phase = 'parked'")
-    ),
+    sa.Index("states_waiting", "waits_for", "flow", "key", postgresql_where=sa.text("phase = 'parked'")),
 )
 
 attempts = sa.Table(

@@ -150,7 +150,7 @@ FROM locked l JOIN @asked USING (key, epoch) WHERE s.key = l.key AND l.phase = {
 
 _LINE = f"""
     SELECT key FROM states WHERE {{}} AND {_UNRELEASED} AND waits_for = r.waits_for AND flow = r.flow
-    ORDER BY updated_at {{}} LIMIT r.wanted FOR NO KEY UPDATE SKIP LOCKED"""
+    ORDER BY key {{}} LIMIT r.wanted FOR NO KEY UPDATE SKIP LOCKED"""
 
 # They have been through their flow's line once, so they go to its front.
 _RELEASE = Statement(

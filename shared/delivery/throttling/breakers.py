@@ -6,6 +6,7 @@ but the failure that opened it then closes it; otherwise it opens again, for twi
 
 import asyncio
 import math
+import random
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -243,8 +244,10 @@ class Breakers:
                 del self._breakers[subject]
 
 
-def is_flows_pause(name: str) -> bool:
-    """Its newest rows go first: the older ones may be a stale list, which would take every probe."""
+def releases_newest(name: str) -> bool:
+    """A paused flow's older rows may be a stale list, and a circuit's oldest the one message that keeps failing."""
+    if name.startswith(f"{Kind.CIRCUIT} "):
+        return random.choice((True, False))
     return name.startswith(f"{Kind.PAUSE} ") and not name.endswith(_EVERYTHING)
 
 

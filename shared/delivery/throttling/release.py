@@ -1,7 +1,7 @@
 """Releases parked rows as what they wait for gets room, with their flows taking turns."""
 
 from shared.delivery.fairness import Rotation
-from shared.delivery.throttling.breakers import Breakers, Kind, is_flows_pause
+from shared.delivery.throttling.breakers import Breakers, Kind, releases_newest
 from shared.delivery.throttling.capacity import CAPACITY, Capacity
 from shared.delivery.throttling.destinations import Destinations
 from shared.delivery.throttling.rates import RATE_PREFIX, RateLimits
@@ -45,7 +45,7 @@ class Releaser:
             if room.get(name):
                 allotted = self._rotations[name].allot(flows, room[name])
                 releases += [
-                    Release(name, flow, count, is_flows_pause(name)) for flow, count in allotted.items()
+                    Release(name, flow, count, releases_newest(name)) for flow, count in allotted.items()
                 ]
         if releases:
             await self._outbox.release(releases)
