@@ -116,6 +116,14 @@ async def test_a_limiter_hands_on_its_slots_and_is_congested_once_a_wait_has_tim
     assert limiter.would_time_out(0.005, FLOW)
 
 
+async def test_a_limiter_that_falls_idle_with_no_answer_still_releases_what_it_parked():
+    limiter = AdaptiveLimiter(PROVIDER, 1, AnswerCount())
+    assert (await limiter.acquire(0, FLOW), await limiter.acquire(0, FLOW)) == (True, False)
+    assert limiter.end_period() == 0
+    limiter.release(FLOW)
+    assert limiter.end_period() == 1
+
+
 @pytest.mark.parametrize(
     ("cpu_share", "answers_a_second", "others_for_each", "stays"),
     [(0.9, 2000, 0, True), (0.1, 2000, 0, False), (0.9, 20, 0, False), (0.9, 500, 3, False)],

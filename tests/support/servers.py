@@ -125,7 +125,12 @@ class Servers:
         with ExitStack() as stack:
             (own := copy.copy(self))._add_rabbitmq(stack, QuickRabbitMQ)
             own.rabbitmq.start()
-            yield own
+            try:
+                yield own
+            except AssertionError:
+                lines = own.rabbitmq.log.read_text(errors="replace").splitlines()
+                print("Log of RabbitMQ:", *[line for line in lines if "[info]" not in line][-150:], sep="\n")
+                raise
 
     def new_database(self, migrated=False):
         name = _new_name()

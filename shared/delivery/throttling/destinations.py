@@ -1,6 +1,7 @@
 """Each destination's limiter, and how long a call waits for one of its slots before it is parked."""
 
 import asyncio
+from collections.abc import Iterable
 
 from shared.delivery.call import PlannedCall
 from shared.delivery.policies import Wait, WaitCause, backoff
@@ -50,6 +51,10 @@ class Destinations:
         """How many of the rows parked behind each destination may come out now."""
         return {name: room for name, limiter in self._limiters.items() if (room := limiter.end_period())}
 
+    def note_parked(self, names: Iterable[str]) -> None:
+        for name in self._limiters.keys() & names:
+            self._limiters[name].note_parked()
+
     async def run(self) -> None:
         """Forgets destinations that are no longer in use."""
         while True:
@@ -64,6 +69,7 @@ def slot_timeout(call: PlannedCall, limiter: AdaptiveLimiter) -> float:
 
 
 def wait_for_slot(call: PlannedCall, limiter: AdaptiveLimiter) -> Wait:
+    limiter.note_parked()
     cause = WaitCause.TIMEOUTS if limiter.is_timing_out else WaitCause.BUSY
     return Wait(cause, backoff(call.claim), call.destination)
 

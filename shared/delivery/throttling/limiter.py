@@ -1,6 +1,7 @@
 """How many calls one destination gets at a time: one more with each success, half as many after a timeout."""
 
 import asyncio
+import math
 import time
 
 from shared.delivery.call import Call
@@ -13,6 +14,7 @@ from shared.providers.base import Provider
 INITIAL_LIMIT = 8
 #: Flows under their share may exceed the limit by this many, so that they need not wait for a slow call to end.
 _RESERVE = 8
+_EXPECT_PARKED = 2.0
 _KEEP_LEARNED = 600.0
 _KEEP_OTHERS = 30.0
 #: How long a call may wait for a slot while this process's CPU, and not the destination, is the limit.
@@ -27,6 +29,7 @@ class AdaptiveLimiter:
         self._in_flight = 0
         self._calls: dict[Flow, int] = {}  # in flight
         self._last_progress = time.monotonic()
+        self._parked_at = -math.inf  # when rows were last known to wait for it
         self._timed_out: set[Flow] = set()
         self._last_address: str | None = None  # that it answered
         self._queue: FairQueue[tuple[Flow, asyncio.Future[bool]]] = FairQueue()
@@ -83,6 +86,8 @@ class AdaptiveLimiter:
 
     def release(self, flow: Flow) -> None:
         self._in_flight -= 1
+        if self.is_congested:
+            self.note_parked()
         if left := self._calls.pop(flow) - 1:
             self._calls[flow] = left
         while self._queue and self._in_flight < self.limit:
@@ -113,15 +118,25 @@ class AdaptiveLimiter:
         ):
             self._window += 1
 
+    def note_parked(self) -> None:
+        self._parked_at = time.monotonic()
+
     def end_period(self) -> int:
         """How many parked notifications to release, going by the answers of the period that ends."""
         self._last_answers, self._answers = self._answers, 0.0
-        return max(0, int(2 * self._last_answers) - len(self._queue)) if self._last_answers else 0
+        if self._last_answers:
+            return max(0, int(2 * self._last_answers) - len(self._queue))
+        # Those released last may have gone no further than another wait, and so brought no answer.
+        return (
+            self.limit if not self._in_flight and time.monotonic() - self._parked_at < _EXPECT_PARKED else 0
+        )
 
     def is_worth_keeping(self) -> bool:
         """What a limiter has learned is kept for a while; one that has learned little can be made again."""
         keep_for = _KEEP_LEARNED if self.is_timing_out or self.limit > 2 * INITIAL_LIMIT else _KEEP_OTHERS
-        return bool(self._in_flight) or time.monotonic() - self._last_progress < keep_for
+        return (
+            bool(self._in_flight) or time.monotonic() - max(self._last_progress, self._parked_at) < keep_for
+        )
 
     def _take(self, flow: Flow) -> None:
         self._in_flight += 1

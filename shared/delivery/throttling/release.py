@@ -34,6 +34,7 @@ class Releaser:
         room = self._destinations.end_period()
         names = [*room, *(name for name in self._breakers.closed_names() if not name.startswith(_SHARED))]
         waiting = await self._outbox.parked_flows(names, _SHARED) if any_parked else {}
+        self._destinations.note_parked(waiting)
         room |= await self._rates.releasable(waiting)
         room |= {name: self._breakers.releasable(name) for name in waiting if name.startswith(_BREAKERS)}
         releases = [
