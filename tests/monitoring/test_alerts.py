@@ -92,7 +92,8 @@ def test_dead_letters_and_a_refusing_provider_are_each_reported_once(monitored):
     monitored.smtp.script("DATA", "554 5.7.1 Looks like spam")
     system.wait_for(system.send(EMAIL), "failed")
     monitored.smtp.always("MAIL", "530 5.7.0 Authentication required")
-    system.send_many(EMAIL, 3)
+    # Two, as a third would open the circuit, and none would die.
+    system.send_many(EMAIL, 2)
     system.queues.publish("notifications", b"not JSON")
     dead = [f"dead-letters:{reason}" for reason in ("retries-exhausted", "permanent", "invalid")]
 
