@@ -61,7 +61,7 @@ def test_two_clients_get_equal_shares_however_many_flows_each_has(new_system, re
 
 @pytest.mark.parametrize("release", ["schedule", "retry queue", "retry-now", "replay", "direct"])
 def test_what_falls_due_in_bulk_takes_turns_too_and_keeps_its_count(new_system, new_receiver, release):
-    delays = {"retry queue": "5s", "replay": "1ms"}.get(release, "1h")
+    delays = "1ms" if release in ("retry queue", "replay") else "1h"
     system = new_system(prefetch=100, retry_delays=delays).start(workers=0)
     shop, noisy, count = system.new_client("shop"), new_receiver(then=500), 2500
     if release == "schedule":
@@ -70,22 +70,23 @@ def test_what_falls_due_in_bulk_takes_turns_too_and_keeps_its_count(new_system, 
     elif release == "direct":
         bodies = [notification(noisy.contact()) for _ in range(count)]
         system.queues.publish("notifications", *bodies, headers={"x-retry-count": 1})
-    else:
+    elif release == "retry queue":
+        # One consumer after the other, so that every retry comes back while nobody sends.
         worker = system.launch("worker", "--only", "batch")
-        router = system.launch("worker", "--only", "retry")
         system.send_many(noisy.contact(), count)
-        ended = "status = 'failed'" if release == "replay" else "try_number > 0"
+        eventually(lambda: system.count("states WHERE try_number = 1") == count)
+        worker.stop()
+        router = system.launch("worker", "--only", "retry")
+        eventually(lambda: system.queues.depth("notifications") >= count)
+        router.stop()
+    else:
+        worker = system.launch("worker")
+        system.send_many(noisy.contact(), count)
+        ended = "status = 'failed'" if release == "replay" else "retry_at IS NOT NULL"
         eventually(lambda: system.count(f"states WHERE {ended}") == count)
         worker.stop()
-        if release == "retry queue":
-            eventually(
-                lambda: system.queues.depth("notifications") == system.count("states WHERE try_number = 1")
-            )
-        else:
-            eventually(lambda: release == "replay" or not system.count("states WHERE retry_at IS NULL"))
-            path = "/dlq/replay" if release == "replay" else "/retry-now"
-            system.api.post(path, json={"all": True} if release == "replay" else {}).raise_for_status()
-        router.stop()
+        path, body = ("/dlq/replay", {"all": True}) if release == "replay" else ("/retry-now", {})
+        system.api.post(path, json=body).raise_for_status()
     noisy.then, before, waiting = 200, len(noisy.calls), system.count("states WHERE phase <> 'done'") or count
     sent = system.send(noisy.contact(), headers=shop)
     system.launch("worker")

@@ -1,6 +1,7 @@
 """The long form of the fault suite: `uv run python -m tests.faults`. Exits with 1 if the promise was broken."""
 
 import argparse
+import gc
 import random
 import sys
 import time
@@ -86,6 +87,8 @@ def main():
     parser.add_argument("--faults", type=int, default=50, help="at least so many")
     parser.add_argument("--rate", type=int, default=500, help="requests a second, roughly")
     parser.add_argument("--seed", type=int, default=1)
+    # A full collection of the ledger would stall the receivers and the timed requests for seconds.
+    gc.set_threshold(50_000, 20, 10_000)
     options, record = parser.parse_args(), Record()
     with Servers() as servers:
         on_three_nodes(servers, options, record)

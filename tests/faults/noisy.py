@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from aiohttp import web
 
 from tests.support.receiver import Receiver
+from tests.support.waiting import run
 
 #: Of each ten notifications.
 KINDS = ["noisy"] * 4 + ["hanging"] * 4 + ["throttled"] * 2
@@ -20,14 +21,19 @@ THROTTLE_EVERY = 3
 class HangingReceiver(Receiver):
     def __init__(self):
         super().__init__()
-        self.hangs = True
+        self._answering = asyncio.Event()
+
+    def set_hanging(self, hangs):
+        async def change():
+            (self._answering.clear if hangs else self._answering.set)()
+
+        run(change())
 
     async def respond(self, call):
         self.calls.append(call)
         with suppress(TimeoutError):
             async with asyncio.timeout(HANG_SECONDS):
-                while self.hangs:  # noqa: ASYNC110 - another thread sets it
-                    await asyncio.sleep(0.02)
+                await self._answering.wait()
         return web.Response()
 
 
@@ -55,14 +61,15 @@ class NoisyClient:
 
     def recover(self):
         """From now on every receiver answers 200 at once."""
-        self._hanging.hangs, self._next_throttle = False, float("inf")
+        self._hanging.set_hanging(False)
+        self._next_throttle = float("inf")
 
     @contextmanager
     def answering(self):
         """For a graceful stop, which would wait for the calls that hang."""
-        self._hanging.hangs = False
+        self._hanging.set_hanging(False)
         yield
-        self._hanging.hangs = True
+        self._hanging.set_hanging(True)
 
     def _notification(self):
         number = next(self._numbers)
