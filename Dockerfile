@@ -1,11 +1,11 @@
-FROM python:3.11-slim AS build
+FROM python:3.15-slim AS build
 RUN pip install --no-cache-dir uv
 WORKDIR /src
 COPY . .
 # uv reads the versions to hold from constraint-dependencies in pyproject.toml.
 RUN uv venv /opt/tidings && uv pip install --python /opt/tidings --no-cache --compile-bytecode ".[apprise]"
 
-FROM python:3.11-slim
+FROM python:3.15-slim
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin tidings
 COPY --from=build /opt/tidings /opt/tidings
 WORKDIR /app

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
@@ -81,7 +81,7 @@ def env_file() -> dict[str, str | Unreadable]:
     """What `.env` sets, by upper-case name."""
     try:
         text = Path(".env").read_text(encoding="utf-8-sig")
-    except (FileNotFoundError, IsADirectoryError):
+    except FileNotFoundError, IsADirectoryError:
         return {}
     except UnicodeDecodeError:
         raise SetupError(".env is not UTF-8 text; save it as UTF-8") from None
@@ -90,11 +90,10 @@ def env_file() -> dict[str, str | Unreadable]:
     return {name.upper(): value for name, value in read_env_file(text, os.environ).items() if value}
 
 
-_Item = TypeVar("_Item")
-CommaList = Annotated[list[_Item], NoDecode, _from_text(_split_commas)]
+type CommaList[Item] = Annotated[list[Item], NoDecode, _from_text(_split_commas)]
 Duration = Annotated[float, Field(ge=0.001, le=TEN_YEARS), _from_text(parse_duration)]
 Network = Annotated[IPv4Network | IPv6Network, BeforeValidator(lambda text: ip_network(text, strict=False))]
-OrOff = Annotated[_Item | None, _from_text(lambda text: None if text.lower() == "off" else text)]
+type OrOff[Item] = Annotated[Item | None, _from_text(lambda text: None if text.lower() == "off" else text)]
 _AmqpUrl = Annotated[SecretStr, url_of("amqp", "amqps"), AfterValidator(_whole_login)]
 
 
@@ -198,10 +197,7 @@ def setting_names(section: type[Section] = Section) -> set[str]:
     return own.union(*map(setting_names, section.__subclasses__()))
 
 
-_Loaded = TypeVar("_Loaded", bound=Section)
-
-
-def load(section: type[_Loaded]) -> _Loaded:
+def load[Loaded: Section](section: type[Loaded]) -> Loaded:
     """Reads one section, or raises a SetupError that names each setting at fault."""
     try:
         return section()

@@ -3,29 +3,23 @@
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import typer
+lazy from pydantic_core import to_jsonable_python
+lazy from rich.console import Console
+lazy from rich.progress import MofNCompleteColumn, Progress
 
 from tidings.terminal import aligned, escaped_json
-
-if TYPE_CHECKING:
-    from tidings.wiring import Services
-
-_Result = TypeVar("_Result")
+lazy from tidings.wiring import Services, run, with_services
 
 
-def operate(command: Callable[["Services"], Awaitable[_Result]]) -> _Result:
-    from tidings.wiring import run, with_services
-
+def operate[Result](command: Callable[[Services], Awaitable[Result]]) -> Result:
     return run(lambda: with_services(command))
 
 
 @contextmanager
 def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(
         *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
@@ -42,8 +36,6 @@ def confirm(question: str, yes: bool = False) -> None:
 
 
 def print_result(value: Any, as_json: bool, *lines: str) -> None:
-    from pydantic_core import to_jsonable_python
-
     typer.echo(escaped_json(to_jsonable_python(value)) if as_json else "\n".join(lines))
 
 

@@ -28,4 +28,4 @@ def aligned(rows: Iterable[Iterable[object]]) -> list[str]:
     """One line for each row, with the escaped cells in columns."""
     cells = [list(map(escaped, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]

@@ -5,7 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import typer
 import uvloop
@@ -30,8 +30,6 @@ from shared.telemetry.logs import silence_logs
 from shared.telemetry.metrics import Metrics
 from tidings.discovery import running_devs
 from tidings.operating import progress
-
-_Result = TypeVar("_Result")
 
 
 class ServerUrls(Section):
@@ -97,12 +95,12 @@ class Services:
             await asyncio.wait([publishing])
 
 
-async def with_services(command: Callable[[Services], Awaitable[_Result]]) -> _Result:
+async def with_services[Result](command: Callable[[Services], Awaitable[Result]]) -> Result:
     async with open_database() as database:
         return await command(Services(database))
 
 
-def run(main: Callable[[], Coroutine[Any, Any, _Result]]) -> _Result:
+def run[Result](main: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
     silence_logs()
     fall_back_on_dev()
     return uvloop.run(main())

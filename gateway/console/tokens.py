@@ -19,7 +19,7 @@ class Session(NamedTuple):
     key_hash: bytes  # empty before signing in
 
     @classmethod
-    def new(cls, key_hash: bytes = b"") -> "Session":
+    def new(cls, key_hash: bytes = b"") -> Session:
         return cls(secrets.token_hex(16), key_hash)
 
 

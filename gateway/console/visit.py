@@ -3,7 +3,7 @@
 import hmac
 import re
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import Depends, Request, Response
 
@@ -23,7 +23,6 @@ from shared.model.filters import Filters
 from shared.model.intake import decode_json
 
 SESSION_COOKIE = "tidings_session"
-_Filters = TypeVar("_Filters", bound=Filters)
 #: A browser's time field sends no offset, and is labelled UTC.
 _BROWSER_TIME = re.compile(r"\d{4}-\d\d-\d\d.\d\d:\d\d")
 
@@ -56,7 +55,7 @@ class Visitor:
     def query(self) -> dict[str, str]:
         return dict(self.request.query_params)
 
-    def filters(self, model: type[_Filters]) -> _Filters:
+    def filters[Chosen: Filters](self, model: type[Chosen]) -> Chosen:
         query = self.query
         for name in ("since", "until"):
             if _BROWSER_TIME.fullmatch(query.get(name, "")):

@@ -21,7 +21,7 @@ class BoundedProtocol(HttpToolsProtocol):
     #: Received since the last headers ended, or since the last part of a body.
     _header_bytes = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         while data and not self.transport.is_closing():
             room = MAX_HEADER_BYTES - self._header_bytes
             part, data = data[:room], data[room:]

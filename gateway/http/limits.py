@@ -46,7 +46,7 @@ class Reservation:
     _bytes: int = 0
     _notifications: int = 0
 
-    def __enter__(self) -> "Reservation":
+    def __enter__(self) -> Reservation:
         self._requests = self._take(self._load.requests, 1)
         return self
 

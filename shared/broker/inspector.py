@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from typing import TypeVar
 
 from aiormq.exceptions import ChannelLockedResource
 
@@ -17,7 +16,6 @@ from shared.telemetry.logs import get_logger
 _TIMEOUT = 3.0
 #: A flag that nobody sets again goes away by itself.
 _FLAG_ARGUMENTS: Arguments = {"x-queue-type": "classic", "x-expires": 60_000}
-_Result = TypeVar("_Result")
 
 log = get_logger("HealthCheck")
 
@@ -61,7 +59,7 @@ class Inspector:
         # Closing can take seconds, and must not take with it a connection that is opened meanwhile.
         await self._open.pop_all().aclose()
 
-    async def _request(self, call: Callable[[Admin], Awaitable[_Result]]) -> _Result:
+    async def _request[Result](self, call: Callable[[Admin], Awaitable[Result]]) -> Result:
         try:
             async with asyncio.timeout(_TIMEOUT), self._lock:
                 if self._admin is None:

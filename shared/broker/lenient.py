@@ -66,7 +66,7 @@ def _fall_back(kind: str, fallback: Callable[[bytes], tuple[int, Any]]) -> None:
     def read(data: bytes) -> tuple[int, Any]:
         try:
             return strict(data)
-        except (ValueError, ArithmeticError, OSError, RecursionError, struct.error):
+        except ValueError, ArithmeticError, OSError, RecursionError, struct.error:
             return fallback(data)
 
     decode.METHODS[kind] = read

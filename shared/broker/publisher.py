@@ -101,7 +101,7 @@ class Publisher:
                         publisher_confirms=False
                     )
                 found = await channel.queue_declare(queue, passive=True)
-        except (Exception, asyncio.CancelledError):
+        except Exception, asyncio.CancelledError:
             if is_own_cancellation():
                 raise
             return None

@@ -10,6 +10,7 @@ from shared.channels.base import Channel
 from shared.channels.contacts import stored_forms
 from shared.channels.pasted import clean_pasted, split_channel
 from shared.model.errors import InvalidInputError
+lazy from shared.channels.phone import REGIONS, clean_number
 
 #: Digits and punctuation. A leading minus is a Telegram group.
 _NUMBER_WITHOUT_PLUS = re.compile(r"(?!-)((?:[^\w+@]*\d){5,20})[^\w+@]*")
@@ -53,8 +54,6 @@ async def read_contact_search(
 
 
 def _numbers_meant(digits: str, *, any_country: bool) -> list[str]:
-    from shared.channels.phone import REGIONS, clean_number
-
     numbers = set()
     for text, region in ((f"+{digits}", None), *((digits, region) for region in REGIONS if any_country)):
         with suppress(ValueError):

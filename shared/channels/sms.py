@@ -9,13 +9,12 @@ from shared.channels.settings import ChannelSettings
 from shared.channels.text import utf16_length
 from shared.model.errors import InvalidInputError
 from shared.model.notification import Notification
+lazy from shared.channels.phone import REGIONS, clean_number
 
 TEXT_LIMIT = 1600
 
 
 def _region(text: str) -> str:
-    from shared.channels.phone import REGIONS
-
     if text.upper() not in REGIONS:
         raise ValueError("must be a country's two-letter code, such as US")
     return text.upper()
@@ -33,8 +32,6 @@ class Sms(Channel):
         self._region = settings.sms_region
 
     def _parse(self, value: str) -> str:
-        from shared.channels.phone import clean_number
-
         return clean_number(value, self._region)
 
     def check(self, notification: Notification) -> None:

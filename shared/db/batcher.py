@@ -3,36 +3,32 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from typing import Generic, TypeVar
 
 from shared.model.errors import StoreDataError, StoreFaultError, StoreUnavailableError
 
 MAX_BATCH_BYTES = 4 * 1024 * 1024
 
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
-
-class Batcher(Generic[_Item, _Result]):
+class Batcher[Item, Result]:
     """`run` gives one result for each item, in order. Items of equal `identity` never share a statement."""
 
     def __init__(
         self,
-        run: Callable[[list[_Item]], Awaitable[Sequence[_Result]]],
+        run: Callable[[list[Item]], Awaitable[Sequence[Result]]],
         size: int,
-        identity: Callable[[_Item], Hashable] | None = None,
-        weight: Callable[[_Item], int] | None = None,
+        identity: Callable[[Item], Hashable] | None = None,
+        weight: Callable[[Item], int] | None = None,
     ) -> None:
         self._run = run
         self._size = size
         self._identity = identity
         self._weight = weight
-        self._waiting: deque[tuple[_Item, asyncio.Future[_Result]]] = deque()
+        self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
         self._drainer: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
 
-    def submit(self, item: _Item) -> asyncio.Future[_Result]:
-        future: asyncio.Future[_Result] = self._loop.create_future()
+    def submit(self, item: Item) -> asyncio.Future[Result]:
+        future: asyncio.Future[Result] = self._loop.create_future()
         self._waiting.append((item, future))
         if self._drainer is None:
             self._drainer = self._loop.create_task(self._drain())
@@ -45,8 +41,8 @@ class Batcher(Generic[_Item, _Result]):
         finally:
             self._drainer = None
 
-    def _next_batch(self) -> list[tuple[_Item, asyncio.Future[_Result]]]:
-        batch: list[tuple[_Item, asyncio.Future[_Result]]] = []
+    def _next_batch(self) -> list[tuple[Item, asyncio.Future[Result]]]:
+        batch: list[tuple[Item, asyncio.Future[Result]]] = []
         repeats, seen, weight = [], set(), 0
         while self._waiting and len(batch) < self._size and weight < MAX_BATCH_BYTES:
             entry = self._waiting.popleft()
@@ -62,7 +58,7 @@ class Batcher(Generic[_Item, _Result]):
         self._waiting.extendleft(reversed(repeats))
         return batch
 
-    async def _execute(self, batch: list[tuple[_Item, asyncio.Future[_Result]]]) -> None:
+    async def _execute(self, batch: list[tuple[Item, asyncio.Future[Result]]]) -> None:
         try:
             results = await self._run([item for item, _ in batch])
         except Exception as error:

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from operator import methodcaller
-from typing import Any, TypeVar
+from typing import Any
 
 import asyncpg
 from sqlalchemy import ClauseElement, column, select, table
@@ -38,12 +38,10 @@ _PLANNER_SETTINGS = "SET enable_seqscan = off; SET jit = off"
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'"
 _REVISION = Query(select(table("alembic_version", column("version_num"))))
 
-_Result = TypeVar("_Result")
 
-
-async def persistently(
-    call: Callable[[], Awaitable[_Result]], on_outage: Callable[[], object] | None = None
-) -> _Result:
+async def persistently[Result](
+    call: Callable[[], Awaitable[Result]], on_outage: Callable[[], object] | None = None
+) -> Result:
     """Repeats `call` until it succeeds. It may already have been committed, so it must be repeatable.
 
     A fault is waited out too, with growing pauses: it affects every message, so none should spend a try on it.
@@ -101,7 +99,7 @@ class Database:
                         rows = await _fetch_and_roll_back(connection, sql, arguments)
                     else:
                         rows = await connection.fetch(sql, *arguments)
-                except (asyncio.CancelledError, asyncpg.ReadOnlySQLTransactionError):
+                except asyncio.CancelledError, asyncpg.ReadOnlySQLTransactionError:
                     # Returning it to the pool would wait for a server that may be frozen. And a read-only
                     # session stays so, even when its address leads to a writable server again.
                     connection.terminate()

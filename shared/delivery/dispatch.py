@@ -101,7 +101,7 @@ class Dispatcher:
             return None
         # A queue that is slow to answer must not hold up the other lanes.
         await asyncio.wait(readings.values(), timeout=_READING_LIFE)
-        return min(await asyncio.gather(*map(self._refill, due, due.values())))
+        return min(await asyncio.gather(*map(self._refill, due, due.values(), strict=True)))
 
     async def _refill(self, lane: str, due: Mapping[Flow, float]) -> float:
         queue = self._queues[lane]

@@ -5,31 +5,29 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
 from operator import attrgetter
-from typing import Generic, TypeVar
 
 from shared.lifecycle.flow import Flow
 
-_Item = TypeVar("_Item")
 _PRIORITY = attrgetter("priority")
 
 
-class FairQueue(Generic[_Item]):
+class FairQueue[Item]:
     def __init__(self) -> None:
         #: Both dictionaries are in the order of turns.
-        self._clients: dict[str, dict[Flow, deque[_Item]]] = {}
+        self._clients: dict[str, dict[Flow, deque[Item]]] = {}
         self._length = 0
 
     def __len__(self) -> int:
         return self._length
 
-    def push(self, flow: Flow, item: _Item) -> None:
+    def push(self, flow: Flow, item: Item) -> None:
         flows = self._clients.setdefault(flow.client, {})
         if flow not in flows:
             flows[flow] = deque()
         flows[flow].append(item)
         self._length += 1
 
-    def pop(self) -> _Item:
+    def pop(self) -> Item:
         client = next(iter(self._clients))
         flows = self._clients.pop(client)
         flow = min(flows, key=_PRIORITY)
@@ -42,7 +40,7 @@ class FairQueue(Generic[_Item]):
         self._length -= 1
         return item
 
-    def discard(self, flow: Flow, item: _Item) -> None:
+    def discard(self, flow: Flow, item: Item) -> None:
         with suppress(KeyError, ValueError):
             flows = self._clients[flow.client]
             flows[flow].remove(item)

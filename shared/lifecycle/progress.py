@@ -25,7 +25,7 @@ class Progress:
     parts_sent: int = 0
     failure: Attempt | None = None
     #: By number, the copies (`cc` and `bcc`) that did not go with this contact's message.
-    copies: dict[int, "Progress"] = field(default_factory=dict)
+    copies: dict[int, Progress] = field(default_factory=dict)
 
     def note(self, attempt: Attempt) -> None:
         if attempt.is_probe:

@@ -51,7 +51,7 @@ class InvalidInputError(Exception):
         self.faults = faults
 
     @classmethod
-    def of(cls, field: str, cause: str) -> "InvalidInputError":
+    def of(cls, field: str, cause: str) -> InvalidInputError:
         return cls([Fault(field, cause)])
 
 

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -36,9 +36,6 @@ _NAMES_ELSEWHERE = {
     "cid": "contentid",
 }
 
-_Value = TypeVar("_Value")
-_Model = TypeVar("_Model", bound=BaseModel)
-
 
 class FieldNames:
     """Maps any spelling of a model's field names to the right one, and drops nulls."""
@@ -61,7 +58,7 @@ class FieldNames:
         return fields
 
 
-def build(model: type[_Model], fields: dict[str, Any]) -> _Model:
+def build[Model: BaseModel](model: type[Model], fields: dict[str, Any]) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -89,7 +86,7 @@ def kind_of(value: Any) -> str:
     return kinds.get(type(value), "a number")
 
 
-def read_with(parse: Callable[[str], _Value], text: str, field: str) -> _Value:
+def read_with[Value](parse: Callable[[str], Value], text: str, field: str) -> Value:
     """Names the field in the ValueError of `parse`."""
     try:
         return parse(text)

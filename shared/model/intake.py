@@ -54,11 +54,11 @@ def decode_json(body: bytes) -> Any:
         # Stricter, but quicker, and it needs no copy of the body as text, which one emoji makes four times as large.
         try:
             return loads(body)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             pass
     try:
         return decode(body.decode(json.detect_encoding(body), "surrogatepass"))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         with json_errors():
             raise
 
@@ -237,10 +237,10 @@ def _base64(value: Any, field: str) -> bytes:
     # Plain words are made of base64's letters too, and would decode to rubbish.
     if any(len(line) < _SHORTEST_BASE64_LINE for line in lines[:-1]):
         raise InvalidInputError.of(field, "is not base64; encode the file's bytes first")
-    digits = "".join(lines)
+    digits = "".join(lines).rstrip("=").replace("-", "+").replace("_", "/")
     del lines
     try:
-        return base64.b64decode(digits + "=" * (-len(digits) % 4), altchars=b"-_", validate=True)
+        return base64.b64decode(digits, validate=True, padded=False)
     except ValueError:
         raise InvalidInputError.of(field, "is not base64") from None
 

@@ -24,6 +24,6 @@ def parse_moment(text: str, *, date_is_enough: bool = False, ago_is_enough: bool
         moment = datetime.fromisoformat(clean)
         if moment.tzinfo:
             return moment.astimezone(UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ValueError(f"is not an ISO 8601 time such as {_EXAMPLE}") from None
     raise ValueError(f"has no UTC offset, so it is ambiguous; end it with Z or +03:00, as in {_EXAMPLE}")

@@ -104,7 +104,7 @@ class Notification(CamelModel):
     event: str | None = None
 
     @classmethod
-    def from_json(cls, body: str | bytes, stored_format: int = FORMAT) -> "Notification":
+    def from_json(cls, body: str | bytes, stored_format: int = FORMAT) -> Notification:
         """To send or change it. Raises NewerFormatError, or ValueError if no version could read it."""
         if stored_format > FORMAT:
             raise NewerFormatError
@@ -116,7 +116,7 @@ class Notification(CamelModel):
             raise
 
     @classmethod
-    def known_part_of(cls, body: str) -> "Notification":
+    def known_part_of(cls, body: str) -> Notification:
         """To show it. What a newer version has added is left out."""
         fields = exact_json.loads(body)
         if fields.get("strategy") not in list(Strategy):
@@ -135,7 +135,7 @@ class Notification(CamelModel):
         rest = serialize(self, exclude_none=True, exclude={"data"})
         return b'%s,"data":%s}' % (rest[:-1], exact_json.dumps(self.data))
 
-    def worded_for(self, channel: str) -> "Notification":
+    def worded_for(self, channel: str) -> Notification:
         wording = self.wordings and self.wordings.get(channel)
         return self.model_copy(update=dict(wording)) if wording else self
 

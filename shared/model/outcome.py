@@ -29,34 +29,34 @@ class Outcome:
     #: A "no such address" that is not credible. Each must be on record to be confirmed, so it opens no circuit.
     is_doubted: bool = False
     #: By address, the outcome of each `cc` or `bcc` that did not go with a message that was sent.
-    copies: Mapping[str, "Outcome"] | None = None
+    copies: Mapping[str, Outcome] | None = None
 
     @classmethod
-    def sent(cls, detail: str = "", provider_id: str | None = None) -> "Outcome":
+    def sent(cls, detail: str = "", provider_id: str | None = None) -> Outcome:
         return cls(Result.SENT, detail, provider_id)
 
     @classmethod
-    def transient(cls, detail: str, *, account_wide: bool = False) -> "Outcome":
+    def transient(cls, detail: str, *, account_wide: bool = False) -> Outcome:
         return cls(Result.TRANSIENT, detail, account_wide=account_wide)
 
     @classmethod
-    def unknown(cls, detail: str) -> "Outcome":
+    def unknown(cls, detail: str) -> Outcome:
         """The provider may have taken it, so a retry may be a repeat."""
         return cls(Result.TRANSIENT, detail, may_have_arrived=True)
 
     @classmethod
-    def misconfigured(cls, detail: str, *, account_wide: bool = False) -> "Outcome":
+    def misconfigured(cls, detail: str, *, account_wide: bool = False) -> Outcome:
         """Our credentials or set-up are wrong. Transient, as the operator can mend it before the next try."""
         return cls(Result.TRANSIENT, detail, bad_credentials=True, account_wide=account_wide)
 
     @classmethod
-    def suppressed(cls) -> "Outcome":
+    def suppressed(cls) -> Outcome:
         return cls(Result.SUPPRESSED, "the contact is on the suppression list")
 
     @classmethod
-    def throttled(cls, detail: str, retry_after: float = 0.0, *, account_wide: bool = False) -> "Outcome":
+    def throttled(cls, detail: str, retry_after: float = 0.0, *, account_wide: bool = False) -> Outcome:
         return cls(Result.THROTTLED, detail, retry_after=retry_after, account_wide=account_wide)
 
     @classmethod
-    def permanent(cls, detail: str, *, dead_contact: bool = False) -> "Outcome":
+    def permanent(cls, detail: str, *, dead_contact: bool = False) -> Outcome:
         return cls(Result.PERMANENT, detail, dead_contact=dead_contact)

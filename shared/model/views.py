@@ -1,13 +1,9 @@
 """What the features answer with. HTTP, the console and the CLI's `--json` all show these."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
-
-_Item = TypeVar("_Item")
-_Row = TypeVar("_Row")
 
 
 class View(BaseModel):
@@ -20,14 +16,14 @@ class View(BaseModel):
     )
 
 
-class Page(View, Generic[_Item]):
-    items: list[_Item]
+class Page[Item](View):
+    items: list[Item]
     next_cursor: str | None = Field(description="Pass it as `cursor` for the next page.")
 
 
-def paged(
-    rows: Sequence[_Row], limit: int, cursor: Callable[[_Row], str], view: Callable[[_Row], _Item]
-) -> Page[_Item]:
+def paged[Row, Item](
+    rows: Sequence[Row], limit: int, cursor: Callable[[Row], str], view: Callable[[Row], Item]
+) -> Page[Item]:
     """`rows` were fetched with one more than `limit`, which tells whether there is a next page."""
     shown = rows[:limit]
     return Page(items=list(map(view, shown)), next_cursor=cursor(shown[-1]) if len(rows) > limit else None)

@@ -53,7 +53,7 @@ class Reply:
         try:
             date = parsedate_tz(value)
             seconds = mktime_tz(date) - time.time() if date else float(value)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             return None
         return max(seconds, 0.0) if math.isfinite(seconds) else None
 

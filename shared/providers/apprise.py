@@ -2,7 +2,9 @@
 
 import logging
 import re
-from typing import TYPE_CHECKING
+from importlib.util import find_spec
+
+lazy import apprise
 
 from shared.channels.apprise import Apprise, AppriseSettings
 from shared.channels.text import ZERO_WIDTH_SPACE
@@ -10,9 +12,6 @@ from shared.model.errors import SetupError
 from shared.model.outcome import Outcome
 from shared.net.http import Pools
 from shared.providers.base import Envelope, Provider
-
-if TYPE_CHECKING:
-    import apprise
 
 # Apprise does not escape mentions, and its services each have their own.
 _MENTION = re.compile(r"@(?=everyone|here)|(?<!\w)@(?=[\w&])|<(?=!)")
@@ -61,11 +60,9 @@ def _break_mentions(text: str) -> str:
     return _MENTION.sub(rf"\g<0>{ZERO_WIDTH_SPACE}", text)
 
 
-def _open_target(name: str, url: str) -> "apprise.Apprise":
-    try:
-        import apprise
-    except ImportError:
-        raise SetupError("TIDINGS_APPRISE_TARGETS is set, so install the extra: tidings[apprise]") from None
+def _open_target(name: str, url: str) -> apprise.Apprise:
+    if not find_spec("apprise"):
+        raise SetupError("TIDINGS_APPRISE_TARGETS is set, so install the extra: tidings[apprise]")
     # Its log lines hold URLs and message text.
     logger = logging.getLogger("apprise")
     logger.propagate, logger.handlers = False, [logging.NullHandler()]

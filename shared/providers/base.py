@@ -23,9 +23,7 @@ class RefusalCheck(Protocol):
 
     def note_success(self, account: str) -> None: ...
 
-    async def is_credible(
-        self, account: str, envelope: "Envelope", address_hash: str, domain: str
-    ) -> bool: ...
+    async def is_credible(self, account: str, envelope: Envelope, address_hash: str, domain: str) -> bool: ...
 
 
 @dataclass(slots=True)

@@ -11,6 +11,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
+lazy from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
+lazy from opentelemetry.sdk.trace import TracerProvider
+lazy from opentelemetry.sdk.trace.export import BatchSpanProcessor
+lazy from opentelemetry.trace import SpanKind, StatusCode
+lazy from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
 from shared.model.errors import SetupError
 
 #: The SDK would wait half a minute for a collector that is gone.
@@ -64,8 +70,6 @@ class _RecordedSpan(Span):
         self._span = span
 
     def note(self, *, failed: bool = False, **attributes: str | int) -> None:
-        from opentelemetry.trace import StatusCode
-
         self._span.set_attributes({f"tidings.{name}": value for name, value in attributes.items()})
         if failed:
             self._span.set_status(StatusCode.ERROR)
@@ -73,12 +77,6 @@ class _RecordedSpan(Span):
 
 class _ExportingTracer(Tracer):
     def __init__(self, service: str, exporter: Any) -> None:
-        from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
-        from opentelemetry.sdk.trace import TracerProvider
-        from opentelemetry.sdk.trace.export import BatchSpanProcessor
-        from opentelemetry.trace import SpanKind
-        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
         default = Resource.create({SERVICE_NAME: f"tidings-{service}"})
         resource = default.merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)

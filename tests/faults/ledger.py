@@ -254,7 +254,7 @@ class Ledger:
             ) as reply:
                 body = await reply.json(content_type=None)
                 code, results = reply.status, body.get("results", [{"code": reply.status, **body}])
-        except (aiohttp.ClientError, TimeoutError):
+        except aiohttp.ClientError, TimeoutError:
             pass
         exchanges.append(Exchange(started, time.monotonic() - started, code))
         # A 424 answers a repeated POST whose first answer was lost, after its notification has failed.

@@ -167,7 +167,7 @@ async def test_stalled_headers_are_closed_and_a_slow_answer_is_not(monkeypatch):
         serving = asyncio.create_task(server.serve([listener]))
         async with in_background(connections.close_stalled(server.server_state.connections)):
             streams = [await asyncio.open_connection(*listener.getsockname()) for _ in range(3)]
-            streams[0][1].write(b"GET / HTTP/1.1\r\n\r\n")
+            streams[0][1].write(b"GET / HTTP/1.1\r\nHost: test\r\n\r\n")
             streams[1][1].write(b"GET / HTTP/1.1\r\nHost: te")
             assert await asyncio.wait_for(streams[1][0].read(), 30) == b""
             assert [reader.at_eof() for reader, _ in streams] == [False, True, False]

@@ -55,8 +55,8 @@ def test_malformed_json_at_the_end_of_an_array_stores_nothing(system, last):
     assert system.get(items[0]["id"])["status"] == 404
 
 
-LIVE = b"GET /health/live HTTP/1.1\r\n"
-CHUNKED = b"POST /console/sign-in HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n"
+LIVE = b"GET /health/live HTTP/1.1\r\nHost: a\r\n"
+CHUNKED = b"POST /console/sign-in HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n"
 
 
 def headers_of(size):
@@ -68,8 +68,8 @@ def headers_of(size):
     [
         (headers_of(MAX_HEADER_BYTES), False),
         (headers_of(MAX_HEADER_BYTES + 1), True),
-        (LIVE + b"a: b\r\n" * MAX_HEADERS + b"\r\n", False),
-        (LIVE + b"a: b\r\n" * (MAX_HEADERS + 1) + b"\r\n", True),
+        (LIVE + b"a: b\r\n" * (MAX_HEADERS - 1) + b"\r\n", False),
+        (LIVE + b"a: b\r\n" * MAX_HEADERS + b"\r\n", True),
         (LIVE + b"a: b\r\n" * 1000, True),
         (CHUNKED + b"a: " + b"x" * 2 * MAX_HEADER_BYTES, True),
     ],

@@ -287,7 +287,7 @@ class FcmStandIn(StandIn):
             return self.login_script.pop(0)
         claims = jwt.decode(
             call.form["assertion"],
-            _google_key().public_key(),
+            jwt.Key.load(_google_key().public_key(), "RS256"),
             ["RS256"],
             audience=f"{self.url}/token",
             issuer="tidings@shop.example",

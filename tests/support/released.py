@@ -4,6 +4,7 @@ import fcntl
 import io
 import os
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def install(commit):
                     os.environ.get("UV", "uv"),
                     "sync",
                     "--quiet",
+                    f"--python={sys.executable}",
                     "--no-dev",
                     "--extra=apprise",
                     "--compile-bytecode",

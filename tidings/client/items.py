@@ -76,7 +76,7 @@ def _items(text: io.TextIOWrapper) -> Iterator[Item]:
 def _starts_with_value(text: str) -> bool:
     try:
         json.JSONDecoder().raw_decode(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return True
 
@@ -101,7 +101,7 @@ def _line(position: Position, line: str) -> Item:
     except json.JSONDecodeError as error:
         hint = "" if line.endswith("\n") else "; is the file cut short?"
         return Item(position, fault=f"is not JSON: {error.msg} (column {error.colno}){hint}")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return Item(position, fault="nests too deeply, or holds a number with too many digits")
 
 
@@ -117,7 +117,7 @@ def _values(chunks: Iterable[str], line: int, prefix: str) -> Iterator[Item]:
 
 
 def _feed(
-    parser: Generator[None, bytes, None], found: list[Any], chunks: Iterable[str], line: int
+    parser: Generator[None, bytes], found: list[Any], chunks: Iterable[str], line: int
 ) -> Iterator[Item]:
     count = size = 0
     cause = None
@@ -141,7 +141,7 @@ def _feed(
         line = last_line
     try:
         parser.close()
-    except (ijson.JSONError, ValueError):
+    except ijson.JSONError, ValueError:
         raise UnreadableError(f"the file is cut short: its JSON is unfinished after item {count}") from None
     for number, value in enumerate(found, count + 1):
         yield Item(Position("item", number), value)

@@ -36,7 +36,7 @@ class Upload:
         self._stopped = threading.Event()
         self._has_answered = False
 
-    def run(self, entries: Iterable[Entry]) -> Generator[list[EntryResult], None, None]:
+    def run(self, entries: Iterable[Entry]) -> Generator[list[EntryResult]]:
         """In the order of `entries`. Raises SetupError if the gateway refuses the key or stays unreachable."""
         posting: deque[Future[list[EntryResult]]] = deque()
         with ThreadPoolExecutor(IN_FLIGHT) as pool:

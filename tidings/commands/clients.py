@@ -1,6 +1,6 @@
 """`tidings clients`: the programs that may call the API."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -8,9 +8,11 @@ from typer import Argument, Option
 from shared.model.units import Rate, parse_duration, parse_rate
 from tidings.commands.options import AsJson, reading
 from tidings.operating import operate, print_result, table
-
-if TYPE_CHECKING:
-    from tidings.wiring import Services
+lazy from shared.features.clients.service import add_client, find_client, revoke_keys, rotate_key
+lazy from shared.model.client import Client
+lazy from shared.model.fields import read_name
+lazy from shared.net.urls import parse_url
+lazy from tidings.wiring import Services
 
 app = typer.Typer(help="Add clients, and manage their keys.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -22,9 +24,6 @@ CallbackUrl = Annotated[str | None, Option(help="Gets each final status and rece
 @app.command()
 def add(name: Name, rate: RateText = None, callback_url: CallbackUrl = None) -> None:
     """Add a client, and print its key. The key is shown only now."""
-    from shared.features.clients.service import add_client
-    from shared.model.client import Client
-
     client = Client(_name(name), _rate(rate), _url(callback_url))
     typer.echo(operate(lambda services: add_client(services.clients, client)))
 
@@ -32,8 +31,6 @@ def add(name: Name, rate: RateText = None, callback_url: CallbackUrl = None) -> 
 @app.command("list")
 def list_clients(as_json: AsJson = False) -> None:
     """List the clients."""
-    from shared.net.urls import parse_url
-
     clients = [
         {
             "name": client.name,
@@ -51,9 +48,8 @@ def list_clients(as_json: AsJson = False) -> None:
 @app.command()
 def update(name: Name, rate: RateText = None, callback_url: CallbackUrl = None) -> None:
     """Change a client's rate limit or callback URL."""
-    from shared.features.clients.service import find_client
 
-    async def change(services: "Services") -> None:
+    async def change(services: Services) -> None:
         client = await find_client(store := services.clients, _name(name))
         client = client._replace(rate=_rate(rate)) if rate else client
         await store.update(client._replace(callback_url=_url(callback_url)) if callback_url else client)
@@ -66,8 +62,6 @@ def rotate(
     name: Name, overlap: Annotated[str, Option(help="How long the old key goes on working.")] = "24h"
 ) -> None:
     """Print a new key for a client."""
-    from shared.features.clients.service import rotate_key
-
     with reading("--overlap"):
         seconds = parse_duration("0s" if overlap.strip() == "0" else overlap)
     if seconds > parse_duration("365d"):
@@ -79,14 +73,10 @@ def rotate(
 @app.command()
 def revoke(name: Name) -> None:
     """Stop all of a client's keys. Its notifications stay, and are still sent."""
-    from shared.features.clients.service import revoke_keys
-
     operate(lambda services: revoke_keys(services.clients, _name(name)))
 
 
 def _name(text: str) -> str:
-    from shared.model.fields import read_name
-
     if name := read_name(text, "NAME"):
         return name
     raise typer.BadParameter("it is empty", param_hint="NAME")
@@ -98,7 +88,5 @@ def _rate(text: str | None) -> Rate | None:
 
 
 def _url(text: str | None) -> str | None:
-    from shared.net.urls import parse_url
-
     with reading("--callback-url"):
         return parse_url(text.strip()).text if text and text.lower() != "off" else None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from inspect import Signature, signature
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -11,14 +11,16 @@ from typer import Argument, Option
 from shared.model.messages import DeadReason
 from tidings.commands.options import AsJson, Time, Yes, given, moment, name, reading
 from tidings.operating import operate
-
-if TYPE_CHECKING:
-    from shared.features.dead_letters.store import DeadLetterFilter
+lazy from shared.features.dead_letters.filters import read_destination
+lazy from shared.features.dead_letters.store import DeadLetterFilter
+lazy from tidings.dead_letters import Change, print_list, print_one
 
 app = typer.Typer(
     help="List, show, replay or discard dead letters.", no_args_is_help=True, rich_markup_mode=None
 )
 
+#: An alias is evaluated on use, so reading a signature does not import the store.
+type Wanted = DeadLetterFilter
 Everything = Annotated[bool, Option("--all", help="Needed when there is no filter.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only count them.")]
 Lift = Annotated[
@@ -42,10 +44,7 @@ def _read_filter(
     cause: Annotated[str | None, Option(help="A group's cause, whole.")] = None,
     since: Time = None,
     until: Time = None,
-) -> "DeadLetterFilter":
-    from shared.features.dead_letters.filters import read_destination
-    from shared.features.dead_letters.store import DeadLetterFilter
-
+) -> Wanted:
     with reading("--destination"):
         origin = (text := given(destination, "--destination")) and read_destination(text)
     return DeadLetterFilter(
@@ -77,14 +76,12 @@ def _with_filter(command: Callable[..., None]) -> Callable[..., None]:
 @app.command("list")
 @_with_filter
 def list_dead_letters(
-    wanted: "DeadLetterFilter",
+    wanted: Wanted,
     limit: Annotated[int, Option(min=0, help="How many dead letters to show below the counts.")] = 20,
     everything: Annotated[bool, Option("--all", help="Show every dead letter.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Count dead letters by destination and cause, and show the newest."""
-    from tidings.dead_letters import print_list
-
     operate(lambda services: print_list(services, wanted, None if everything else limit, as_json))
 
 
@@ -95,8 +92,6 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a dead letter with its content and attempts."""
-    from tidings.dead_letters import print_one
-
     found = operate(lambda services: services.dead_letters.show(any_id.strip(), name(client, "--client")))
     print_one(found, as_json)
 
@@ -104,7 +99,7 @@ def show(
 @app.command()
 @_with_filter
 def replay(
-    wanted: "DeadLetterFilter",
+    wanted: Wanted,
     everything: Everything = False,
     lift: Lift = False,
     yes: Yes = False,
@@ -112,8 +107,6 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Send dead letters again from count 0, skipping contacts already sent. Those that cannot be sent stay."""
-    from tidings.dead_letters import Change
-
     _require_filter(wanted, everything)
     operate(lambda services: Change(services, wanted.pinned(), yes, dry_run, as_json).replay(lift))
 
@@ -121,19 +114,17 @@ def replay(
 @app.command()
 @_with_filter
 def discard(
-    wanted: "DeadLetterFilter",
+    wanted: Wanted,
     everything: Everything = False,
     yes: Yes = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Discard dead letters. Their notifications stay `failed`."""
-    from tidings.dead_letters import Change
-
     _require_filter(wanted, everything)
     operate(lambda services: Change(services, wanted.pinned(), yes, dry_run, as_json).discard())
 
 
-def _require_filter(wanted: "DeadLetterFilter", everything: bool) -> None:
+def _require_filter(wanted: Wanted, everything: bool) -> None:
     if not (everything or any(wanted)):
         raise typer.BadParameter("give ids, a filter, or --all")

@@ -16,6 +16,12 @@ from shared.model.errors import SetupError
 from tidings.client import report
 from tidings.commands.options import GatewayUrl, given, reading
 from tidings.terminal import escaped, escaped_json
+lazy from tidings.client import content
+lazy from tidings.client.content import read_message
+lazy from tidings.client.entries import check_defaults
+lazy from tidings.client.gateway import NoAnswerError
+lazy from tidings.client.send_file import FileSend
+lazy from tidings.client.target import find_gateway
 
 ReplyAsJson = Annotated[bool, Option("--json", help="Print the gateway's reply as JSON.")]
 
@@ -77,8 +83,6 @@ def send(
     as_json: ReplyAsJson = False,
 ) -> None:
     """Send a notification and print its id and status, or send a file of them."""
-    from tidings.client import content
-
     strategy = strategy.strip().lower()
     options = {
         "subject": subject,
@@ -115,18 +119,12 @@ def status(
     as_json: ReplyAsJson = False,
 ) -> None:
     """Show a notification's status, contacts, attempts and events."""
-    from tidings.client.target import find_gateway
-
     quoted = quote(given(notification_id, "ID") or "", safe="", errors="surrogateescape")
     code, body = find_gateway(url).call("GET", f"/notifications/{quoted}")
     _print_reply(code, body, as_json, report.describe)
 
 
 def _send_one(message: str | None, notification: dict[str, Any], url: str | None, as_json: bool) -> None:
-    from tidings.client.content import read_message
-    from tidings.client.gateway import NoAnswerError
-    from tidings.client.target import find_gateway
-
     gateway = find_gateway(url)
     if message is not None:
         notification["message"] = read_message() if message == "-" else message
@@ -139,10 +137,6 @@ def _send_one(message: str | None, notification: dict[str, Any], url: str | None
 
 
 def _send_file(path: str, defaults: dict[str, Any], url: str | None, as_json: bool) -> None:
-    from tidings.client.entries import check_defaults
-    from tidings.client.send_file import FileSend
-    from tidings.client.target import find_gateway
-
     with reading(None):
         check_defaults(defaults)
     try:

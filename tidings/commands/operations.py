@@ -1,7 +1,7 @@
 """The operator's commands for checking, requeueing, cancelling, erasing and exporting."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -10,17 +10,17 @@ from shared.model.errors import NotFoundError
 from tidings.commands.options import AsJson, Time, Yes, given, moment, name
 from tidings.operating import confirm, operate, print_result, progress
 from tidings.terminal import escaped
-
-if TYPE_CHECKING:
-    from tidings.wiring import Services
+lazy from shared.features.installation.doctor import Finding, Grade, examine
+lazy from shared.features.notifications.cancel import Stopped
+lazy from shared.features.notifications.store import Search
+lazy from shared.features.privacy import export as trail
+lazy from tidings.wiring import Services, run
 
 OneClient = Annotated[str | None, Option("--client", help="By default, every client's.")]
 
 
 def doctor(as_json: AsJson = False) -> None:
     """Check the settings, schema, queues and each channel's credentials."""
-    from shared.features.installation.doctor import Finding, Grade, examine
-    from tidings.wiring import run
 
     async def command() -> list[Finding]:
         findings = []
@@ -40,7 +40,7 @@ def doctor(as_json: AsJson = False) -> None:
 def reconcile() -> None:
     """Queue everything unfinished again, after RabbitMQ has lost its data."""
 
-    async def command(services: "Services") -> None:
+    async def command(services: Services) -> None:
         count = await services.outbox.requeue_unfinished()
         typer.echo(f"Marked {count:,} unfinished notifications; the workers will queue them.")
         await services.sweep()
@@ -53,7 +53,7 @@ def retry_now(
 ) -> None:
     """Retry at once every notification that waits for a retry."""
 
-    async def command(services: "Services") -> int:
+    async def command(services: Services) -> int:
         services.check_channel(chosen := name(channel, "--channel"))
         return await services.outbox.retry_now(chosen)
 
@@ -67,13 +67,11 @@ def cancel(
     as_json: AsJson = False,
 ) -> None:
     """Cancel a notification, or a whole campaign."""
-    from shared.features.notifications.cancel import Stopped
-
     if bool(notification_id) == bool(correlation_id):
         raise typer.BadParameter("give either an ID or --correlation-id")
     client = client.strip().lower()
 
-    async def command(services: "Services") -> Stopped:
+    async def command(services: Services) -> Stopped:
         if notification_id:
             await services.canceller.cancel(client, notification_id.strip())
             return Stopped(cancelled=1)
@@ -113,9 +111,6 @@ def export(
     until: Time = None,
 ) -> None:
     """Write the audit trail to standard output."""
-    from shared.features.notifications.store import Search
-    from shared.features.privacy import export as trail
-
     search = Search(
         client=name(client, "--client"),
         correlation_id=given(correlation_id, "--correlation-id"),
@@ -123,7 +118,7 @@ def export(
         until=moment(until, "--until"),
     )
 
-    async def command(services: "Services") -> None:
+    async def command(services: Services) -> None:
         async for chunk in trail.export(services.reporter, search, trail.Format(kind)):
             sys.stdout.buffer.write(chunk)
 

@@ -7,6 +7,14 @@ import typer
 from typer import Option
 
 from tidings.commands.options import reading
+lazy from gateway.main import run as run_gateway
+lazy from shared.features.installation.migrate import migrate_broker, migrate_database
+lazy from shared.settings import lane_name
+lazy from tidings.local.stack import run as run_stack
+lazy from tidings.places import home_directory
+lazy from tidings.wiring import fall_back_on_dev
+lazy from worker.main import Consumers
+lazy from worker.main import run as run_worker
 
 Host = Annotated[str, Option(help="The address to listen on.")]
 Lanes = list[str] | None
@@ -24,10 +32,7 @@ def dev(
 
     Starts a private RabbitMQ, PostgreSQL and Mailpit inbox, migrates, and runs a gateway and a worker.
     """
-    from tidings.local.stack import run
-    from tidings.places import home_directory
-
-    run((data_dir or home_directory() / "dev").expanduser().resolve(), port)
+    run_stack((data_dir or home_directory() / "dev").expanduser().resolve(), port)
 
 
 def migrate(
@@ -43,9 +48,6 @@ def migrate(
     ] = None,
 ) -> None:
     """Create or upgrade the tables and the queues. Safe to repeat."""
-    from shared.features.installation.migrate import migrate_broker, migrate_database
-    from tidings.wiring import fall_back_on_dev
-
     fall_back_on_dev()
     if only != "broker":
         typer.echo(f"Database: at revision {migrate_database()}")
@@ -58,9 +60,7 @@ def gateway(
     port: Annotated[int, Option(min=1, max=65535, help="The port to listen on.")] = 8000,
 ) -> None:
     """Serve the HTTP API."""
-    from gateway.main import run
-
-    run(host, port)
+    run_gateway(host, port)
 
 
 def worker(
@@ -74,13 +74,9 @@ def worker(
     port: Annotated[int | None, Option(min=1, max=65535, help="Serve health and metrics here.")] = None,
 ) -> None:
     """Send what is queued, route retries and relay the outbox."""
-    from worker.main import Consumers, run
-
-    run(Consumers(only in (None, "batch"), only in (None, "retry"), _names(lanes)), host, port)
+    run_worker(Consumers(only in (None, "batch"), only in (None, "retry"), _names(lanes)), host, port)
 
 
 def _names(lanes: Lanes) -> list[str]:
-    from shared.settings import lane_name
-
     with reading("--lane"):
         return [lane_name(name) for given in lanes or () for name in given.split(",")]

@@ -9,6 +9,12 @@ from shared.model.errors import NotFoundError, SetupError
 from tidings.commands.options import GatewayUrl, given, reading
 from tidings.operating import operate
 from tidings.terminal import escaped
+lazy from shared.model.fields import read_name
+lazy from shared.model.notification import DEFAULT_CLIENT
+lazy from shared.providers.webhook import signing
+lazy from shared.settings import load
+lazy from tidings.client.target import find_gateway, find_secret_key
+lazy from tidings.wiring import ServerUrls
 
 
 def webhook_secret(
@@ -20,11 +26,6 @@ def webhook_secret(
     url: GatewayUrl = None,
 ) -> None:
     """Print the secret that verifies a receiver's webhooks, from the newest TIDINGS_SECRET_KEY."""
-    from shared.model.fields import read_name
-    from shared.model.notification import DEFAULT_CLIENT
-    from shared.providers.webhook import signing
-    from tidings.client.target import find_secret_key
-
     with reading("--client"):
         client = read_name(given(client, "--client"), "")
     secret_key = find_secret_key(url)
@@ -37,9 +38,6 @@ def webhook_secret(
 
 def _require_client(name: str, url: str | None) -> None:
     """A misspelt name would give a secret that verifies nothing."""
-    from shared.settings import load
-    from tidings.wiring import ServerUrls
-
     try:
         if not url and load(ServerUrls).database_url:
             exists = operate(lambda services: services.clients.exists(name))
@@ -52,8 +50,6 @@ def _require_client(name: str, url: str | None) -> None:
 
 
 def _is_known_to_gateway(name: str, url: str | None) -> bool:
-    from tidings.client.target import find_gateway
-
     gateway = find_gateway(url)
     # A cheap read that answers 404 for an unknown client, and that the client's own key opens too.
     code, body = gateway.call("GET", f"/suppressions?limit=1&client={name}")

@@ -32,7 +32,7 @@ def readable(source: str, line: str) -> str:
     try:
         fields = json.loads(line)
         time, level, message = fields.pop("timestamp")[11:19], fields.pop("level"), fields.pop("message")
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         return f"{source:7} | {escaped(line)}"
     stack = [f"  {frame}" for frame in fields.pop("stack", [])]
     details = [f"{name}={value}" for name, value in fields.items() if name not in _HIDDEN_FIELDS]

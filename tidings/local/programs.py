@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+lazy import rattler
+
 from shared.model.errors import SetupError
 from tidings.local.files import make_directory
 from tidings.local.process import Process, Sleep, python_module
@@ -32,8 +34,6 @@ def install(package: str, version: str, sleep: Sleep = time.sleep) -> Path:
 
 
 async def download(package: str, version: str) -> None:
-    import rattler
-
     prefix = prefix_of(package, version)
     with (prefix.parent / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

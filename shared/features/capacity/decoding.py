@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import TypeVar
 
 from shared.features.capacity.shares import Shares
 from shared.features.capacity.threads import in_thread
@@ -14,8 +13,6 @@ MAX_DECODED_BYTES = 48 * 1024 * 1024
 _BYTES_PER_VALUE = 200
 #: At most 40 values, since each may be an address that is slow to check.
 _LIGHT = 8192
-
-_Value = TypeVar("_Value")
 
 
 def decoded_size(body: bytes) -> int:
@@ -35,7 +32,9 @@ class Decoding(Shares):
         self.storing: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(2))
 
     @asynccontextmanager
-    async def read(self, client: str, body: bytes, read: Callable[[bytes], _Value]) -> AsyncIterator[_Value]:
+    async def read[Value](
+        self, client: str, body: bytes, read: Callable[[bytes], Value]
+    ) -> AsyncIterator[Value]:
         """Gives `read(body)`, which counts toward the client's share until the block ends."""
         if is_light(body):
             yield read(body)

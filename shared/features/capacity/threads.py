@@ -4,22 +4,19 @@ import asyncio
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
 #: The event loop waits this long for the GIL at each of its callbacks. Python's default is 5 ms.
 _SWITCH_INTERVAL = 0.0002
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
 _threads = ThreadPoolExecutor(2, "long-work", sys.setswitchinterval, (_SWITCH_INTERVAL,))
 _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
-async def in_thread(
-    client: str, work: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
-) -> _Result:
+async def in_thread[**Arguments, Result](
+    client: str, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Result:
     """A client has one call running or queued at a time, so clients take turns."""
     async with _turns.setdefault(client, asyncio.Lock()):
         return await asyncio.wrap_future(_threads.submit(work, *args, **kwargs))

@@ -36,7 +36,7 @@ class DeadLetterFilter(NamedTuple):
     until: datetime | None = None
     destination: str | None = None
 
-    def pinned(self) -> "DeadLetterFilter":
+    def pinned(self) -> DeadLetterFilter:
         """Leaves out dead letters written from now on: whoever confirms a count has not agreed to those."""
         now = datetime.now(UTC)
         return self._replace(until=min(self.until or now, now))

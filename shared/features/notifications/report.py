@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
@@ -33,8 +33,6 @@ _PART_BYTES = 1024 * 1024
 _MAX_PAGE_ADDRESS_LENGTH = 2_000_000
 #: Quick enough to read on the event loop.
 _LIGHT_BYTES = 128 * 1024
-
-_View = TypeVar("_View")
 
 
 class ContactView(View):
@@ -167,9 +165,9 @@ class Reporter:
                 break
         return Page(items=items, next_cursor=found[read - 1].key if read < len(found) else None)
 
-    async def _views(
-        self, search: Search, part: list[Stored], view: Callable[[_Trail], _View]
-    ) -> list[_View]:
+    async def _views[Viewed](
+        self, search: Search, part: list[Stored], view: Callable[[_Trail], Viewed]
+    ) -> list[Viewed]:
         if not part:
             return []
         client, size = search.client or "", sum(map(_size_of, part))
@@ -182,7 +180,7 @@ class Reporter:
             for event in await self.lookup.events(list(bodies)):
                 events[event.key].append(event)
 
-            def view_of(stored: Stored) -> _View:
+            def view_of(stored: Stored) -> Viewed:
                 notification, tried = Notification.known_part_of(bodies[stored.key]), attempts[stored.key]
                 progress = progress_of(len(notification.contacts), tried, stored.epoch, None)
                 return view(_Trail(stored, notification, tried, events[stored.key], progress))

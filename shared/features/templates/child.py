@@ -16,6 +16,7 @@ from typing import Any
 from shared.features.templates.engine import Compiled
 from shared.model import exact_json
 from shared.model.errors import InvalidInputError
+lazy from shared.model.html.text import text_of_html
 
 #: After this long the rest of a batch is handed back, so that others get theirs.
 BATCH_SECONDS = 0.05
@@ -56,9 +57,6 @@ def _answer(template: Compiled | None, job: Any) -> dict[str, Any] | Sequence[st
     """Wordings by channel, or a field and a cause. An empty job asks only for the syntax to be checked."""
     try:
         if template is None:
-            # Imported here: it would triple the start-up time of the process.
-            from shared.model.html.text import text_of_html
-
             return {"": {"message": text_of_html(job)}}
         if job:
             return template.render(*job)

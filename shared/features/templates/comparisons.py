@@ -53,7 +53,7 @@ def _equal(left: Any, right: Any) -> bool:
             raise _mismatch(left, right)
         return bool(as_number(left) == right)
     if isinstance(left, list | tuple) and isinstance(right, list | tuple):
-        return len(left) == len(right) and all(map(_equal, left, right))
+        return len(left) == len(right) and all(map(_equal, left, right, strict=True))
     if {_kind(left), _kind(right)} == {"an array", "a number"}:
         raise _mismatch(left, right)
     return bool(left == right)

@@ -14,6 +14,7 @@ from shared.features.templates.missing import TOP, DataError, guarded, preamble
 from shared.features.templates.rewrites import LINE
 from shared.features.templates.tags import Tag, split
 from shared.model.errors import InvalidInputError
+lazy from shared.model.html.text import text_of_html
 
 #: Stops an ordinary runaway loop in milliseconds, without the cost of a new process.
 FUEL = 3_000_000
@@ -150,9 +151,6 @@ def _layers(locale: str, channel: str) -> Iterator[str]:
 
 
 def _text_of(html: str) -> str:
-    # Imported here: it would triple the start-up time of the process.
-    from shared.model.html.text import text_of_html
-
     try:
         return text_of_html(html)
     except InvalidInputError:

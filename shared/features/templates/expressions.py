@@ -7,7 +7,7 @@ code that MiniJinja has accepted.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 from shared.features.templates import rewrites
 from shared.features.templates.rewrites import Argument, Expression
@@ -20,7 +20,6 @@ _NO_TEST_ARGUMENT = ("and", "or", "else", "is")
 _CONSTANTS = ("true", "false", "none", "True", "False", "None")
 
 _CODE = attrgetter("code")
-_Item = TypeVar("_Item")
 
 
 @dataclass(slots=True)
@@ -229,7 +228,7 @@ class _Parser:
     def _pair(self) -> Argument:
         return Argument(self.expression().code + self._take(), self.expression())
 
-    def _list(self, closer: str, item: Callable[[], _Item]) -> list[_Item]:
+    def _list[Item](self, closer: str, item: Callable[[], Item]) -> list[Item]:
         items = []
         while not self._skip(closer):
             items.append(item())

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import Field
 
@@ -84,7 +84,6 @@ class Draft(Sample):
     template: Template
 
 
-_Sample = TypeVar("_Sample", bound=Sample)
 _NAMES = {model: FieldNames(model) for model in (Parts, Translation, StoredTemplate, Sample, Draft)}
 
 
@@ -104,7 +103,7 @@ def read_template(raw: Any, channels: Channels, path: str = "") -> Template:
     return template
 
 
-def read_sample(raw: Any, channels: Channels, model: type[_Sample]) -> _Sample:
+def read_sample[Read: Sample](raw: Any, channels: Channels, model: type[Read]) -> Read:
     fields = _NAMES[model].read(raw)
     fields["data"] = read_data(fields.get("data"), "data")
     fields["locale"] = read_locale(fields.get("locale", ""), "locale") or None

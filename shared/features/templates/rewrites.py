@@ -73,7 +73,7 @@ class Expression(NamedTuple):
     #: The code that prints it, if its parts can say that better than the whole.
     printed: str = ""
     #: The items of a tuple.
-    items: Sequence["Expression"] = ()
+    items: Sequence[Expression] = ()
 
     @property
     def text(self) -> str:

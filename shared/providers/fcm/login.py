@@ -95,13 +95,13 @@ def _read_service_account(credentials: str) -> _ServiceAccount:
         return _ServiceAccount.model_validate_json(credentials)
     except OSError as error:
         cause = f"is not JSON, nor a file's path: {error.strerror}"
-    except (ValidationError, UnicodeDecodeError):
+    except ValidationError, UnicodeDecodeError:
         cause = "must be a service account's JSON, with project_id, client_email and private_key"
     raise SetupError(f"TIDINGS_FCM_CREDENTIALS: {cause}")
 
 
-def _read_key(pem: str) -> RSAPrivateKey:
+def _read_key(pem: str) -> jwt.Key:
     with suppress(ValueError, TypeError, UnsupportedAlgorithm):
         if isinstance(key := load_pem_private_key(pem.encode(), None), RSAPrivateKey):
-            return key
+            return jwt.Key.load(key, "RS256")
     raise SetupError("TIDINGS_FCM_CREDENTIALS: its private_key is not an RSA key in PEM form")

@@ -13,6 +13,7 @@ from shared.net.http import Pools
 from shared.net.reply import Reply
 from shared.providers.base import Envelope, fingerprint
 from shared.providers.http_provider import HttpProvider
+lazy from shared.providers.fcm.login import GoogleLogin
 
 
 class FcmSettings(ChannelSettings):
@@ -31,8 +32,6 @@ class FcmProvider(HttpProvider):
         super().__init__(settings, pools)
         self._is_configured = not settings.missing
         if self._is_configured:
-            from shared.providers.fcm.login import GoogleLogin
-
             self._login = GoogleLogin(reveal(settings.fcm_credentials), pools.providers)
             self._url = f"{settings.fcm_api_url}/v1/projects/{self._login.project_id}/messages:send"
 
