@@ -6,7 +6,7 @@ from functools import partial
 from typing import cast
 
 from aiormq import Channel
-from aiormq.abc import DeliveredMessage
+from pamqp.commands import Basic
 
 from shared.broker.acks import Acks, Verdict
 from shared.broker.failures import BugLog
@@ -93,8 +93,9 @@ class Consumer:
         channel.on_consumer_cancel_callbacks.add(lambda _: self._wake())
         async with asyncio.timeout(CONNECT_TIMEOUT):
             await channel.basic_qos(prefetch_count=self._prefetch)
+        self._connection.deliver_to(partial(self._receive, acks))
         tags: list[str] = []
-        await self._adjust_subscriptions(channel, acks, tags, 1)
+        await self._adjust_subscriptions(channel, tags, 1)
         self._reconnector.recovered()
         self._live = True
         try:
@@ -106,29 +107,28 @@ class Consumer:
                 wanted = min(1 + extra, MAX_SUBSCRIPTIONS)
                 # The broker's reply could not be read while the socket is not.
                 if wanted != len(tags) and not self._held_bytes:
-                    await self._adjust_subscriptions(channel, acks, tags, wanted)
+                    await self._adjust_subscriptions(channel, tags, wanted)
         finally:
             self._live = False
-        await self._adjust_subscriptions(channel, acks, tags, 0)
+        await self._adjust_subscriptions(channel, tags, 0)
         while self._handlers or acks.has_unsent:
             await self._settle_next(channel, acks)
         # A round trip, so that the last acks have arrived before the connection closes.
         async with asyncio.timeout(CONNECT_TIMEOUT):
             await channel.basic_qos(prefetch_count=self._prefetch)
 
-    async def _adjust_subscriptions(self, channel: Channel, acks: Acks, tags: list[str], wanted: int) -> None:
+    async def _adjust_subscriptions(self, channel: Channel, tags: list[str], wanted: int) -> None:
         async with asyncio.timeout(CONNECT_TIMEOUT):
             while len(tags) < wanted:
-                reply = await channel.basic_consume(self.queue, partial(self._receive, acks))
+                # `deliver_to` has taken the callback's place.
+                reply = await channel.basic_consume(self.queue, lambda _: asyncio.sleep(0))
                 tags.append(reply.consumer_tag or "")
             while len(tags) > wanted:
                 await channel.basic_cancel(tags.pop())
 
-    async def _receive(self, acks: Acks, delivered: DeliveredMessage) -> None:
-        # aiormq cancels this callback when the channel closes, which must not cut a send short.
-        tag = delivered.delivery_tag or 0
+    def _receive(self, acks: Acks, tag: int, properties: Basic.Properties, body: bytes) -> None:
         acks.begin(tag)
-        self._latest = message = Incoming(delivered.body, delivered.header.properties)
+        self._latest = message = Incoming(body, properties)
         if self._needs_body(message):
             self._hold(message.size)
         else:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pamqp.commands import Basic
 from pamqp.header import ContentHeader
 
+from shared.broker.frames import PERSISTENT, JsonProperties
 from shared.broker.lenient import writable
 from shared.broker.topology import DEAD_QUEUE, Lane
 from shared.model.fields import printable
@@ -23,7 +24,6 @@ DEAD_LETTER_ID = "x-tidings-letter"
 DEAD_ERROR = "x-dead-error"
 DEAD_REASON = "x-dead-reason"
 
-_PERSISTENT = 2
 #: From RabbitMQ 4.0 it overtakes the messages in a quorum queue. Earlier versions ignore it.
 _HIGH_PRIORITY = 5
 _MAX_COUNT = 2**31 - 2
@@ -38,10 +38,10 @@ _FOR_THE_BROKER = {"headers", "delivery_mode", "priority", "expiration", "user_i
 _FORWARDED_PROPERTIES = set(Basic.Properties.attributes()) - _FOR_THE_BROKER
 
 
-class Outgoing(NamedTuple):
+class Outgoing[Properties: (Basic.Properties, JsonProperties) = Basic.Properties](NamedTuple):
     queue: str
     body: bytes
-    properties: Basic.Properties
+    properties: Properties
 
 
 class Incoming:
@@ -87,7 +87,7 @@ class Incoming:
             {name: value for name, value in self.headers.items() if not _NOT_FORWARDED.fullmatch(name)}
         )
         properties = {name: getattr(self.properties, name) for name in _FORWARDED_PROPERTIES}
-        properties |= {"headers": kept | dict(headers), "delivery_mode": _PERSISTENT}
+        properties |= {"headers": kept | dict(headers), "delivery_mode": PERSISTENT}
         return Outgoing(queue, self.body, Basic.Properties(**properties))
 
     def dead_letter(self, lane: Lane, reason: DeadReason, error: str | None) -> DeadLetter:
@@ -111,7 +111,9 @@ class Incoming:
         return dead
 
 
-def work_message(message: QueueMessage, traceparent: str | None, *, is_urgent: bool = False) -> Outgoing:
+def work_message(
+    message: QueueMessage, traceparent: str | None, *, is_urgent: bool = False
+) -> Outgoing[JsonProperties]:
     headers: dict[str, Any] = {
         RETRY_COUNT: message.retry_count,
         "x-task-type": "SEND_NOTIFICATION",
@@ -120,21 +122,15 @@ def work_message(message: QueueMessage, traceparent: str | None, *, is_urgent: b
     }
     if message.epoch:
         headers[EPOCH] = message.epoch
-    properties = Basic.Properties(
-        content_type="application/json",
-        delivery_mode=_PERSISTENT,
-        message_id=_short(message.id),
-        correlation_id=_short(message.correlation_id or message.id),
-        headers=headers,
-        priority=_HIGH_PRIORITY if is_urgent else None,
-    )
+    priority, correlation_id = _HIGH_PRIORITY if is_urgent else None, message.correlation_id or message.id
+    properties = JsonProperties(headers, priority, _short(correlation_id), _short(message.id))
     return Outgoing(Lane(message.lane).work_queue, message.body, properties)
 
 
 def dead_letter_message(dead: DeadLetter, message: QueueMessage | None) -> Outgoing:
     """A dead letter on its way to `dlq`, or back to its work queue."""
     if message:
-        original = Incoming(message.body, work_message(message, message.traceparent).properties)
+        original = Incoming(message.body, work_message(message, message.traceparent).properties.in_full())
     else:
         header = ContentHeader()
         header.unmarshal(dead.properties or b"")

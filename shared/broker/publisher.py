@@ -3,15 +3,19 @@
 import asyncio
 import time
 from enum import StrEnum
+from typing import Any, cast
+from uuid import uuid4
 
 from aiormq import Channel
 from aiormq.abc import AbstractChannel
 from aiormq.exceptions import ChannelAccessRefused, DeliveryError
 
 from shared.broker.admin import Depth
-from shared.broker.failures import BugLog, classify, is_own_cancellation
+from shared.broker.failures import BugLog, is_own_cancellation
+from shared.broker.frames import publish_frames
 from shared.broker.messages import Outgoing
 from shared.broker.reconnect import CONNECT_TIMEOUT, RECONNECT_PAUSE, Reconnector, wait_while_open
+from shared.broker.wire import Connection
 from shared.model.errors import BrokerUnavailableError
 from shared.settings import BrokerSettings
 from shared.telemetry.logs import get_logger
@@ -45,6 +49,7 @@ class Publisher:
         self._reconnector = Reconnector(settings, "publisher", confirms=True)
         self._metrics = metrics
         self._bugs = BugLog(log, "A message could not be published")
+        self._loop = asyncio.get_running_loop()
         self._channel: Channel | None = None
         self._asking: dict[str, AbstractChannel] = {}
         self._in_flight: dict[str, tuple[float, list[asyncio.Future[None]]]] = {}
@@ -67,15 +72,16 @@ class Publisher:
         await asyncio.sleep(RECONNECT_PAUSE)
         await self.connected.wait()
 
-    async def publish(self, message: Outgoing) -> Confirm:
+    async def publish(self, message: Outgoing[Any]) -> Confirm:
         """Waits for as long as the broker stalls, so a caller that cannot wait runs this in a task."""
         if not self._in_flight:
             self._last_progress = time.monotonic()
         # aiormq matches a return to its publish by message id, so equal ids must go one at a time.
-        message_id = message.properties.message_id or str(id(message))
+        if not (message_id := message.properties.message_id):
+            message_id = message.properties.message_id = uuid4().hex
         while message_id in self._in_flight:
             _, followers = self._in_flight[message_id]
-            followers.append(asyncio.get_running_loop().create_future())
+            followers.append(self._loop.create_future())
             await followers[-1]
         self._in_flight[message_id] = (time.monotonic(), [])
         try:
@@ -107,28 +113,29 @@ class Publisher:
             return None
         return Depth(found.message_count or 0, found.consumer_count or 0)
 
-    async def _send(self, message: Outgoing) -> Confirm:
-        if (channel := self._channel) is None:
+    async def _send(self, message: Outgoing[Any]) -> Confirm:
+        if (channel := self._channel) is None or channel.is_closed:
             return Confirm.UNKNOWN
         try:
-            await channel.basic_publish(
-                message.body,
-                routing_key=message.queue,
-                properties=message.properties,
-                mandatory=True,
-                wait=False,
-            )
-        except DeliveryError:
-            return Confirm.REFUSED
-        except (Exception, asyncio.CancelledError) as error:
-            if is_own_cancellation():
-                raise
-            # A channel that has closed is reported when its session ends.
-            if channel.is_closed or classify(error):
-                return Confirm.UNKNOWN
+            properties = message.properties.marshal()
+        except Exception as error:
             self._bugs.report(error)
             return Confirm.REFUSED
-        return Confirm.STORED
+        frames = publish_frames(
+            channel.number, message.queue, properties, message.body, channel.max_content_size
+        )
+        cast(Connection, channel.connection).write(frames)
+        # As `basic_publish` does, so that aiormq matches the broker's answer.
+        tag = channel.delivery_tag = channel.message_id_delivery_tag[message.properties.message_id] = (
+            channel.delivery_tag + 1
+        )
+        answer = channel.confirmations[tag] = self._loop.create_future()
+        try:
+            return Confirm.STORED if await answer else Confirm.UNKNOWN
+        except DeliveryError:
+            return Confirm.REFUSED
+        finally:
+            del channel.message_id_delivery_tag[message.properties.message_id]
 
     def _silence(self) -> float:
         return time.monotonic() - self._last_progress if self._in_flight else 0.0
@@ -163,5 +170,8 @@ class Publisher:
             raise BrokerUnavailableError("RabbitMQ is not confirming messages")
         finally:
             self._channel, self.has_priorities = None, False
+            for answer in channel.confirmations.values():
+                if isinstance(answer, asyncio.Future) and not answer.done():
+                    answer.set_result(None)
             self._asking.clear()
             self.connected.clear()

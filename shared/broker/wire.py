@@ -7,6 +7,8 @@ import aiormq
 from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
 from yarl import URL
 
+from shared.broker.frames import DeliveryReader, Receive
+
 
 class _BufferedWriter:
     """Sends the frames of one iteration of the event loop in one system call. aiormq makes one for each message."""
@@ -33,20 +35,31 @@ class _BufferedWriter:
 
 class _Transports(TransportFactory):
     writer: asyncio.StreamWriter | None = None
+    reader: asyncio.StreamReader
+    buffered: _BufferedWriter
 
     async def create(self, url: URL, **options: Any) -> tuple[asyncio.StreamReader, Any]:
         factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
-        reader, self.writer = await factory.create(url, **options)
-        return reader, _BufferedWriter(self.writer)
+        self.reader, self.writer = await factory.create(url, **options)
+        self.buffered = _BufferedWriter(self.writer)
+        return self.reader, self.buffered
 
 
 class Connection(aiormq.Connection):
-    #: aiormq's 10 would make a burst of publishes queue up on the channel's lock.
+    #: With aiormq's 10, a burst of acks would wait for the writer.
     FRAME_BUFFER_SIZE = 1000
 
     def __init__(self, url: URL) -> None:
         self._transports = _Transports()
         super().__init__(url, transport_factory=self._transports)
+
+    def write(self, frames: bytes) -> None:
+        self._transports.buffered.write(frames)
+
+    def deliver_to(self, receive: Receive) -> None:
+        """In place of the consumers' callbacks. Call it before the first subscription."""
+        reader = self._transports.reader
+        reader.feed_data = DeliveryReader(reader.feed_data, receive).feed  # type: ignore[method-assign, assignment]
 
     def set_reading(self, is_on: bool) -> None:
         if (writer := self._transports.writer) and not writer.is_closing():

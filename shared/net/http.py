@@ -1,26 +1,25 @@
 """The one place that makes HTTP calls: bounded replies; no redirects, cookies, proxies or decompression."""
 
-import asyncio
 import os
 import socket
 from collections.abc import Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from ipaddress import ip_address
 from ssl import SSLContext
 from typing import NamedTuple
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from shared.model.outcome import Outcome
 from shared.net.connector import KeepAliveConnector
+from shared.net.exchange import Exchanges
 from shared.net.guard import Networks, may_reach, refusal
 from shared.net.open_files import raise_if_exhausted
 from shared.net.reply import Reply
 from shared.net.resolver import IsolatedResolver
 
-MAX_REPLY_BYTES = 128 * 1024
 # Common servers close an idle connection after 5 s. Leaving first avoids writing to one as it closes.
 _KEEP_ALIVE_SECONDS = 4.0
 
@@ -49,14 +48,14 @@ class Pool:
         """With `allowed_networks` it reaches only those and public addresses; with None, any address."""
         self._allowed_networks = allowed_networks
         self._tls = tls
-        self._sessions: dict[bool, aiohttp.ClientSession] = {}
+        self._exchanges: dict[bool, Exchanges] = {}
 
     async def request(
         self,
         method: str,
         url: URL,
         headers: Mapping[str, str],
-        body: bytes | None = None,
+        body: bytes = b"",
         *,
         repeatable: bool = False,
         body_wait: float | None = None,
@@ -68,14 +67,11 @@ class Pool:
         """
         resent = False
         while True:
-            session = self._sessions.get(resent) or self._open_session(single_use=resent)
+            exchanges = self._exchanges.get(resent) or self._open(single_use=resent)
             _connect_result.set(connect := _ConnectResult())
             try:
-                response = await session.request(
-                    method, url, headers=headers, data=body, allow_redirects=False
-                )
-                break
-            except (aiohttp.ClientError, OSError) as error:
+                reply = await exchanges.exchange(method, url, headers, body, body_wait)
+            except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
                 if isinstance(error, aiohttp.ClientConnectorError):
                     raise_if_exhausted(error, ipv6=connect.only_ipv6)
                 # The receiver most likely closed the connection while it was idle, but it may have read the
@@ -83,21 +79,15 @@ class Pool:
                 if resent or not (repeatable and _was_stale(error, connect)):
                     raise CallFailedError(_failure(error, connect, url)) from None
                 resent = True
-        try:
-            stream = response.content
-            if stream.is_eof() and stream.exception() is None:
-                content = stream.read_nowait(MAX_REPLY_BYTES)
             else:
-                content = await _read(stream, body_wait)
-        finally:
-            response.release()  # closes the connection if part of the body is still to come
-        return Reply(response.status, response.headers, content, resent)
+                reply.resent = resent
+                return reply
 
     async def close(self) -> None:
-        for session in self._sessions.values():
-            await session.close()
+        for exchanges in self._exchanges.values():
+            await exchanges.close()
 
-    def _open_session(self, *, single_use: bool) -> aiohttp.ClientSession:
+    def _open(self, *, single_use: bool) -> Exchanges:
         connector = (aiohttp.TCPConnector if single_use else KeepAliveConnector)(
             limit=0,  # a shared limit would queue healthy hosts behind hanging ones
             keepalive_timeout=None if single_use else _KEEP_ALIVE_SECONDS,
@@ -106,15 +96,7 @@ class Pool:
             socket_factory=self._open_socket,
             ssl=self._tls or True,
         )
-        session = self._sessions[single_use] = aiohttp.ClientSession(
-            connector=connector,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),
-            headers={"User-Agent": "Tidings", "Accept-Encoding": "identity"},
-            auto_decompress=False,
-            read_bufsize=MAX_REPLY_BYTES // 2,
-        )
-        return session
+        return self._exchanges.setdefault(single_use, Exchanges(connector))
 
     def _open_socket(self, address_info: aiohttp.AddrInfoType) -> socket.socket:
         """Sees the very address that is connected to, so a DNS answer that changes cannot get past it."""
@@ -132,16 +114,6 @@ class Pool:
 class Pools(NamedTuple):
     guarded: Pool  # for URLs from requests
     providers: Pool  # for URLs from the operator's settings
-
-
-async def _read(stream: aiohttp.StreamReader, wait: float | None) -> bytes:
-    """As much of the body as arrives, up to the limit. The status stands even if the body breaks off."""
-    content = bytearray()
-    with suppress(aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
-        async with asyncio.timeout(wait):
-            while chunk := await stream.read(MAX_REPLY_BYTES - len(content)):
-                content += chunk
-    return bytes(content)
 
 
 def _was_stale(error: Exception, connect: _ConnectResult) -> bool:
@@ -163,9 +135,9 @@ def _failure(error: Exception, connect: _ConnectResult, url: URL) -> Outcome:
             cause = f"TLS with {host} failed: {error.strerror}"
         case aiohttp.ClientConnectorError():
             cause = f"cannot connect to {host}: {os.strerror(error.errno) if error.errno else 'no answer'}"
-        case aiohttp.ConnectionTimeoutError():
+        case TimeoutError():
             cause = f"cannot connect to {host}: no answer"
-        case aiohttp.ClientResponseError():
+        case HttpProcessingError():
             return Outcome.unknown(f"the reply from {host} is not valid HTTP, so the outcome is unknown")
         case _:
             return Outcome.unknown(f"{host} closed the connection without a reply, so the outcome is unknown")

@@ -14,7 +14,8 @@ from standardwebhooks import Webhook
 from yarl import URL
 
 from shared.model.keys import created_at
-from shared.net.http import MAX_REPLY_BYTES, CallFailedError, Pool
+from shared.net.exchange import MAX_REPLY_BYTES
+from shared.net.http import CallFailedError, Pool
 from shared.providers.webhook.signing import webhook_secret
 from tests.support.providers import DiscordStandIn, SlackWebhookStandIn, TeamsStandIn, WebhookStandIn
 from tests.support.sending import envelopes, meaning, send

@@ -8,7 +8,7 @@ import pytest
 
 from shared.model.keys import new_key
 from shared.model.outcome import Result
-from shared.net.http import MAX_REPLY_BYTES
+from shared.net.exchange import MAX_REPLY_BYTES
 from shared.providers.base import Envelope
 from shared.providers.registry import PROVIDERS
 from shared.providers.telegram import TelegramProvider, TelegramSettings

@@ -1,9 +1,7 @@
 """A JSON POST to any URL, signed as Standard Webhooks says."""
 
-from datetime import UTC, datetime
+import time
 from functools import lru_cache
-
-from standardwebhooks import Webhook as Signer
 
 from shared.channels.settings import ChannelSettings
 from shared.channels.url import Webhook
@@ -14,7 +12,7 @@ from shared.net.http import Pools
 from shared.net.urls import parse_url
 from shared.providers.base import Envelope
 from shared.providers.http_provider import UrlProvider
-from shared.providers.webhook.signing import webhook_secret
+from shared.providers.webhook.signing import signatures, signing_key
 
 
 class WebhookSettings(ChannelSettings):
@@ -28,7 +26,7 @@ class WebhookProvider(UrlProvider):
     def __init__(self, settings: WebhookSettings, pools: Pools) -> None:
         super().__init__(settings, pools)
         self._keys = settings.keys
-        self._signers = lru_cache(maxsize=4096)(self._new_signers)
+        self._keys_for = lru_cache(maxsize=4096)(self._signing_keys)
 
     def destination(self, address: str) -> str:
         return parse_url(address).origin
@@ -44,15 +42,13 @@ class WebhookProvider(UrlProvider):
             "data": notification.data,
         }
         body = exact_json.dumps(event)
-        delivery_id, now = envelope.delivery_id, datetime.now(UTC)
-        signers = self._signers(envelope.client, target.origin)
-        if target.url.raw_path_qs != "/":
-            signers = self._signers(envelope.client, envelope.address) + signers
+        delivery_id, now = envelope.delivery_id, str(int(time.time()))
+        keys = self._keys_for(envelope.client, envelope.address)
         headers = {
             "Content-Type": "application/json",
             "webhook-id": delivery_id,
-            "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": " ".join([signer.sign(delivery_id, now, body) for signer in signers]),
+            "webhook-timestamp": now,
+            "webhook-signature": signatures(keys, delivery_id, now, body),
         }
         if target.authorization:
             headers["Authorization"] = target.authorization
@@ -66,5 +62,6 @@ class WebhookProvider(UrlProvider):
             return Outcome.permanent(reply.describe(), dead_contact=True)
         return reply.failure()
 
-    def _new_signers(self, client: str, url: str) -> list[Signer]:
-        return [Signer(webhook_secret(key, client, url)) for key in self._keys]
+    def _signing_keys(self, client: str, url: str) -> list[bytes]:
+        urls = (url, parse_url(url).origin)
+        return list(dict.fromkeys(signing_key(key, client, each) for each in urls for key in self._keys))

@@ -3,6 +3,7 @@
 import hmac
 import re
 from base64 import b64encode
+from collections.abc import Iterable
 from string import ascii_letters, digits
 
 from shared.net.urls import parse_url
@@ -16,8 +17,16 @@ def webhook_secret(secret_key: str, client: str, url: str) -> str:
 
     That of a bare origin verifies calls to every URL there.
     """
-    scope = f"webhook\0{client}\0{_normal_form(url)}"
-    return f"whsec_{b64encode(hmac.digest(secret_key.encode(), scope.encode(), 'sha256')).decode()}"
+    return f"whsec_{b64encode(signing_key(secret_key, client, url)).decode()}"
+
+
+def signing_key(secret_key: str, client: str, url: str) -> bytes:
+    return hmac.digest(secret_key.encode(), f"webhook\0{client}\0{_normal_form(url)}".encode(), "sha256")
+
+
+def signatures(keys: Iterable[bytes], delivery_id: str, timestamp: str, body: bytes) -> str:
+    signed = f"{delivery_id}.{timestamp}.".encode() + body
+    return " ".join([f"v1,{b64encode(hmac.digest(key, signed, 'sha256')).decode()}" for key in keys])
 
 
 def _normal_form(url: str) -> str:
