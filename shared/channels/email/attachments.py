@@ -11,15 +11,7 @@ from shared.model.errors import InvalidInputError
 from shared.model.notification import Attachment
 
 _BYTES = "application/octet-stream"
-_OFFICE = "application/vnd.openxmlformats-officedocument"
-_MISSING_FROM_PYTHON = {
-    ".docx": f"{_OFFICE}.wordprocessingml.document",
-    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
-    ".pptx": f"{_OFFICE}.presentationml.presentation",
-    ".gz": "application/gzip",
-    ".ics": "text/calendar",
-    ".webp": "image/webp",
-}
+_MISSING_FROM_PYTHON = {".ics": "text/calendar"}
 _TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`{|}~-]+"
 _CONTENT_TYPE = re.compile(rf'({_TOKEN}/{_TOKEN})((?: *; *{_TOKEN}=(?:{_TOKEN}|"[ !#-\[\]-~]*"))*) *;?')
 _CONTENT_ID = re.compile(r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~.@-]+")

@@ -43,18 +43,16 @@ class UnsubscribeLinks:
 def unsubscribe_token(keys: Sequence[str], opt_out: OptOut) -> str:
     """Signed with the first key. It never expires, since people act on old email."""
     # Not `dumps`, whose attempt to compress takes longer than composing the email.
-    return _serializer(keys[0]).make_signer().sign(base64_encode(to_json(opt_out))).decode()
+    return _serializer(keys[:1]).make_signer().sign(base64_encode(to_json(opt_out))).decode()
 
 
 def read_unsubscribe_token(keys: Sequence[str], token: str) -> OptOut | None:
     """None unless one of the keys signed it."""
-    for key in keys:
-        try:
-            return OptOut(*_serializer(key).loads(token))
-        except BadData:
-            continue
-    return None
+    try:
+        return OptOut(*_serializer(keys).loads(token))
+    except BadData:
+        return None
 
 
-def _serializer(key: str) -> URLSafeSerializer:
-    return URLSafeSerializer(key, salt="tidings.unsubscribe", signer_kwargs={"digest_method": sha256})
+def _serializer(keys: Sequence[str]) -> URLSafeSerializer:
+    return URLSafeSerializer(keys, salt="tidings.unsubscribe", signer_kwargs={"digest_method": sha256})
