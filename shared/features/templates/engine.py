@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -84,7 +85,8 @@ class Compiled:
             for path, limit in zip(choice, self._limits, strict=True)
         )
         if html and not text:
-            text = _text_of(html)
+            with suppress(InvalidInputError):
+                text = text_of_html(html)
         if not text:
             raise InvalidInputError.of("template", f"`{choice[1] or choice[2]}` gives no text with this data")
         return {"subject": subject or None, "message": text, "html": html or None}
@@ -148,13 +150,6 @@ def _layers(locale: str, channel: str) -> Iterator[str]:
         if not locale:
             return
         locale = locale.rpartition("-")[0]
-
-
-def _text_of(html: str) -> str:
-    try:
-        return text_of_html(html)
-    except InvalidInputError:
-        return ""
 
 
 def _render_error(path: str, error: TemplateError) -> InvalidInputError:

@@ -6,7 +6,6 @@ code that MiniJinja has accepted.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any
 
 from shared.features.templates import rewrites
@@ -18,8 +17,6 @@ _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "in", "not")
 _ARITHMETIC = (("+", "-"), ("~",), ("*", "/", "//", "%"), ("**",))
 _NO_TEST_ARGUMENT = ("and", "or", "else", "is")
 _CONSTANTS = ("true", "false", "none", "True", "False", "None")
-
-_CODE = attrgetter("code")
 
 
 @dataclass(slots=True)
@@ -151,8 +148,8 @@ class _Parser:
             )
         if word == "{":
             pairs = self._list("}", self._pair)
-            code, printed = (f"{{{rewrites.listed(pairs, how)}}}" for how in (_CODE, rewrites.printed))
-            return self._since(start, code, printed=printed)
+            code, printed = rewrites.listed(pairs), rewrites.listed(pairs, rewrites.printed)
+            return self._since(start, f"{{{code}}}", printed=f"{{{printed}}}")
         if word.startswith(("'", '"')):
             while self._next.startswith(("'", '"')):
                 word += f" {self._take()}"

@@ -87,14 +87,10 @@ class RenderProcess:
 
 
 async def _start(memory_bytes: int) -> Process:
+    command = (sys.executable, "-P", "-m", "shared.features.templates.child")
     return await asyncio.create_subprocess_exec(
-        *(
-            sys.executable,
-            "-P",
-            "-m",
-            "shared.features.templates.child",
-            json.dumps([memory_bytes, *_SETTINGS]),
-        ),
+        *command,
+        json.dumps([memory_bytes, *_SETTINGS]),
         env={name: value for name, value in os.environ.items() if not name.startswith("TIDINGS_")}
         | {"PYTHONPATH": os.pathsep.join(sys.path), "RUST_BACKTRACE": "0"},
         stdin=PIPE,

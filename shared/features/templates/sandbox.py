@@ -74,12 +74,9 @@ class Sandbox:
         self._idle = [RenderProcess(SMALL_MEMORY_BYTES) for _ in range(PROCESSES - 1)]
         self._processes = [self._large, *self._idle]
         self._slots = asyncio.Semaphore(PROCESSES)
-        self._client_slots: defaultdict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(PROCESSES - 1)
-        )
+        self._client_slots = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(PROCESSES - 1))
         self._held = Shares(MAX_HELD_BYTES)
-        self._batchers: WeakValueDictionary[tuple[str, bytes], Batcher[_Chunk, list[bytes]]]
-        self._batchers = WeakValueDictionary()
+        self._batchers = WeakValueDictionary[tuple[str, bytes], Batcher[_Chunk, list[bytes]]]()
 
     async def run(self, client: str, body: bytes, jobs: Sequence[bytes], budget: Budget) -> list[Rendered]:
         """Answers the first jobs, and stops when the caller should store and `release` what it holds."""

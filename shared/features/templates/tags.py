@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from itertools import chain
 
 #: A string, a number, a name or an operator.
 TOKEN = re.compile(
@@ -42,7 +41,7 @@ def split(source: str) -> list[str | Tag]:
     """Text and tags in turn, with text first and last. For an engine with `trim_blocks` and `lstrip_blocks`."""
     texts, tags = _scan(source)
     _keep_line_breaks(texts, tags)
-    return [texts[0], *chain[str | Tag](*zip(tags, texts[1:], strict=True))]
+    return [texts[0], *(*pair for pair in zip(tags, texts[1:], strict=True))]
 
 
 def _scan(source: str) -> tuple[list[str], list[Tag]]:
