@@ -34,9 +34,9 @@ class Metrics:
         self.published = self._counter("published", "Messages published.", "queue", "result")
         self.consumed = self._counter("consumed", "Messages settled.", "queue", "verdict")
         self.dead_letters = self._counter("dead_letters", "Dead letters written.", "reason")
-        self.attempt_seconds = self._histogram(
-            "attempt_seconds", "The duration of a provider call.", "channel"
-        )
+        name, meaning = "tidings_attempt_seconds", "The duration of a provider call."
+        seconds = Histogram(name, meaning, ["channel"], buckets=_SECONDS, registry=self._registry)
+        self.attempt_seconds: Callable[..., Histogram] = cache(seconds.labels)
         self.credentials_refused = self._counter(
             "credentials_refused", "Calls refused for our set-up.", "channel"
         )
@@ -63,10 +63,6 @@ class Metrics:
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
         return cache(Counter(f"tidings_{name}", meaning, labels, registry=self._registry).labels)
-
-    def _histogram(self, name: str, meaning: str, *labels: str) -> Callable[..., Histogram]:
-        histogram = Histogram(f"tidings_{name}", meaning, labels, buckets=_SECONDS, registry=self._registry)
-        return cache(histogram.labels)
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"tidings_{name}", meaning, labels, registry=self._registry)

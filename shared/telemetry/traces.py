@@ -83,12 +83,11 @@ class _ExportingTracer(Tracer):
         self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("tidings")
         self._extract = TraceContextTextMapPropagator().extract
-        self._kinds = SpanKind
 
     @contextmanager
     def span(self, name: str, kind: str, parent: str | None) -> Iterator[Span]:
         context = self._extract({"traceparent": parent} if parent else {})
-        span = self._tracer.start_span(name, context, self._kinds[kind.upper()])
+        span = self._tracer.start_span(name, context, SpanKind[kind.upper()])
         try:
             yield _RecordedSpan(span)
         finally:
