@@ -10,9 +10,8 @@ def try_lock(file: IO[Any], *, shared: bool = False, timeout: float = 0) -> bool
     while True:
         try:
             fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            return True
         except BlockingIOError:
             if time.monotonic() >= deadline:
                 return False
             time.sleep(0.05)
-        else:
-            return True

@@ -1,7 +1,7 @@
-"""How the operator's commands run, ask and print. Slow imports wait until they are needed."""
+"""How the operator's commands ask and print. Slow imports wait until they are needed."""
 
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,11 +11,6 @@ lazy from rich.console import Console
 lazy from rich.progress import MofNCompleteColumn, Progress
 
 from tidings.terminal import aligned, escaped_json
-lazy from tidings.wiring import Services, run, with_services
-
-
-def operate[Result](command: Callable[[Services], Awaitable[Result]]) -> Result:
-    return run(lambda: with_services(command))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ Root gets system directories: its PostgreSQL runs as another user, who cannot en
 """
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
@@ -14,18 +15,15 @@ def is_root() -> bool:
 
 
 def programs_directory() -> Path:
-    return _chosen("TIDINGS_CACHE_DIR") or (
-        Path("/var/cache/tidings") if is_root() else platformdirs.user_cache_path("tidings")
-    )
+    return _directory("TIDINGS_CACHE_DIR", "/var/cache/tidings", platformdirs.user_cache_path)
 
 
 def home_directory() -> Path:
     """Holds the default data of `tidings dev`, and the list of those that are running."""
-    return _chosen("TIDINGS_HOME") or (
-        Path("/var/lib/tidings") if is_root() else platformdirs.user_data_path("tidings")
-    )
+    return _directory("TIDINGS_HOME", "/var/lib/tidings", platformdirs.user_data_path)
 
 
-def _chosen(variable: str) -> Path | None:
-    value = os.environ.get(variable)
-    return Path(value).expanduser().resolve() if value else None
+def _directory(variable: str, for_root: str, for_user: Callable[[str], Path]) -> Path:
+    if chosen := os.environ.get(variable):
+        return Path(chosen).expanduser().resolve()
+    return Path(for_root) if is_root() else for_user("tidings")

@@ -95,9 +95,12 @@ class Services:
             await asyncio.wait([publishing])
 
 
-async def with_services[Result](command: Callable[[Services], Awaitable[Result]]) -> Result:
-    async with open_database() as database:
-        return await command(Services(database))
+def operate[Result](command: Callable[[Services], Awaitable[Result]]) -> Result:
+    async def main() -> Result:
+        async with open_database() as database:
+            return await command(Services(database))
+
+    return run(main)
 
 
 def run[Result](main: Callable[[], Coroutine[Any, Any, Result]]) -> Result:

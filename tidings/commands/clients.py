@@ -7,14 +7,14 @@ from typer import Argument, Option
 
 from shared.model.units import Rate, parse_duration, parse_rate
 from tidings.commands.options import AsJson, reading
-from tidings.operating import operate, print_result, table
+from tidings.operating import print_result, table
 lazy from shared.features.clients.service import add_client, find_client, revoke_keys, rotate_key
 lazy from shared.model.client import Client
 lazy from shared.model.fields import read_name
 lazy from shared.net.urls import parse_url
-lazy from tidings.wiring import Services
+lazy from tidings.wiring import Services, operate
 
-app = typer.Typer(help="Add clients, and manage their keys.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Add clients, and manage their keys.", no_args_is_help=True)
 
 Name = Annotated[str, Argument(help="Up to 64 of a-z, 0-9, _ . and -")]
 RateText = Annotated[str | None, Option("--rate", help="Notifications per period, as in 100/s; or off.")]

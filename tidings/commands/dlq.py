@@ -10,14 +10,12 @@ from typer import Argument, Option
 
 from shared.model.messages import DeadReason
 from tidings.commands.options import AsJson, Time, Yes, given, moment, name, reading
-from tidings.operating import operate
 lazy from shared.features.dead_letters.filters import read_destination
 lazy from shared.features.dead_letters.store import DeadLetterFilter
 lazy from tidings.dead_letters import Change, print_list, print_one
+lazy from tidings.wiring import operate
 
-app = typer.Typer(
-    help="List, show, replay or discard dead letters.", no_args_is_help=True, rich_markup_mode=None
-)
+app = typer.Typer(help="List, show, replay or discard dead letters.", no_args_is_help=True)
 
 #: An alias is evaluated on use, so reading a signature does not import the store.
 type Wanted = DeadLetterFilter

@@ -17,7 +17,6 @@ from tidings.client import report
 from tidings.commands.options import GatewayUrl, given, reading
 from tidings.terminal import escaped, escaped_json
 lazy from tidings.client import content
-lazy from tidings.client.content import read_message
 lazy from tidings.client.entries import check_defaults
 lazy from tidings.client.gateway import NoAnswerError
 lazy from tidings.client.send_file import FileSend
@@ -127,7 +126,7 @@ def status(
 def _send_one(message: str | None, notification: dict[str, Any], url: str | None, as_json: bool) -> None:
     gateway = find_gateway(url)
     if message is not None:
-        notification["message"] = read_message() if message == "-" else message
+        notification["message"] = content.read_message() if message == "-" else message
     try:
         code, body = gateway.call("POST", "/notifications", notification)
     except NoAnswerError as error:

@@ -8,13 +8,13 @@ from typer import Argument, Option
 
 from shared.model.errors import NotFoundError
 from tidings.commands.options import AsJson, Time, Yes, given, moment, name
-from tidings.operating import confirm, operate, print_result, progress
+from tidings.operating import confirm, print_result, progress
 from tidings.terminal import escaped
 lazy from shared.features.installation.doctor import Finding, Grade, examine
 lazy from shared.features.notifications.cancel import Stopped
 lazy from shared.features.notifications.store import Search
 lazy from shared.features.privacy import export as trail
-lazy from tidings.wiring import Services, run
+lazy from tidings.wiring import Services, operate, run
 
 OneClient = Annotated[str | None, Option("--client", help="By default, every client's.")]
 

@@ -7,14 +7,13 @@ from typer import Argument, Option
 
 from shared.model.errors import NotFoundError, SetupError
 from tidings.commands.options import GatewayUrl, given, reading
-from tidings.operating import operate
 from tidings.terminal import escaped
 lazy from shared.model.fields import read_name
 lazy from shared.model.notification import DEFAULT_CLIENT
 lazy from shared.providers.webhook import signing
 lazy from shared.settings import load
 lazy from tidings.client.target import find_gateway, find_secret_key
-lazy from tidings.wiring import ServerUrls
+lazy from tidings.wiring import ServerUrls, operate
 
 
 def webhook_secret(
