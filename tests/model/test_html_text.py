@@ -282,6 +282,12 @@ def test_emails_that_share_a_style_sheet_are_matched_each_on_its_own():
     assert text(f'{sheet}<div><p>one</p></div><p class="b">two  three</p>') == "one\n\ntwo  three"
 
 
+def test_emails_that_share_inline_styles_hide_each_their_own_elements():
+    hidden, shown = 'style="display:none"', 'style="color:red"'
+    assert text(f"<p {hidden}>one</p><p {shown}>two</p>") == "two"
+    assert text(f"<p {shown}>one</p><p {hidden}>two</p>") == "one"
+
+
 def test_past_the_limit_on_applying_rules_text_is_kept():
     rules = "p{display:none}" * 1000 + "p{display:block}"
     assert text_of_html(f"<style>{rules}</style>{'<p>a' * 1000}").split() == ["a"] * 1000

@@ -23,6 +23,7 @@ _PSEUDO_ELEMENT = re.compile(r"::|:(?:before|after|first-l)", re.IGNORECASE)
 
 # A sender's emails mostly share their CSS. Long CSS bypasses these caches, which limits their memory.
 _cached_sheets, _MAX_CACHED_SHEETS_LENGTH = lru_cache(32)(css.StyleSheets), 50_000
+_cached_notable_among, _MAX_CACHED_BLOCKS = lru_cache(32)(css.notable_among), 500
 _cached_style, _MAX_CACHED_STYLE_LENGTH = lru_cache(1024)(css.Style), 2000
 
 
@@ -36,11 +37,14 @@ class Cascade:
         sheets = [(node.text(), node.attributes.get("media") or "") for node in document.tags("style")]
         is_short = sum(len(text) + len(media) for text, media in sheets) < _MAX_CACHED_SHEETS_LENGTH
         self._sheets = (_cached_sheets if is_short else css.StyleSheets)(*sheets)
-        self._hidden = {node.mem_id for node in document.css("[hidden], dialog:not([open])")}
+        closed = [node for node in document.tags("dialog") if "open" not in node.attrs]
+        self._hidden = {node.mem_id for node in document.css("[hidden]") + closed}
         inline = {node.mem_id: node.attrs["style"] or "" for node in document.css("[style]")}
-        blocks = set(filter(css.is_notable, set(inline.values())))
+        blocks = frozenset(inline.values())
+        is_short = len(blocks) < _MAX_CACHED_BLOCKS and sum(map(len, blocks)) < _MAX_CACHED_SHEETS_LENGTH
+        notable = (_cached_notable_among if is_short else css.notable_among)(blocks)
         #: The `mem_id` of each element that may be hidden or have another layout than its tag's. Few do.
-        self.notable = self._hidden | {element for element, block in inline.items() if block in blocks}
+        self.notable = self._hidden | {element for element, block in inline.items() if block in notable}
         for selector in dict.fromkeys(self._sheets.notable_selectors):
             self.notable.update(self._select(selector) or ())
 

@@ -1,7 +1,8 @@
 """Reads declarations and style sheets, as a desktop screen would apply them."""
 
 import re
-from collections import defaultdict
+from functools import cached_property
+from operator import itemgetter
 
 SCREEN_WIDTH = 1024
 MAX_SELECTOR_LENGTH = 200
@@ -28,8 +29,9 @@ _HIDING = "|".join(
 
 _COMMENT = re.compile(r"/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
 _STRING = r""""[^"\n]*+"|'[^'\n]*+'"""
-_DECLARATION = re.compile(r";\s*+([\w-]++)\s*+:\s*+([^;!]{0,60}+)[^;!]*+(?:(!)\s*+important)?")
+_COMMENT_OR_STRING = re.compile(f"{_COMMENT.pattern}|{_STRING}")
 _NOTABLE = re.compile(rf";\s*+(?:display|float|white-space|{_HIDING})")
+_WIDE = re.compile(rf"(?!{_TINY}\Z)(?:[0-9.]|calc)")
 _FONT_SIZE = re.compile(r"(?<!\S)(?:0(?![^\s/])|[\d.]++[a-z%]++)")
 #: Other names for a property, and shorthands that are read as one of their parts.
 _ALIASES = {
@@ -39,6 +41,12 @@ _ALIASES = {
     "list-style-type": "list-style",
     "text-decoration-line": "text-decoration",
 }
+#: The properties that `Style` reads. Its search passes over all others.
+_UNSET = dict.fromkeys((*_HIDES, *_ALIASES.values(), "float", "position", "white-space"), "")
+_IMPORTANCE = itemgetter(-1)
+_VALUE = r"\s*+:\s*+([^;!]{0,60}+)[^;!]*+(?:(!)\s*+important)?"
+_DECLARATION = re.compile(rf";\s*+({'|'.join((*_UNSET, *_ALIASES, 'font'))}){_VALUE}")
+_SPACING = re.compile(rf";\s*+(margin|padding)(?:-([\w-]*+))?{_VALUE}")
 _SIDES = {"": "top right bottom left", "inline": "left right", "inline-start": "left", "inline-end": "right"}
 
 #: Its text may hold a brace.
@@ -54,36 +62,39 @@ _MEDIA = {
     **dict.fromkeys(("", "all", "screen", "(orientation:landscape)", "(prefers-color-scheme:light)"), _YES),
     **dict.fromkeys(("print", "speech", "(orientation:portrait)", "(prefers-color-scheme:dark)"), _NO),
 }
+#: Most rules have one name for a selector: that name and the block. Otherwise the whole rule.
+_RULE = re.compile(r"\s*+([.#]?[a-zA-Z][a-zA-Z0-9_-]{0,99}+)\s*+\{([^{}]*+)\}|([^}]++)")
 _SELECTOR = re.compile(r"(?:[^,(\[]++|\([^)]*+\)*+|\[[^\]]*+\]?)++")
 _COMPOUND_REST = r"(?:[^\s>+~()\[\]\\]|\([^()]*+\)|\[[^\]]*+\])*+"
 _LAST_NAME = re.compile(rf"(?s:.*[\s>+~])?([.#]?[a-zA-Z][\w-]*+){_COMPOUND_REST}")
 
 
-class Style(defaultdict[str, str]):
+class Style(dict[str, str]):
     """The value of each property, or "". The last declaration wins, unless an earlier one is `!important`."""
 
     def __init__(self, block: str) -> None:
-        super().__init__(str)
-        declarations = _DECLARATION.findall(";" + re.sub(f"{_COMMENT.pattern}|{_STRING}", "", block.lower()))
-        for name, value, _ in sorted(declarations, key=lambda declaration: declaration[2]):
-            family, _, part = name.partition("-")
-            if family in ("margin", "padding") and (values := value.split()):
-                # A side that has no value takes the opposite side's, or else the first.
-                values += values[1:2] if len(values) == 3 else values * 3
-                for side, length in zip(_SIDES.get(part, part).split(), values, strict=False):
-                    self[f"{family}-{side}"] = length
-            elif name == "font":
-                self["font-size"] = size[0] if (size := _FONT_SIZE.search(value)) else value.rstrip()
-            else:
-                self[_ALIASES.get(name, name)] = value.rstrip()
-        hiding = {name for name in self.keys() & _HIDES if _HIDES[name](self[name])}
+        super().__init__(_UNSET)
+        self._block = ";" + _COMMENT_OR_STRING.sub("", block.lower())
+        for name, value, _ in sorted(_DECLARATION.findall(self._block), key=_IMPORTANCE):
+            if name == "font":
+                name, value = "font-size", size[0] if (size := _FONT_SIZE.search(value)) else value
+            self[_ALIASES.get(name, name)] = value.rstrip()
+        hiding = {name for name, hides in _HIDES.items() if self[name] and hides(self[name])}
         hiding -= {"color"} if self["background-clip"] == "text" else set()
         #: The properties whose value may hide text. An animation may end with other values.
         self.hiding = frozenset(hiding if self["animation"] in ("", "none") else ())
 
-    def is_wide(self, name: str) -> bool:
-        """Whether this length is more than one pixel or point."""
-        return self[name].startswith((*"0123456789.", "calc")) and not _HIDES["width"](self[name])
+    @cached_property
+    def wide(self) -> set[str]:
+        """The sides, such as "margin-left", whose margin or padding is more than one pixel or point."""
+        lengths = {}
+        for family, part, value, _ in sorted(_SPACING.findall(self._block), key=_IMPORTANCE):
+            values = value.split()
+            # A side that has no value takes the opposite side's, or else the first.
+            values += values[1:2] if len(values) == 3 else values * 3
+            for side, length in zip(_SIDES.get(part, part).split(), values, strict=False):
+                lengths[f"{family}-{side}"] = length
+        return {side for side, length in lengths.items() if _WIDE.match(length)}
 
 
 class StyleSheets:
@@ -92,18 +103,27 @@ class StyleSheets:
         self.rules: dict[str, list[tuple[int, str, str]]] = {}
         self.notable_selectors: list[str] = []
         texts = [(_media_holds(media), _CONTENT.sub("", _COMMENT.sub("", css))) for css, media in sheets]
-        for position, rule in enumerate("}".join(_rules_under(*text) for text in texts).split("}")):
-            prelude, _, block = rule.rpartition("{")
-            selectors = _SELECTOR.findall(prelude.rpartition(";")[2].replace("<!--", "").replace("-->", ""))
-            for selector in map(str.strip, selectors):
-                self.rules.setdefault(last_name(selector).lower(), []).append((position, selector, block))
+        rules = _RULE.findall("}".join(_rules_under(*text) for text in texts))
+        for position, (name, block, rule) in enumerate(rules):
+            selectors = [name]
+            if not name:
+                prelude, _, block = rule.rpartition("{")
+                prelude = prelude.rpartition(";")[2].replace("<!--", "").replace("-->", "")
+                selectors = list(map(str.strip, _SELECTOR.findall(prelude)))
+            for selector in selectors:
+                key = (name or last_name(selector)).lower()
+                self.rules.setdefault(key, []).append((position, selector, block))
             if is_notable(block):
-                self.notable_selectors += map(str.strip, selectors)
+                self.notable_selectors += selectors
 
 
 def is_notable(block: str) -> bool:
     """Whether the declarations may hide an element or change its layout. Most do not, and are never parsed."""
     return bool(_NOTABLE.search(";" + block.lower().replace("*/", ";")))
+
+
+def notable_among(blocks: frozenset[str]) -> set[str]:
+    return set(filter(is_notable, blocks))
 
 
 def last_name(selector: str) -> str:

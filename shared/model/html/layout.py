@@ -19,7 +19,7 @@ _TAGS_BY_GAP = {
 }
 GAPS = {tag: gap for gap, names in _TAGS_BY_GAP.items() for tag in names.split()}
 _BLOCK_DISPLAYS = tags("block flex flow-root grid list-item table table-caption table-row")
-_UNSEEN = tags("-comment datalist desc head iframe metadata noembed noframes rp script style template title")
+_UNSEEN = tags("datalist desc head iframe metadata noembed noframes rp script style template title")
 _PREFORMATTED = tags("listing plaintext pre textarea xmp")
 # Mail readers give these a font size of their own.
 _OWN_FONT_SIZE = tags("button select table textarea")
@@ -54,9 +54,11 @@ def layout(node: LexborNode, tag: str, css: Cascade, inherited: Inherited) -> tu
     is_inline = not gap or (display == "inline" and tag != "img")
     if display == "none" or (style.hiding and _hides_all(tag, style, is_inline=is_inline)):
         return None
-    if tag in _OWN_FONT_SIZE or (tag == "font" and "size" in node.attrs):
-        inherited -= {"font-size"}
-    passed_on = {name for name in inherited & HIDES_TEXT if _KEEPS_INHERITED.fullmatch(style[name])}
+    passed_on = set()
+    if inherited:
+        passed_on = {name for name in inherited & HIDES_TEXT if _KEEPS_INHERITED.fullmatch(style[name])}
+        if tag in _OWN_FONT_SIZE or (tag == "font" and "size" in node.attrs):
+            passed_on.discard("font-size")
     if not (white_space := style["white-space"] or ("pre" if tag in _PREFORMATTED else "")):
         passed_on |= inherited & {"pre", "pre-line"}
     elif white_space.startswith(("pre", "break-spaces")):
@@ -78,5 +80,5 @@ def _hides_all(tag: str, style: Style, *, is_inline: bool) -> bool:
     if style["overflow"] not in ("auto", "clip", "hidden", "scroll"):
         # A preheader often has `max-height: 0` alone. With `position`, it lays visible content over what follows.
         return "max-height" in hiding and not style["overflow"] and not style["position"]
-    is_padded = style.is_wide("padding-top") or style.is_wide("padding-bottom")
+    is_padded = style.wide & {"padding-top", "padding-bottom"}
     return bool(hiding & {"max-height", "max-width", "width"}) or ("height" in hiding and not is_padded)

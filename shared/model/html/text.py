@@ -15,9 +15,9 @@ from shared.model.notification import MAX_MESSAGE_LENGTH
 
 _SEPARATORS = ("", " ", "\n", "\n\n")
 #: By `tag_id`, which is quicker to read than `tag`: those that need only their gap, unless CSS says otherwise.
-_PLAIN_GAPS = {
-    LexborHTMLParser("").create_node(tag).tag_id: GAPS.get(tag, NOTHING)
-    for tag in tags("b center div em font h1 h2 h3 i p span strong table tbody td th tr")
+_PLAIN = {
+    LexborHTMLParser("").create_node(tag).tag_id: (tag, GAPS.get(tag, NOTHING))
+    for tag in tags("a b br center div em font h1 h2 h3 i img li p span strong table tbody td th tr")
 }
 _LISTS = tags("dir menu ol ul")
 _ADDS_TEXT = _LISTS | tags("a img li")
@@ -67,22 +67,32 @@ class _Reader:
 
     def read_siblings(self, following: LexborNode | None, inherited: Inherited) -> None:
         """`cheap_to_parse` has limited the depth. The usual nodes are handled in place, for speed."""
-        while following is not None and self._room >= 0:
+        notable, keeps_space = self._cascade.notable, inherited and not inherited & HIDES_TEXT
+        while following is not None:
             node, following = following, following.next
-            if text := node.text_content:
-                if text.isspace() and (not inherited or inherited & HIDES_TEXT):
-                    self._gap = self._gap or SPACE
-                elif not (inherited and inherited & HIDES_TEXT):
-                    self._write_text(text, inherited)
+            if node.is_empty_text_node and not keeps_space:
+                self._gap = self._gap or SPACE
                 continue
-            tag, gap, passed_on = "", _PLAIN_GAPS.get(node.tag_id), inherited
-            if gap is None or inherited or node.mem_id in self._cascade.notable:
+            if self._room < 0:
+                return
+            if text := node.text_content:
+                if not (inherited and inherited & HIDES_TEXT):
+                    self._write_text(text, inherited)
+                elif text.isspace():
+                    self._gap = self._gap or SPACE
+                continue
+            plain = _PLAIN.get(node.tag_id)
+            if plain and not (inherited or (notable and node.mem_id in notable)):
+                (tag, gap), passed_on = plain, inherited
+            elif node.is_comment_node:
+                continue
+            else:
                 tag = (node.tag or "").removeprefix(PLAIN_PREFIX)
                 if not (shown := layout(node, tag, self._cascade, inherited)):
                     continue
                 gap, passed_on = shown
-                if tag == "br":
-                    self._break_line()
+            if tag == "br":
+                self._break_line()
             if gap > self._gap:
                 self._gap = gap
             elif not self._gap:
@@ -153,8 +163,7 @@ class _Reader:
             tag in ("-url", "del", "s", "strike")
             or (tag in ("sub", "sup") and _SEPARATE_SCRIPT.search(f"{self.pieces[-1][-3:]}\0{words[:2]}"))
             or "line-through" in (style := self._cascade.style(node))["text-decoration"]
-            or style.is_wide(f"padding-{side}")
-            or style.is_wide(f"margin-{side}")
+            or style.wide & {f"padding-{side}", f"margin-{side}"}
             for node, tag, side in self._edges
         )
 
