@@ -17,7 +17,7 @@ from shared.broker.topology import lanes_of
 from shared.db.database import Database
 from shared.delivery.attachments import Attachments
 from shared.delivery.deliver import Delivery
-from shared.delivery.dispatch import Dispatcher
+from shared.delivery.dispatch import STANDBY_DELAY, Dispatcher
 from shared.delivery.publish import OutboxPublisher
 from shared.delivery.recorder import AttemptRecorder
 from shared.delivery.refusal_store import RefusalStore
@@ -68,7 +68,9 @@ Loop = Coroutine[Any, Any, None]
 
 
 class Runtime:
-    def __init__(self, database: Database, providers: Mapping[str, Provider], tracer: Tracer) -> None:
+    def __init__(
+        self, database: Database, providers: Mapping[str, Provider], tracer: Tracer, refill_delay: float = 0.0
+    ) -> None:
         self.broker_settings = broker = load(settings.BrokerSettings)
         self.delivery_settings = delivery = load(settings.DeliverySettings)
         self.secret_keys = load(settings.SigningSettings).keys
@@ -88,7 +90,7 @@ class Runtime:
         self.inspector = Inspector(broker)
         self.outbox_publisher = entries = OutboxPublisher(publisher, outbox, tracer)
         self.dispatcher = dispatcher = Dispatcher(
-            database, outbox, publisher, entries, broker.max_queue_length
+            database, outbox, publisher, entries, broker.max_queue_length, refill_delay
         )
         self.dead_letter_queue = DeadLetterQueue(database, broker, publisher)
 
@@ -157,7 +159,7 @@ async def open_runtime(
         database = await stack.enter_async_context(aclosing(Database(load(settings.DatabaseSettings))))
         providers = await stack.enter_async_context(open_providers(load))
         stack.callback((tracer := open_tracer(service)).close)
-        runtime = Runtime(database, providers, tracer)
+        runtime = Runtime(database, providers, tracer, STANDBY_DELAY if service == "worker" else 0.0)
         stack.push_async_callback(runtime.templates.close)
         stack.push_async_callback(runtime.inspector.aclose)
         with suppress(StoreUnavailableError):

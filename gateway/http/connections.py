@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import Collection
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from shared.buffered_writer import BufferedWriter
 
 #: With the URL.
 MAX_HEADER_BYTES = 80 * 1024
@@ -20,6 +22,11 @@ class BoundedProtocol(HttpToolsProtocol):
 
     #: Received since the last headers ended, or since the last part of a body.
     _header_bytes = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # uvicorn would send a reply's headers and its body in a packet each.
+        self.transport = cast(asyncio.Transport, BufferedWriter(transport))
 
     def data_received(self, data: bytes | memoryview) -> None:
         while data and not self.transport.is_closing():

@@ -8,40 +8,18 @@ from aiormq.connection import TCPTransportFactory, TLSTransportFactory, Transpor
 from yarl import URL
 
 from shared.broker.frames import DeliveryReader, Receive
-
-
-class _BufferedWriter:
-    """Sends the frames of one iteration of the event loop in one system call. aiormq makes one for each message."""
-
-    def __init__(self, writer: asyncio.StreamWriter) -> None:
-        self._writer = writer
-        self._frames: list[bytes] = []
-
-    def write(self, frame: bytes) -> None:
-        if not self._frames:
-            asyncio.get_running_loop().call_soon(self._flush)
-        self._frames.append(frame)
-
-    def __getattr__(self, name: str) -> Any:
-        """Whatever else is done, such as draining or closing, comes after what has been written."""
-        self._flush()
-        return getattr(self._writer, name)
-
-    def _flush(self) -> None:
-        frames, self._frames = self._frames, []
-        if frames and not self._writer.is_closing():
-            self._writer.write(b"".join(frames))
+from shared.buffered_writer import BufferedWriter
 
 
 class _Transports(TransportFactory):
     writer: asyncio.StreamWriter | None = None
     reader: asyncio.StreamReader
-    buffered: _BufferedWriter
+    buffered: BufferedWriter
 
     async def create(self, url: URL, **options: Any) -> tuple[asyncio.StreamReader, Any]:
         factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
         self.reader, self.writer = await factory.create(url, **options)
-        self.buffered = _BufferedWriter(self.writer)
+        self.buffered = BufferedWriter(self.writer)
         return self.reader, self.buffered
 
 

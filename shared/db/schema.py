@@ -7,7 +7,7 @@ rewrites a narrow row and few indexes. There are no foreign keys: one statement 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-REVISION = "0005"
+REVISION = "0006"
 
 metadata = sa.MetaData()
 
@@ -195,7 +195,9 @@ callbacks = sa.Table(
     sa.Column("due_at", _Time, nullable=False, server_default=_NOW),
     sa.Column("event", _Name, nullable=False),
     sa.Column("detail", JSONB, nullable=False),
+    sa.Column("client", _Name, nullable=False, server_default=""),  # only for taking turns
     sa.Index("callbacks_outbox", "due_at"),
+    sa.Index("callbacks_by_client", "client", "due_at"),
     sa.Index("callbacks_by_key", "key"),
 )
 

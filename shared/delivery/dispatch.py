@@ -40,6 +40,7 @@ class Dispatcher:
         broker: Publisher,
         entries: OutboxPublisher,
         max_queue_length: int | None,
+        refill_delay: float,
     ) -> None:
         self._database = database
         self._outbox = outbox
@@ -47,7 +48,7 @@ class Dispatcher:
         self._entries = entries
         self._queues: dict[str, WorkQueue] = defaultdict(lambda: WorkQueue(max_queue_length or math.inf))
         self._wakeup = asyncio.Event()
-        self.refill_delay = 0.0
+        self._refill_delay = refill_delay
         #: Call it when entries have fallen due.
         self.wake = self._wakeup.set
 
@@ -111,7 +112,7 @@ class Dispatcher:
         short = {flow: length for flow, length in due.items() if length < math.inf}
         if room < queue.target / 4:
             queue.refilled_at = time.monotonic()
-        elif time.monotonic() - queue.refilled_at >= self.refill_delay:
+        elif time.monotonic() - queue.refilled_at >= self._refill_delay:
             taken = await self._publish(
                 queue, queue.rotation.allot(due, room), min(sum(short.values()), _OVERTAKING)
             )
@@ -126,7 +127,7 @@ class Dispatcher:
         queue.drained = 0
         if due and queue.length + room <= queue.max_length:
             await self._publish(queue, queue.overtaking.allot(due, room), room)
-        return max(_POLL_WHILE_FULL, self.refill_delay)
+        return max(_POLL_WHILE_FULL, self._refill_delay)
 
     async def _publish(self, queue: WorkQueue, counts: Counter[Flow], urgent: float) -> int:
         """The first `urgent` messages, which are those of the shortest flows, overtake the queue."""

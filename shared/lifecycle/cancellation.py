@@ -19,11 +19,15 @@ _AFTER_EXPIRY = f"""CASE
 END"""
 _EVENT = f"CASE status WHEN {FAILED} THEN 'dead' WHEN {SENT} THEN 'copies-stopped' ELSE status END"
 
-# A claimed row is left to its holder, who makes no call after the expiry.
-_EXPIRE = f"""
-WITH expired AS (
+_EXPIRED = f"""
     SELECT key FROM states WHERE expires_at <= now() AND phase <> {DONE} AND phase <> {CLAIMED}
-    ORDER BY expires_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+    ORDER BY expires_at {{}} LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED"""
+
+# A claimed row is left to its holder, who makes no call after the expiry. The latest to expire are taken too, so that
+# they do not wait for a whole campaign that expired just before.
+_EXPIRE = f"""
+WITH earliest AS ({_EXPIRED.format("ASC")}
+), latest AS ({_EXPIRED.format("DESC")}
 ), cancelled AS (
     SELECT key FROM states WHERE cancel_requested AND phase <> {DONE} AND phase <> {CLAIMED}
     ORDER BY updated_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
@@ -31,7 +35,7 @@ WITH expired AS (
     UPDATE states s SET {sql.end_as(_AFTER_EXPIRY)}, error = CASE {_AFTER_EXPIRY}
         WHEN {SENT} THEN NULL WHEN {FAILED} THEN coalesce(error, 'it expired while its replay waited') ELSE error
     END
-    WHERE key = ANY(ARRAY(TABLE expired UNION TABLE cancelled))
+    WHERE key = ANY(ARRAY(TABLE earliest UNION TABLE latest UNION TABLE cancelled))
     RETURNING *, CASE WHEN status = {FAILED} THEN '{DeadReason.RETRIES_EXHAUSTED}' END AS dead_reason
 ), called_back AS ({sql.add_callbacks("ended")}
 ), dead_lettered AS ({sql.add_dead_letters("ended")})

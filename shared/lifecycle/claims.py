@@ -103,10 +103,10 @@ WITH audited AS (
     INSERT INTO suppressions (@dead_contacts.*) SELECT * FROM @dead_contacts
     ORDER BY address_hash, client, category ON CONFLICT DO NOTHING
 ), locked AS (
-    SELECT key, version, status, waits_for, calls_back FROM states
+    SELECT key, version, status, waits_for, calls_back, flow FROM states
     WHERE key = ANY(@transitions.key) ORDER BY key FOR NO KEY UPDATE
 ), allowed AS MATERIALIZED (
-    SELECT transitions.*, calls_back, l.status AS old_status, l.waits_for AS old_waits_for
+    SELECT transitions.*, calls_back, flow, l.status AS old_status, l.waits_for AS old_waits_for
     FROM locked l JOIN @transitions USING (key)
     WHERE l.version = transitions.version OR (transitions.status = {SENT} AND l.status <> {SENT})
 ), moved AS (

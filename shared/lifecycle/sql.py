@@ -36,8 +36,8 @@ def end_as(status: str) -> str:
 def add_callbacks(changed: str) -> str:
     """For every statement that can end a notification. `changed` has the rows of `states` as it left them."""
     return f"""
-    INSERT INTO callbacks (key, event, detail)
-    SELECT key, 'notification.' || status, jsonb_build_object('status', status) FROM {changed}
+    INSERT INTO callbacks (key, event, detail, client)
+    SELECT key, 'notification.' || status, jsonb_build_object('status', status), split_part(flow, ' ', 1) FROM {changed}
     WHERE calls_back AND phase = {DONE}"""
 
 

@@ -1,5 +1,6 @@
 """No sender waits for another's backlog. Each test counts the calls that went first, not the seconds."""
 
+import asyncio
 import socket
 import threading
 from collections import Counter
@@ -10,6 +11,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from shared.delivery.work_queue import QUEUE_TARGET
+from shared.features.notifications.callbacks import CallbackStore
+from shared.lifecycle.cancellation import Cancellation
 from tests.console.visitor import Visitor
 from tests.support.receiver import HOLD
 from tests.support.system import notification
@@ -99,6 +102,22 @@ def test_what_falls_due_in_bulk_takes_turns_too_and_keeps_its_count(new_system, 
         " WHERE outcome = 'sent' AND client = 'default'"
     )
     assert [each for (each,) in tries] == [expected]
+
+
+async def test_a_campaign_that_expires_delays_no_other_clients_expiry_or_callback(in_process, receiver):
+    process = await in_process()
+    database, fields = (
+        process.runtime.database,
+        {"callbackUrl": receiver.url, "expiresAt": "2100-01-01T00:00:00Z"},
+    )
+    await process.sql("DELETE FROM callbacks")
+    await asyncio.gather(*(process.accept(receiver.contact(), client="noisy", **fields) for _ in range(60)))
+    await process.sql("UPDATE states SET expires_at = now() - interval '1 minute' WHERE flow LIKE 'noisy %'")
+    await Cancellation(database, 1).expire(15)
+    key = await process.accept(receiver.contact(), client="quiet", **fields)
+    await process.sql("UPDATE states SET expires_at = now() WHERE key = $1", key)
+    await Cancellation(database, 1).expire(5)
+    assert Counter(each.client for each in await CallbackStore(database).take(5)) == {"noisy": 5, "quiet": 1}
 
 
 def test_a_lane_whose_queue_is_full_starves_no_other(new_system, receiver):

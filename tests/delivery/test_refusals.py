@@ -46,6 +46,12 @@ def relay():
 
 @pytest.fixture(scope="module")
 def two_workers(servers, relay):
+    with System(servers, smtp_url=relay.url, email_from="shop@example.com", retry_delays="1h,1h") as system:
+        yield system.start(workers=2)
+
+
+@pytest.fixture(scope="module")
+def impatient(servers, relay):
     with System(
         servers, smtp_url=relay.url, email_from="shop@example.com", retry_delays="1h,1h", send_timeout="1s"
     ) as system:
@@ -227,7 +233,8 @@ def test_a_copy_is_not_sent_to_someone_erased_meanwhile(shop, relay):
 
 
 @pytest.mark.parametrize("immediate", [False, True])
-def test_calls_with_an_unknown_outcome_never_outnumber_the_tries(shop, relay, immediate):
+def test_calls_with_an_unknown_outcome_never_outnumber_the_tries(impatient, relay, immediate):
+    shop = impatient
     unanswered, unbegun = people(2)
     relay.always("DATA", HANG, to=unanswered)
     relay.script("RCPT", HANG, HANG, HANG, to=unbegun)

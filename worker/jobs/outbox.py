@@ -1,7 +1,7 @@
 """Starts the dispatcher when outbox entries are due, and makes parked rows due as there is room for them."""
 
 from shared.broker.publisher import Publisher
-from shared.delivery.dispatch import STANDBY_DELAY, Dispatcher
+from shared.delivery.dispatch import Dispatcher
 from shared.delivery.throttling.release import Releaser
 from shared.features.dead_letters.queue import DeadLetterQueue
 from shared.lifecycle.due_work import DueWork
@@ -9,8 +9,6 @@ from worker.jobs.poller import Job
 
 
 def dispatching(dispatcher: Dispatcher) -> Job:
-    dispatcher.refill_delay = STANDBY_DELAY
-
     async def step(_: DueWork) -> bool:
         dispatcher.wake()
         return False

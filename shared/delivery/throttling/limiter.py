@@ -14,7 +14,8 @@ from shared.providers.base import Provider
 INITIAL_LIMIT = 8
 #: Flows under their share may exceed the limit by this many, so that they need not wait for a slow call to end.
 _RESERVE = 8
-_EXPECT_PARKED = 2.0
+#: On a busy machine, a row may be parked seconds after the decision to park it.
+_EXPECT_PARKED = 10.0
 _KEEP_LEARNED = 600.0
 _KEEP_OTHERS = 30.0
 #: How long a call may wait for a slot while this process's CPU, and not the destination, is the limit.

@@ -14,8 +14,26 @@ from shared.db.schema import callbacks, events, notifications, states
 _c, _e, _n = callbacks.c, events.c, notifications.c
 
 
+#: In one step, each of so many clients gets a page.
+_CLIENTS_AT_ONCE = 8
+
+
+def _due_clients() -> sa.Subquery:
+    """It skips from one client to the next in the index, and reads no other row."""
+    first = sa.select(_c.client, _c.due_at).order_by(_c.client, _c.due_at).limit(1)
+    found = first.subquery().select().cte(recursive=True)
+    following = first.where(_c.client > found.c.client).correlate(found).lateral()
+    found = found.union_all(sa.select(following).select_from(found).join(following, sa.true()))
+    due = sa.select(found.c.client).where(found.c.due_at <= NOW)
+    return due.order_by(sa.func.random()).limit(_CLIENTS_AT_ONCE).subquery()
+
+
 def _take() -> sa.Select[*tuple[Any, ...]]:
-    update = callbacks.update().where(among(_c.id, lock_due(callbacks)))
+    clients = _due_clients()
+    page = lock_due(callbacks).where(_c.client == clients.c.client).correlate(clients).lateral()
+    update = callbacks.update().where(
+        among(_c.id, sa.select(page).select_from(clients).join(page, sa.true()))
+    )
     taken = update.values(due_at=NOW + timedelta(seconds=10)).returning(callbacks).cte()
     about = sa.select(_n.client, _n.id, _n.correlation_id, _n.lane, _n.traceparent, _n.callback_url)
     row = about.where(_n.key == taken.c.key).limit(1).lateral()
@@ -29,9 +47,10 @@ def _add_receipt() -> sa.Insert:
     event = sa.select(key, sa.literal("receipt"), detail).where(is_new)
     added = events.insert().from_select(["key", "kind", "detail"], event).returning(_e.key, _e.detail).cte()
     body = sa.func.jsonb_build_object("receipt", added.c.detail)
-    calls_back = sa.exists().where(states.c.key == key, states.c.calls_back)
-    callback = sa.select(added.c.key, sa.literal("notification.receipt"), body).where(calls_back)
-    return callbacks.insert().from_select(["key", "event", "detail"], callback)
+    callback = sa.select(added.c.key, sa.literal("notification.receipt"), body, _n.client).where(
+        _n.key == added.c.key, states.c.key == _n.key, states.c.calls_back
+    )
+    return callbacks.insert().from_select(["key", "event", "detail", "client"], callback)
 
 
 _TAKE, _ADD_RECEIPT = Query(_take()), Query(_add_receipt())
