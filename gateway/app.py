@@ -6,7 +6,19 @@ from fastapi import FastAPI
 from pydantic.alias_generators import to_camel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.api import alertmanager, dead_letters, health, notifications, operations, suppressions, templates
+from gateway.api import (
+    alertmanager,
+    broadcasts,
+    categories,
+    dead_letters,
+    health,
+    notifications,
+    operations,
+    recipients,
+    suppressions,
+    templates,
+    topics,
+)
 from gateway.api.submit import Submit
 from gateway.console.app import create_console
 from gateway.console.tokens import ROOT as CONSOLE
@@ -35,8 +47,10 @@ def create_app(runtime: Runtime) -> ASGIApp:
     api.state.key_checks = keys = KeyChecks(runtime.keys)
     answer_with_problems(api)
     keyed = (notifications, templates, suppressions, alertmanager, dead_letters, operations)
-    for module in (*keyed, health, receipts, unsubscribe):
+    people = (recipients, topics, categories, broadcasts)
+    for module in (*keyed, *people, health, receipts, unsubscribe):
         api.include_router(module.router)
+    api.include_router(recipients.last_router)
     api.openapi()  # cached now, as building it would hold the event loop
     submit = Submit(keys, runtime.validate, runtime.acceptor, runtime.lookup, runtime.metrics, load)
     console = create_console(api.state)

@@ -14,6 +14,8 @@ from shared.broker.consumer import MAX_SUBSCRIPTIONS
 from shared.broker.inspector import Inspector
 from shared.broker.publisher import Publisher
 from shared.broker.topology import lanes_of
+from shared.channels.links import Links
+from shared.channels.settings import ChannelSettings
 from shared.db.database import Database
 from shared.delivery.attachments import Attachments
 from shared.delivery.deliver import Delivery
@@ -33,23 +35,39 @@ from shared.delivery.throttling.rates import RateLimits, rates_in_force
 from shared.delivery.throttling.release import Releaser
 from shared.delivery.throttling.store import ThrottlingStore
 from shared.features.alertmanager.service import Composer
+from shared.features.broadcasts.expander import Expander
+from shared.features.broadcasts.service import Broadcasts
+from shared.features.broadcasts.store import BroadcastStore
+from shared.features.categories.service import Categories
 from shared.features.clients.access import Keys
 from shared.features.clients.store import ClientStore
 from shared.features.dead_letters.queue import DeadLetterQueue
 from shared.features.dead_letters.service import DeadLetters
 from shared.features.dead_letters.store import DeadLetterStore
 from shared.features.notifications.accept import Acceptor
+from shared.features.notifications.addressing import Addressing
 from shared.features.notifications.cancel import Canceller
+from shared.features.notifications.contents import Contents
+from shared.features.notifications.display import Display
 from shared.features.notifications.inline import InlineSender
+from shared.features.notifications.prepare import Preparation
 from shared.features.notifications.report import Reporter
+from shared.features.notifications.rows import Rows
 from shared.features.notifications.store import Lookup
 from shared.features.notifications.validate import validate
 from shared.features.privacy.erase import Eraser
+from shared.features.recipients.devices import Devices
+from shared.features.recipients.service import Recipients
+from shared.features.recipients.store import RecipientStore
+from shared.features.recipients.topics import Topics
 from shared.features.suppressions.service import Suppressions
 from shared.features.suppressions.store import SuppressionStore
 from shared.features.templates.service import Templates
 from shared.lifecycle.acceptance import Acceptance
+from shared.lifecycle.addressees import Addressees
+from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.claims import Claims
+from shared.lifecycle.expansion import Expansion
 from shared.lifecycle.outbox import Outbox
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
 from shared.monitoring.evaluator import AlertEvaluator
@@ -103,6 +121,15 @@ class Runtime:
         self.releaser = Releaser(outbox, destinations, breakers, rates, capacity)
         self.statistics_buffer = StatisticsBuffer(self.statistics)
         refusal_checker = RefusalChecker(RefusalStore(database))
+        self.links = Links(load(ChannelSettings))
+        self.templates = templates = Templates(database, channels, self.links)
+        self.categories = categories = Categories(database, channels)
+        self.topics = Topics(database)
+        people, contents = RecipientStore(database), Contents(database)
+        devices = Devices(people, channels)
+        self.recipients = Recipients(people, devices, channels)
+        self.cancellation = cancellation = Cancellation(database, delivery.send_timeout)
+        preparation = Preparation(channels, contents, Addressees(database), cancellation, templates, capacity)
         self.delivery = Delivery(
             channels,
             providers,
@@ -111,13 +138,14 @@ class Runtime:
             AttemptRecorder(claims, self.statistics_buffer, metrics),
             refusal_checker,
             tracer,
-            tries=len(broker.retry_delays) + 1,
+            len(broker.retry_delays) + 1,
+            preparation.prepare,
+            devices.forget,
         )
 
         self.keys = Keys(
             ClientStore(database), load(settings.AccessSettings), load(settings.CallbackSettings)
         )
-        self.templates = Templates(database, channels)
         self.inline = InlineSender(self.delivery, dispatcher)
         self.acceptor = Acceptor(
             channels,
@@ -128,11 +156,18 @@ class Runtime:
             self.templates,
             dispatcher,
             self.inline,
-            claims.lease,
+            Rows(channels, claims.lease, self.secret_keys),
+            Addressing(people, categories, bool(self.secret_keys)),
+            devices,
             metrics,
             tracer,
         )
-        self.reporter = Reporter(self.lookup, channels)
+        broadcasts, expansion = BroadcastStore(database), Expansion(database)
+        self.expander = Expander(broadcasts, expansion, cancellation, dispatcher)
+        self.broadcasts = Broadcasts(
+            broadcasts, self.expander, expansion, people, categories, templates, rates, channels, broker.lanes
+        )
+        self.reporter = Reporter(self.lookup, channels, Display(contents, people, templates).fill_in)
         sweep = self.dead_letter_queue.sweep_in_background
         self.canceller = Canceller(database, delivery.send_timeout, sweep)
         self.eraser = Eraser(database, channels, delivery.send_timeout, sweep)
@@ -147,7 +182,9 @@ class Runtime:
         self.scrape = partial(scrape, metrics, self.inspector, database)
 
         sending = (publisher, entries, dispatcher, breakers, outages, destinations, claims, refusal_checker)
-        self.loops = [part.run for part in (*sending, self.statistics_buffer, evaluator, notifier)]
+        self.loops = [
+            part.run for part in (*sending, self.expander, self.statistics_buffer, evaluator, notifier)
+        ]
 
 
 @asynccontextmanager

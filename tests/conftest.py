@@ -18,6 +18,7 @@ pytest_plugins = [
     "tests.support.channel_fixtures",
     "tests.support.database_fixtures",
     "tests.support.in_process",
+    "tests.support.people",
     "tests.support.sharing",
 ]
 

@@ -13,7 +13,6 @@ from shared.broker.rebuild import require_none_unfinished
 from shared.broker.reconnect import CONNECT_TIMEOUT
 from shared.broker.topology import Lane, lanes_of
 from shared.features.notifications.callbacks import CallbackStore
-from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.replay import Replays
 from shared.lifecycle.retries import Retries
 from shared.model.errors import SetupError
@@ -27,8 +26,8 @@ from worker.consumers.direct import DirectMessages
 from worker.consumers.retry import RetryConsumer
 from worker.jobs.callbacks import Callbacks
 from worker.jobs.dlq import keep_dlq_in_agreement
-from worker.jobs.outbox import dispatching, publishing_dead_letters, releasing
-from worker.jobs.poller import Poller, in_pages
+from worker.jobs.outbox import publishing_dead_letters, releasing
+from worker.jobs.poller import Poller, in_pages, waking
 from worker.jobs.retention import prune
 from worker.probes import serving_probes
 
@@ -133,13 +132,15 @@ def _consumers(runtime: Runtime, wanted: Consumers) -> list[Consumer]:
 
 def _jobs(runtime: Runtime, wanted: Consumers) -> list[Loop]:
     database, broker = runtime.database, runtime.publisher
-    callbacks = Callbacks(CallbackStore(database), runtime.acceptor, runtime.broker_settings.lanes)
+    callbacks = Callbacks(
+        CallbackStore(database), runtime.acceptor, runtime.broker_settings.lanes, runtime.keys.default_client
+    )
     jobs = [
-        dispatching(runtime.dispatcher),
+        waking(lambda due: due.outbox, runtime.dispatcher.wake),
         publishing_dead_letters(runtime.dead_letter_queue, broker),
-        in_pages(
-            lambda due: due.expiry, Cancellation(database, runtime.delivery_settings.send_timeout).expire
-        ),
+        waking(lambda due: due.broadcasts, runtime.expander.wake),
+        in_pages(lambda due: due.expiry, runtime.cancellation.expire),
+        in_pages(lambda due: due.sensitive_contents, runtime.cancellation.wipe_expired),
         in_pages(lambda due: due.callbacks, callbacks.accept_due),
         in_pages(lambda due: due.doubted_refusals, Replays(database).revert_refusals),
     ]

@@ -6,7 +6,7 @@ from fastapi import Path, Query, Response
 
 from gateway.api.submit_docs import SUBMIT_RESPONSES, IdempotencyKey, SubmitBody
 from gateway.http.auth import BEARER, ClientName
-from gateway.http.bodies import NO_BODY, api_router
+from gateway.http.bodies import NO_BODY, api_router, exact
 from gateway.http.parameters import ONLY_CLIENT
 from gateway.http.problems import NO_SUCH_CLIENT, documented
 from gateway.http.services import CancellerDep, KeysDep, ReporterDep
@@ -14,7 +14,6 @@ from shared.features.notifications.cancel import Stopped
 from shared.features.notifications.report import Detail, NotificationQuery, Summary
 from shared.features.notifications.store import Search
 from shared.lifecycle.states import Status
-from shared.model import exact_json
 from shared.model.errors import NotFoundError
 from shared.model.filters import ClientFilters, Text
 from shared.model.views import Page, View
@@ -89,8 +88,7 @@ async def show_notification(
     client: ClientName, reporter: ReporterDep, notification_id: NotificationId
 ) -> Response:
     if detail := await reporter.find(Search(client=client, id=notification_id)):
-        # pydantic would round the numbers in `data`.
-        return Response(exact_json.dumps(detail.model_dump()), media_type="application/json")
+        return exact(detail)
     raise NotFoundError("There is no notification with this id")
 
 

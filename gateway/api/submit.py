@@ -21,10 +21,10 @@ from shared.features.notifications.arrays import ArrayIntake
 from shared.features.notifications.inline import Accepted
 from shared.features.notifications.rows import Submitter
 from shared.features.notifications.store import Lookup
+from shared.features.notifications.validate import take_idempotency_key
 from shared.lifecycle.flow import Source
 from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.errors import InvalidInputError, MalformedBodyError, OverRateError, StoreUnavailableError
-from shared.model.fields import read_id
 from shared.model.intake import decode_without_repeats
 from shared.model.json_array import is_array, split_array
 from shared.model.notification import Notification
@@ -99,12 +99,7 @@ class Submit:
         self, notification: Notification, idempotency_key: bytes | None, submitter: Submitter
     ) -> Response:
         if idempotency_key:
-            key = read_id(
-                idempotency_key.decode(errors="surrogateescape").strip().strip('"'), "Idempotency-Key"
-            )
-            if notification.id not in ("", key):
-                raise InvalidInputError.of("Idempotency-Key", "differs from `id`; send one of them")
-            notification.id = key
+            take_idempotency_key(notification, idempotency_key.decode(errors="surrogateescape"))
         answer = await self.acceptor.accept_one(notification, submitter)
         return _json(code_of(answer.status), _reply(notification.id, answer))
 

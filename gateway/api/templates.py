@@ -7,13 +7,13 @@ from pydantic import Field
 
 from gateway.http.auth import ClientName, ExistingClientName
 from gateway.http.bodies import api_router, example, json_like
-from gateway.http.parameters import ONLY_CLIENT
+from gateway.http.parameters import ONLY_CLIENT, Paging
 from gateway.http.preconditions import ETAG_HEADER, IfMatch, etag
 from gateway.http.problems import NO_SUCH_CLIENT, TOO_LARGE, documented
 from gateway.http.services import TemplatesDep
 from shared.features.templates.model import Draft, Sample, StoredTemplate, Template, TemplateVersion
 from shared.model.errors import NotFoundError
-from shared.model.filters import ClientFilters, Limit, Text
+from shared.model.filters import ClientFilters
 from shared.model.notification import Wording
 from shared.model.views import Page
 
@@ -29,11 +29,6 @@ Name = Annotated[str, Path(examples=["order-shipped"])]
 TemplateBody = Annotated[Any, json_like(Template), example(_TEMPLATE)]
 DraftBody = Annotated[Any, json_like(Draft, may_be_empty=True), example({"template": _TEMPLATE, **_SAMPLE})]
 SampleBody = Annotated[Any, json_like(Sample, may_be_empty=True), example(_SAMPLE)]
-
-
-class Paging(ClientFilters):
-    cursor: Text | None = None
-    limit: Limit = 200
 
 
 class VersionQuery(ClientFilters):

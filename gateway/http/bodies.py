@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BeforeValidator, PlainValidator
+from pydantic import BaseModel, BeforeValidator, PlainValidator
 
 from gateway.http.auth import IdentityDep, identify
 from gateway.http.limits import KEYLESS, Reservation
@@ -15,6 +15,7 @@ from gateway.http.problems import COMMON_PROBLEMS, documented
 from shared.features.capacity.decoding import decoded_size, is_light
 from shared.features.capacity.threads import in_thread
 from shared.features.clients.access import Identity
+from shared.model import exact_json
 from shared.model.errors import InvalidInputError, MalformedBodyError
 from shared.model.intake import decode_without_repeats
 
@@ -123,6 +124,11 @@ def api_router(tag: str, prefix: str = "", *dependencies: Any) -> APIRouter:
 def json_like(described: Any, *, may_be_empty: bool = False) -> PlainValidator:
     """For a body that a feature validates itself. The route gets it decoded, and `described` documents it."""
     return PlainValidator(lambda body: {} if may_be_empty and body.is_empty else body.decode(), described)
+
+
+def exact(view: BaseModel, status: int = 200) -> Response:
+    """pydantic would round the numbers in `data`."""
+    return Response(exact_json.dumps(view.model_dump()), status, media_type="application/json")
 
 
 def example(value: Any) -> Any:

@@ -6,7 +6,14 @@ from fastapi import Depends, Query, Request
 
 from shared.model.errors import InvalidInputError
 from shared.model.fields import printable
-from shared.model.filters import ClientFilters
+from shared.model.filters import ClientFilters, Limit, Text
+
+
+class Paging(ClientFilters):
+    """For a list in order of name."""
+
+    cursor: Text | None = None
+    limit: Limit = 200
 
 
 async def _no_query(request: Request) -> None:

@@ -11,12 +11,16 @@ from shared.channels.base import Channel
 from shared.db.database import Database
 from shared.delivery.statistics.store import Statistics
 from shared.features.alertmanager.service import Composer
+from shared.features.broadcasts.service import Broadcasts
+from shared.features.categories.service import Categories
 from shared.features.clients.access import Keys
 from shared.features.dead_letters.service import DeadLetters
 from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.cancel import Canceller
 from shared.features.notifications.report import Reporter
 from shared.features.privacy.erase import Eraser
+from shared.features.recipients.service import Recipients
+from shared.features.recipients.topics import Topics
 from shared.features.suppressions.service import Suppressions
 from shared.features.templates.service import Templates
 from shared.lifecycle.outbox import Outbox
@@ -35,7 +39,9 @@ def _from_runtime(name: str) -> Any:
 
 AcceptorDep = Annotated[Acceptor, _from_runtime("acceptor")]
 BrokerSettingsDep = Annotated[BrokerSettings, _from_runtime("broker_settings")]
+BroadcastsDep = Annotated[Broadcasts, _from_runtime("broadcasts")]
 CancellerDep = Annotated[Canceller, _from_runtime("canceller")]
+CategoriesDep = Annotated[Categories, _from_runtime("categories")]
 ChannelsDep = Annotated[Mapping[str, Channel], _from_runtime("channels")]
 ComposerDep = Annotated[Composer, _from_runtime("composer")]
 DatabaseDep = Annotated[Database, _from_runtime("database")]
@@ -47,10 +53,12 @@ KeysDep = Annotated[Keys, _from_runtime("keys")]
 OutboxDep = Annotated[Outbox, _from_runtime("outbox")]
 ProvidersDep = Annotated[Mapping[str, Provider], _from_runtime("providers")]
 PublisherDep = Annotated[Publisher, _from_runtime("publisher")]
+RecipientsDep = Annotated[Recipients, _from_runtime("recipients")]
 ReporterDep = Annotated[Reporter, _from_runtime("reporter")]
 ScrapeDep = Annotated[Callable[[], Awaitable[bytes]], _from_runtime("scrape")]
 SecretKeysDep = Annotated[list[str], _from_runtime("secret_keys")]
 StatisticsDep = Annotated[Statistics, _from_runtime("statistics")]
 SuppressionsDep = Annotated[Suppressions, _from_runtime("suppressions")]
 TemplatesDep = Annotated[Templates, _from_runtime("templates")]
+TopicsDep = Annotated[Topics, _from_runtime("topics")]
 ValidateDep = Annotated[Callable[[Any], Notification], _from_runtime("validate")]

@@ -7,7 +7,7 @@ from fastapi.responses import HTMLResponse
 
 from gateway.http.bodies import KEYLESS_LOAD
 from gateway.http.services import SecretKeysDep, SuppressionsDep
-from shared.channels.email.unsubscribe import read_unsubscribe_token
+from shared.channels.links import OptOut, read_link
 from shared.model.notification import Contact
 from shared.model.suppression import SuppressionReason
 
@@ -42,7 +42,7 @@ _HEADERS = {
 async def unsubscribe(
     request: Request, token: str, secret_keys: SecretKeysDep, suppressions: SuppressionsDep
 ) -> HTMLResponse:
-    if not (opt_out := read_unsubscribe_token(secret_keys, token)):
+    if not isinstance(opt_out := read_link(secret_keys, token), OptOut):
         advice = "<p>It may have been cut short. Try the link in a newer email.</p>"
         return _page("This link does not work", advice, 404)
     # A category may be named `all`, which must not read as "all email".

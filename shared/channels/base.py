@@ -12,6 +12,8 @@ from shared.model.notification import Notification
 class Channel(ABC):
     name: ClassVar[str]
     carries_attachments: ClassVar[bool] = False
+    #: Such an address belongs to one recipient at a time, and is taken from them once it is dead.
+    is_device: ClassVar[bool] = False
 
     def __init__(self, settings: ChannelSettings) -> None:
         self._missing = " and ".join(", ".join(settings.missing).rsplit(", ", 1))

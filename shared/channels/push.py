@@ -15,6 +15,7 @@ _RESERVED_KEY = re.compile(r"from|message_type|gcm|gcm\..*|google.*", re.DOTALL)
 
 class Push(Channel):
     name = "push"
+    is_device = True
 
     def _parse(self, value: str) -> str:
         if not _TOKEN.fullmatch(value):
@@ -42,8 +43,9 @@ def alert_of(notification: Notification) -> dict[str, str]:
 
 def data_of(notification: Notification) -> dict[str, str]:
     """FCM takes only strings, so any other value goes as its JSON."""
-    return {
+    data = {
         key: value if isinstance(value, str) else exact_json.dumps(value).decode()
         for key, value in (notification.data or {}).items()
         if notification.push_data is None or key in notification.push_data
     }
+    return data | {"url": notification.url} if notification.url else data

@@ -7,7 +7,7 @@ rewrites a narrow row and few indexes. There are no foreign keys: one statement 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-REVISION = "0006"
+REVISION = "0007"
 
 metadata = sa.MetaData()
 
@@ -33,7 +33,11 @@ notifications = sa.Table(
     sa.Column("created_at", _Time, nullable=False, server_default=_NOW),
     sa.Column("body", sa.Text, nullable=False),
     sa.Column("format", sa.SmallInteger, nullable=False, server_default="1"),  # of `body`
+    sa.Column("recipient", _Name),
     sa.UniqueConstraint("id", "client", name="notifications_by_id"),
+    sa.Index(
+        "notifications_by_recipient", "recipient", "key", postgresql_where=sa.text("recipient IS NOT NULL")
+    ),
     sa.Index("notifications_by_client", "client", "key"),
     sa.Index("notifications_by_personal_callback", "key", postgresql_where=sa.text(MAY_HOLD_AN_ADDRESS)),
     sa.Index(
@@ -183,7 +187,102 @@ attachments = sa.Table(
     metadata,
     sa.Column("key", sa.Uuid, primary_key=True),
     sa.Column("position", sa.SmallInteger, primary_key=True),
+    # One or the other. `key` is a notification's or a broadcast's.
+    sa.Column("content", sa.LargeBinary),
+    sa.Column("file", sa.Uuid),
+)
+
+files = sa.Table(
+    "files",
+    metadata,
+    sa.Column("hash", sa.Uuid, primary_key=True),  # of the client and the content
+    sa.Column("uses", sa.BigInteger, nullable=False),  # the attachments that name it
     sa.Column("content", sa.LargeBinary, nullable=False),
+    sa.Index("files_unused", "hash", postgresql_where=sa.text("uses = 0")),
+)
+
+sensitive_contents = sa.Table(
+    "sensitive_contents",
+    metadata,
+    sa.Column("key", sa.Uuid, primary_key=True),
+    sa.Column("expires_at", _Time, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Index("sensitive_contents_expiring", "expires_at"),
+)
+
+recipients = sa.Table(
+    "recipients",
+    metadata,
+    sa.Column("client", _Name, primary_key=True),
+    sa.Column("id", _Name, primary_key=True),
+    # These two are in `body` too.
+    sa.Column("key", _Name, nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("created_at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("updated_at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("address_hashes", ARRAY(sa.Uuid), nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Index("recipients_by_address", "address_hashes", postgresql_using="gin"),
+)
+
+categories = sa.Table(
+    "categories",
+    metadata,
+    sa.Column("client", _Name, primary_key=True),
+    sa.Column("name", _Name, primary_key=True),
+    sa.Column("body", sa.Text, nullable=False),
+)
+
+# A past membership stays until the broadcasts that started during it have reached everyone.
+topic_members = sa.Table(
+    "topic_members",
+    metadata,
+    sa.Column("client", _Name, primary_key=True),
+    sa.Column("topic", _Name, primary_key=True),
+    sa.Column("recipient", _Name, primary_key=True),
+    sa.Column("removed_at", _Time, primary_key=True, server_default="infinity"),
+    sa.Column("added_at", _Time, nullable=False, server_default=_NOW),
+    sa.Index("topic_members_by_recipient", "recipient", "client"),
+    sa.Index("topic_members_removed", "removed_at", postgresql_where=sa.text("removed_at < 'infinity'")),
+)
+
+broadcasts = sa.Table(
+    "broadcasts",
+    metadata,
+    # Its notifications have the keys that follow this one.
+    sa.Column("key", sa.Uuid, primary_key=True),
+    sa.Column("client", _Name, nullable=False),
+    sa.Column("id", _Name, nullable=False),
+    sa.Column("state", _Name, nullable=False),
+    sa.Column("starts_at", _Time, nullable=False),
+    # When a worker is to take over its expansion or its cancel. Empty if there is neither to do.
+    sa.Column("due_at", _Time),
+    sa.Column("expires_at", _Time),
+    sa.Column("topics", ARRAY(_Name), nullable=False),
+    sa.Column("named", ARRAY(_Name), nullable=False),
+    sa.Column("excluded", ARRAY(_Name), nullable=False),
+    sa.Column("channels", ARRAY(sa.Text)),
+    # How far its expansion has got. It goes in order of the recipients' ids.
+    sa.Column("last_recipient", _Name, nullable=False, server_default=""),
+    sa.Column("expanded", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("oldest_queued", sa.Uuid),
+    sa.Column("is_expanded", sa.Boolean, nullable=False, server_default="false"),
+    sa.Column("total", sa.Integer),
+    # Taken before retention deletes the first of its notifications.
+    sa.Column("final_counts", JSONB),
+    sa.Column("flow", _Name, nullable=False),
+    sa.Column("lane", _Name, nullable=False),
+    sa.Column("correlation_id", _Name),
+    sa.Column("category", _Name),
+    sa.Column("callback_url", sa.Text),
+    sa.Column("traceparent", sa.Text),
+    sa.Column("request_hash", sa.Text, nullable=False),
+    # What each notification's body has in common; and the whole notification, with its content.
+    sa.Column("row_body", sa.Text, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.UniqueConstraint("id", "client", name="broadcasts_by_id"),
+    sa.Index("broadcasts_by_client", "client", "key"),
+    sa.Index("broadcasts_due", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
 )
 
 callbacks = sa.Table(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shared.channels.base import Channel
+from shared.delivery.sensitive import without_reply
 from shared.lifecycle.records import Claim
 from shared.model.errors import LocalLimitError
 from shared.model.fields import printable
@@ -62,6 +63,8 @@ async def call_provider(provider: Provider, envelope: Envelope, timeout: float) 
         outcome = Outcome.unknown(f"the channel failed with {type(error).__name__}; the outcome is unknown")
     for each in (outcome, *outcome.copies.values()) if outcome.copies else (outcome,):
         each.detail = redact(each.detail, provider, envelope.address)
+        if envelope.notification.sensitive:
+            each.detail = without_reply(each.detail)
     if outcome.provider_id:
         outcome.provider_id = printable(outcome.provider_id, MAX_PROVIDER_ID_LENGTH)
     return Call(outcome, time.monotonic() - started, timed_out)

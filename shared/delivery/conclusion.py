@@ -37,6 +37,8 @@ def conclude(current: Try, decision: Status, channels: Mapping[str, Channel]) ->
         latest = max(failures, key=lambda attempt: (attempt.outcome != Result.SUPPRESSED, attempt.at))
         receiver = channels[latest.channel].receiver(claim.notification.contacts[latest.contact].value)
         ended = ended._replace(channel=latest.channel, destination=receiver, error=latest.detail)
+    if current.cause:
+        ended = ended._replace(error=current.cause)
     if decision is Status.SUPPRESSED:
         return ended
     if decision is Status.FAILED:
@@ -69,7 +71,7 @@ def unsendable(claim: Claim, delivery_limit: int, channels: Container[str]) -> T
     if claim.is_newer or not all(contact.type in channels for contact in claim.notification.contacts):
         parked = Transition(claim.key, claim.version, claim.status, Phase.PARKED, claim.try_number)
         return parked._replace(due_in=random.uniform(*_WAIT_FOR_NEWER_WORKER), waits_for="newer-version")
-    if not claim.notification.contacts:
+    if not (claim.notification.contacts or claim.notification.to):
         reason, error = DeadReason.INVALID, "the stored notification is damaged"
     elif claim.crashes > delivery_limit:
         reason, error = (

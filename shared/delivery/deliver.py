@@ -3,23 +3,24 @@
 import asyncio
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from shared.channels.base import Channel
 from shared.db.database import persistently
 from shared.delivery.call import PlannedCall
 from shared.delivery.conclusion import conclude
+from shared.delivery.groups import Group, groups_of, left_to_send, status_of
 from shared.delivery.policies import WaitCause
 from shared.delivery.recorder import AttemptRecorder, InlineWaiter, Try
 from shared.delivery.refusals import RefusalChecker
 from shared.delivery.sender import Sender
 from shared.delivery.strategy import decide, with_copies
 from shared.lifecycle.claims import Claims
-from shared.lifecycle.progress import Progress, progress_of
+from shared.lifecycle.progress import progress_of
 from shared.lifecycle.records import Claim, Transition
 from shared.lifecycle.states import Status
-from shared.model.notification import Strategy
+from shared.model.notification import Contact, Strategy
 from shared.providers.base import Envelope, Provider
 from shared.telemetry.traces import Tracer
 
@@ -37,6 +38,10 @@ class Delivery:
     refusal_checker: RefusalChecker
     tracer: Tracer
     tries: int
+    #: Fills in what is read or rendered at each try. A status ends the try without a call.
+    prepare: Callable[[Try], Awaitable[Status | None]]
+    #: Takes a dead contact from its recipient, if it is a device.
+    forget_device: Callable[[str, str, Contact], Awaitable[None]]
 
     def stop(self) -> None:
         self.sender.shutdown.has_begun = True
@@ -47,9 +52,14 @@ class Delivery:
         try:
             with self.tracer.span("deliver", "consumer", claim.traceparent) as span:
                 claim.traceparent = span.traceparent
-                current = Try(claim, await self._progress(claim), waiter)
-                of_contacts = await self._send_to_contacts(current)
-                decision = await self._send_to_copies(current, of_contacts)
+                current, notification = await self._begin(claim, waiter), claim.notification
+                needs_preparing = notification.to or notification.sensitive or notification.needs_rendering
+                if needs_preparing and (decision := await self.prepare(current)):
+                    of_contacts = Status.SENT if _has_been_reached(current) else decision
+                    decision = decision if decision is Status.QUEUED else of_contacts
+                else:
+                    of_contacts, left = await self._send_to_contacts(current)
+                    decision = await self._send_to_copies(current, of_contacts, left)
                 if waiter and decision is Status.FAILED:
                     current.is_reported = await waiter.is_waiting()
                 transition = conclude(current, decision, self.channels)
@@ -64,46 +74,68 @@ class Delivery:
         """Ends a claim without sending."""
         return transition if await self.recorder.commit(Try(claim), transition) else None
 
-    async def _progress(self, claim: Claim) -> list[Progress]:
+    async def _begin(self, claim: Claim, waiter: InlineWaiter | None) -> Try:
         history = await persistently(lambda: self.claims.history(claim.key)) if claim.number > 1 else []
-        return progress_of(
+        progress = progress_of(
             len(claim.notification.contacts), history, claim.epoch, claim.try_number, self.tries
         )
+        current = Try(claim, progress, waiter)
+        if history:
+            current.is_first = all(attempt.epoch != claim.epoch for attempt in history)
+        return current
 
-    async def _send_to_contacts(self, current: Try) -> Status:
+    async def _send_to_contacts(self, current: Try) -> tuple[Status, list[Status]]:
+        """The decision; and for a person who has been reached, the statuses of the contacts that may yet be."""
+        notification = current.claim.notification
         due = [index for index, contact in enumerate(current.progress) if contact.status is Status.QUEUED]
-        if len(due) < len(current.progress) and _decision(current) is Status.SENT:
-            return Status.SENT
-        if len(due) == 1 or current.claim.notification.strategy is Strategy.FIRST:
-            await self._send_in_order(current, due)
+        groups = _groups(current)
+        if len(due) < len(current.progress) and _decision(current, groups) is Status.SENT:
+            if not notification.to:
+                return Status.SENT, []
+            if notification.strategy is Strategy.FIRST:
+                statuses = _statuses(current)
+                groups = [group for group in groups if status_of(group, statuses) is Status.SENT]
+        if notification.strategy is Strategy.FIRST and len(groups) > 1:
+            await self._send_in_order(
+                current, [group for group in groups if any(each in due for each in group)]
+            )
         else:
-            await asyncio.gather(*(self._send_and_commit(current, index) for index in due))
-        decision = _decision(current)
+            await self._send_together(current, [index for group in groups for index in group if index in due])
+        decision = _decision(current, groups)
         # A replay that can send nothing must leave a dead letter again.
         if current.claim.epoch and {current.progress[index].status for index in due} == {Status.SUPPRESSED}:
-            return Status.FAILED if decision in (Status.SENT, Status.SUPPRESSED) else decision
-        return decision
+            return Status.FAILED if decision in (Status.SENT, Status.SUPPRESSED) else decision, []
+        if decision is Status.SENT and notification.to and len(current.progress) > 1:
+            return decision, left_to_send(notification, groups, _statuses(current))
+        return decision, []
 
-    async def _send_in_order(self, current: Try, due: Sequence[int]) -> None:
-        for index in due:
-            await self._send_to_contact(current, index)
-            status = current.progress[index].status
+    async def _send_in_order(self, current: Try, groups: Sequence[Group]) -> None:
+        for group in groups:
+            await self._send_together(
+                current, [each for each in group if current.progress[each].status is Status.QUEUED]
+            )
+            status = status_of(group, _statuses(current))
             if status is Status.SENT or (
-                status is Status.QUEUED and index != due[-1] and _stays_with_contact(current)
+                status is Status.QUEUED and group != groups[-1] and _stays_with_contact(current)
             ):
                 return
             if status is not Status.QUEUED and not current.waits:
                 # The next contact must not pay for the time that this one held the try back.
                 current.claim.held_seconds = 0.0
 
+    async def _send_together(self, current: Try, due: Sequence[int]) -> None:
+        if len(due) == 1:
+            await self._send_to_contact(current, due[0])
+        else:
+            await asyncio.gather(*(self._send_and_commit(current, index) for index in due))
+
     async def _send_and_commit(self, current: Try, index: int) -> None:
         await self._send_to_contact(current, index)
         if current.unsaved:
             await self.recorder.commit(current)
 
-    async def _send_to_copies(self, current: Try, decision: Status) -> Status:
-        """Those that the provider put off when it took the contact's message."""
-        statuses = []
+    async def _send_to_copies(self, current: Try, decision: Status, statuses: list[Status]) -> Status:
+        """Those that the provider put off when it took the contact's message. `statuses` count as theirs do."""
         for index, contact in enumerate(current.progress):
             for number, copy in contact.copies.items():
                 if copy.status is Status.QUEUED:
@@ -124,7 +156,9 @@ class Delivery:
         if not account:
             # Clients that share a host have their own URLs there, which may hang while the others answer.
             destination = f"{destination} {claim.client}"
-        for part in range(progress.parts_sent, len(texts)) if copy is None else [len(texts) + copy]:
+        # A template may come out shorter than in the last try.
+        first = min(progress.parts_sent, len(texts) - 1)
+        for part in range(first, len(texts)) if copy is None else [len(texts) + copy]:
             if current.unsaved:
                 await self.recorder.commit(current)
             text = texts[part if copy is None else 0]
@@ -138,6 +172,8 @@ class Delivery:
             call, wait = await self.sender.send(planned)
             if call:
                 self.recorder.record(current, planned, call)
+                if call.outcome.dead_contact and notification.to:
+                    await self.forget_device(claim.client, notification.to, contact)
             if wait:
                 current.waits += (wait,)
             if progress.parts_sent <= part:
@@ -156,5 +192,23 @@ def _stays_with_contact(current: Try) -> bool:
     return True
 
 
-def _decision(current: Try) -> Status:
-    return decide(current.claim.notification.strategy, [contact.status for contact in current.progress])
+def _statuses(current: Try) -> list[Status]:
+    return [contact.status for contact in current.progress]
+
+
+def _groups(current: Try) -> Sequence[Group]:
+    """Each plain contact is a group of its own."""
+    if current.claim.notification.to and len(current.progress) > 1:
+        return groups_of(current.claim.notification)
+    return [(index,) for index in range(len(current.progress))]
+
+
+def _decision(current: Try, groups: Sequence[Group]) -> Status:
+    statuses = _statuses(current)
+    if len(groups) != len(statuses):
+        statuses = [status_of(group, statuses) for group in groups]
+    return decide(current.claim.notification.strategy, statuses)
+
+
+def _has_been_reached(current: Try) -> bool:
+    return bool(current.progress) and _decision(current, _groups(current)) is Status.SENT

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from shared.delivery.call import PlannedCall
 from shared.lifecycle.records import INLINE_TRY, Claim
+from shared.model.errors import NotRenderedError, StoreFaultError, StoreUnavailableError
 from shared.model.notification import ERASED
 from shared.model.outcome import Outcome, Result
 
@@ -19,6 +20,7 @@ class WaitCause(IntEnum):
     """A row waits in one place: of those that may end soonest, the first of these that its contacts have met."""
 
     REQUEUE = auto()  # this process will not go on with it, and any other may at once
+    BROADCAST = auto()  # its broadcast is paused
     RATE_LIMIT = auto()
     BUSY = auto()  # the destination or this process has as many calls as Tidings allows it
     PAUSE = auto()  # the destination asked for one
@@ -58,6 +60,13 @@ def backoff(claim: Claim) -> float:
     return _BACKOFFS[min(claim.number, len(_BACKOFFS)) - 1] * random.uniform(0.5, 1.5)
 
 
+def wait_after(error: StoreUnavailableError) -> Wait:
+    """Unlike an outage, a fault would meet the next worker too, and at once."""
+    return (
+        REQUEUE._replace(seconds=15.0) if isinstance(error, StoreFaultError | NotRenderedError) else REQUEUE
+    )
+
+
 class Shutdown:
     """Once it has begun, calls in progress finish and all other work is requeued."""
 
@@ -73,7 +82,9 @@ async def skip_suppressed(call: PlannedCall) -> Outcome | None:
     if envelope.copy == ERASED:
         return Outcome(Result.SUPPRESSED, "the address has been erased")
     if suppressed:
-        if channel.address_hash(envelope.copy or envelope.address) in suppressed:
+        if (hashed := channel.address_hash(envelope.copy or envelope.address)) in suppressed:
+            if call.claim.notification.to and f"{hashed}/" not in suppressed:
+                return Outcome(Result.SUPPRESSED, "the contact has opted out of this category")
             return Outcome.suppressed()
         copies = channel.copies(envelope.notification)
         envelope.suppressed = [each for each in copies if channel.address_hash(each) in suppressed]

@@ -44,6 +44,8 @@ class Try:
     unsaved: list[Attempt] = field(default_factory=list)
     dead_contacts: tuple[Suppression, ...] = ()
     waits: tuple[Wait, ...] = ()
+    is_first: bool = True  # no contact has been tried yet, or none since its replay
+    cause: str | None = None  # of an end that has no attempt
     is_reported: bool = False  # its failure goes to the waiter, and so needs no dead letter
 
     def add(self, attempt: Attempt) -> None:

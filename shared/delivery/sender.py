@@ -13,19 +13,19 @@ from shared.delivery.policies import (
     Wait,
     requeue_if_late,
     skip_suppressed,
+    wait_after,
 )
+from shared.delivery.preferences import skip_unwanted
 from shared.delivery.throttling.breakers import Breakers
 from shared.delivery.throttling.capacity import Capacity
 from shared.delivery.throttling.destinations import Destinations, slot_timeout, wait_for_slot
 from shared.delivery.throttling.rates import RateLimits
-from shared.model.errors import LocalLimitError, StoreFaultError, StoreUnavailableError
+from shared.model.errors import LocalLimitError, StoreUnavailableError
 from shared.model.outcome import Outcome, Result
 from shared.model.units import format_duration
 from shared.settings import DeliverySettings
 from shared.telemetry.traces import Tracer
 
-#: Unlike an outage, a fault in the database would meet the next worker too, and at once.
-_AFTER_FAULT = REQUEUE._replace(seconds=15.0)
 _AFTER_LOCAL_LIMIT = REQUEUE._replace(seconds=1.0)
 #: A call that has taken this long is counted as waiting.
 _SLOW_SECONDS = 0.3
@@ -46,6 +46,7 @@ class Sender:
         self._before_slot: Sequence[Policy] = (
             self.shutdown.requeue,
             skip_suppressed,
+            skip_unwanted,
             breakers.wait_if_open,
             destinations.wait_if_congested,
             capacity.reserve,
@@ -76,7 +77,7 @@ class Sender:
             else:
                 call, wait = await self._call_with_slot(planned)
         except StoreUnavailableError as error:
-            wait = _AFTER_FAULT if isinstance(error, StoreFaultError) else REQUEUE
+            wait = wait_after(error)
         except LocalLimitError:
             wait = _AFTER_LOCAL_LIMIT
         finally:

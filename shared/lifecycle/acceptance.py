@@ -1,5 +1,6 @@
 """Stores new notifications, each together with its outbox entry."""
 
+import asyncio
 from collections.abc import Sequence
 from datetime import datetime
 from operator import attrgetter
@@ -7,8 +8,10 @@ from typing import Annotated, NamedTuple
 
 from shared.db.batcher import Batcher
 from shared.db.database import Database
+from shared.db.recipient_writes import RecipientRow, write_recipients
 from shared.db.statement import NOT_SENT, Statement
 from shared.lifecycle import sql
+from shared.lifecycle.attachments import AttachmentRow, File, add_attachments, attachment_rows
 from shared.lifecycle.flow import Flow
 from shared.lifecycle.sql import CLAIMED, DONE, EXPIRED, PARKED, QUEUED, READY, SCHEDULED
 from shared.lifecycle.states import Phase, Status
@@ -34,30 +37,29 @@ class NewRow(NamedTuple):
     callback_url: str | None = None
     send_at: datetime | None = None
     expires_at: datetime | None = None
-    attachments: Annotated[Sequence[bytes], NOT_SENT] = ()
-
-
-class _File(NamedTuple):
-    key: Key
-    position: int
-    content: bytes
+    recipient: str | None = None
+    #: The whole of a sensitive notification, whose `body` has no content.
+    sensitive_body: bytes | None = None
+    files: Annotated[Sequence[File], NOT_SENT] = ()
+    #: A change to its recipient, to be committed with it.
+    changed: Annotated[RecipientRow | None, NOT_SENT] = None
 
 
 # Sorted, so that the arrays [a, b] and [b, a] cannot deadlock. The database's clock says what is due or expired,
 # since the clock of a gateway may be wrong.
-_INSERT = Statement(
-    f"""
-WITH offered AS (
+_STORE = f"""
+offered AS (
     SELECT *, string_to_array(address_hashes, ',')::uuid[] AS hashes, CASE
         WHEN expires_at <= now() THEN {DONE} WHEN send_at > now() THEN {PARKED}
         WHEN is_inline THEN {CLAIMED} ELSE {READY}
     END AS phase
-    FROM @new
+    FROM {{rows}}
 ), stored AS (
     INSERT INTO notifications (
-        key, client, id, correlation_id, lane, traceparent, category, callback_url, address_hashes, body, format
+        key, client, id, correlation_id, lane, traceparent, category, callback_url, address_hashes, recipient,
+        body, format
     )
-    SELECT key, client, id, correlation_id, lane, traceparent, category, callback_url, hashes,
+    SELECT key, client, id, correlation_id, lane, traceparent, category, callback_url, hashes, recipient,
            convert_from(body, 'UTF8'), {FORMAT}
     FROM offered ORDER BY id COLLATE "C", client COLLATE "C"
     ON CONFLICT (id, client) DO NOTHING
@@ -77,17 +79,31 @@ WITH offered AS (
     FROM accepted
 ), indexed AS (
     INSERT INTO address_index (address_hash, client, key) SELECT unnest(address_hashes), client, key FROM accepted
-), attached AS (
-    INSERT INTO attachments (@files.*) SELECT * FROM @files WHERE (key IN (SELECT key FROM stored)) IS TRUE
-), called_back AS ({sql.add_callbacks("accepted")})
-SELECT key::text, NULL, NULL, NULL, NULL FROM offered WHERE key NOT IN (SELECT key FROM stored)
+), set_apart AS (
+    INSERT INTO sensitive_contents (key, expires_at, body)
+    SELECT key, expires_at, convert_from(sensitive_body, 'UTF8') FROM offered
+    WHERE sensitive_body IS NOT NULL AND (key IN (SELECT key FROM stored)) IS TRUE
+), {add_attachments("stored")}, called_back AS ({sql.add_callbacks("accepted")})
+SELECT key::text, NULL, NULL, NULL, NULL FROM unnest(@new.key) AS key WHERE key NOT IN (SELECT key FROM stored)
 UNION ALL
 SELECT key::text, status, phase, date_part('epoch', expires_at - now()),
        CASE WHEN phase = {CLAIMED} THEN {sql.SUPPRESSED_HASHES} END
 FROM accepted n WHERE phase <> {READY}
-""",
+"""
+_INSERT = Statement(f"WITH {_STORE.replace('{rows}', '@new')}", new=NewRow, attached=AttachmentRow)
+
+# A repeat changes no recipient, and a change that has been overtaken stores no notification.
+_UNREPEATED = """(
+    SELECT people.* FROM @people JOIN @new ON (new.client, recipient) = (people.client, people.id)
+    WHERE NOT EXISTS (SELECT FROM notifications WHERE (id, client) = (new.id, new.client) OFFSET 0)
+) unrepeated"""
+_INSERT_WITH_RECIPIENTS = Statement(
+    f"""
+WITH {write_recipients(_UNREPEATED)},
+{_STORE.replace("{rows}", "@new WHERE (client, recipient) IN (TABLE written)")}""",
     new=NewRow,
-    files=_File,
+    attached=AttachmentRow,
+    people=RecipientRow,
 )
 
 _FIND = Statement(
@@ -123,15 +139,25 @@ class Existing(NamedTuple):
 class Acceptance:
     def __init__(self, database: Database) -> None:
         self._database = database
-        #: None if its client has already used its id.
-        self.insert = Batcher(self._insert, database.batch_size, weight=_weight).submit
+        self._insert_alone = Batcher(self._insert, database.batch_size, weight=_weight).submit
+        self._insert_with_recipient = Batcher(
+            self._insert, database.batch_size, attrgetter("client", "recipient"), _weight
+        ).submit
         self.find = Batcher(self._find, database.batch_size, identity=attrgetter("id", "client")).submit
 
+    def insert(self, row: NewRow) -> asyncio.Future[Inserted | None]:
+        """None if its client has already used its id, or if its recipient has changed since it was read."""
+        return self._insert_with_recipient(row) if row.changed else self._insert_alone(row)
+
     async def _insert(self, rows: list[NewRow]) -> list[Inserted | None]:
-        files = [
-            (row.key, *numbered) for row in rows if row.attachments for numbered in enumerate(row.attachments)
-        ]
-        returned = await self._database.fetch(*_INSERT(new=rows, files=files))
+        attached = attachment_rows((row.key, row.files) for row in rows if row.files)
+        if rows[0].changed:
+            statement = _INSERT_WITH_RECIPIENTS(
+                new=rows, attached=attached, people=[row.changed for row in rows]
+            )
+        else:
+            statement = _INSERT(new=rows, attached=attached)
+        returned = await self._database.fetch(*statement)
         not_queued = {
             key: Inserted(Status(status), Phase(phase), expires_in, suppressed or ()) if status else None
             for key, status, phase, expires_in, suppressed in returned
@@ -148,4 +174,4 @@ class Acceptance:
 
 
 def _weight(row: NewRow) -> int:
-    return len(row.body) + sum(map(len, row.attachments))
+    return len(row.sensitive_body or row.body) + sum(len(file.content) for file in row.files)

@@ -38,9 +38,21 @@ WITH earliest AS ({_EXPIRED.format("ASC")}
     WHERE key = ANY(ARRAY(TABLE earliest UNION TABLE latest UNION TABLE cancelled))
     RETURNING *, CASE WHEN status = {FAILED} THEN '{DeadReason.RETRIES_EXHAUSTED}' END AS dead_reason
 ), called_back AS ({sql.add_callbacks("ended")}
-), dead_lettered AS ({sql.add_dead_letters("ended")})
+), dead_lettered AS ({sql.add_dead_letters("ended")}
+), {sql.wipe("SELECT key FROM ended")}
 INSERT INTO events (key, kind, detail)
 SELECT key, {_EVENT}, jsonb_strip_nulls(jsonb_build_object('reason', dead_reason)) FROM ended RETURNING 1
+"""
+
+# What is left by then is a dead letter's. An unfinished one is wiped when it ends.
+_WIPE_EXPIRED = f"""
+WITH {
+    sql.wipe(f'''
+    SELECT key FROM sensitive_contents c WHERE expires_at <= now()
+      AND NOT EXISTS (SELECT FROM states WHERE key = c.key AND phase <> {DONE} OFFSET 0)
+    ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED''')
+}
+TABLE wiped
 """
 
 # A revoked claim's call may still be open for a while. A failed row gets the request too, so that no replay sends it.
@@ -56,7 +68,7 @@ WITH locked AS (
     FROM locked l WHERE s.key = l.key AND l.phase <> {DONE} AND NOT l.open
     RETURNING s.*
 ), called_back AS ({sql.add_callbacks("cancelled")}
-), noted AS (
+), {sql.wipe("SELECT key FROM cancelled")}, noted AS (
     INSERT INTO events (key, kind, detail) SELECT key, {_EVENT}, '{{}}' FROM cancelled
 ), requested AS (
     UPDATE states s SET cancel_requested = true
@@ -71,7 +83,7 @@ _CANCEL_FAILED = f"""
 WITH cancelled AS (
     UPDATE states s SET {sql.end_as(CANCELLED)} WHERE key = $1::uuid AND version = $2 RETURNING *
 ), called_back AS ({sql.add_callbacks("cancelled")}
-), discarded AS (
+), {sql.wipe("SELECT key FROM cancelled")}, discarded AS (
     DELETE FROM dead_letters WHERE key = (SELECT key FROM cancelled) RETURNING 1
 )
 INSERT INTO events (key, kind, detail) SELECT key, status, '{{}}' FROM cancelled
@@ -108,6 +120,9 @@ class Cancellation:
     async def expire(self, limit: int) -> int:
         """Also carries out the cancels that had to wait for a claim."""
         return len(await self._database.fetch(_EXPIRE, limit))
+
+    async def wipe_expired(self, limit: int) -> int:
+        return len(await self._database.fetch(_WIPE_EXPIRED, limit))
 
     async def _cancel_each(self, keys: list[str]) -> list[Found | None]:
         return list(map((await self._cancel(keys, even_if_claimed=False)).get, keys))

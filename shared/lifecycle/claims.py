@@ -16,12 +16,13 @@ from shared.db.statement import NOT_SENT, Statement
 from shared.lifecycle import sql
 from shared.lifecycle.flow import read_flow
 from shared.lifecycle.records import Attempt, Claim, Transition
-from shared.lifecycle.sql import CLAIMED, FAILED, READY, SENT
+from shared.lifecycle.sql import CLAIMED, DONE, FAILED, READY, SENT
 from shared.lifecycle.states import Status
 from shared.model.errors import StoreUnavailableError
 from shared.model.keys import Key
 from shared.model.notification import NewerFormatError, Notification, memory_for
 from shared.model.outcome import Result
+from shared.model.recipient import read_category, read_recipient
 from shared.model.suppression import Suppression
 
 _LARGE_BYTES = 16 * 1024
@@ -71,11 +72,15 @@ WITH locked AS (
 SELECT key::text, denial, version, claims, epoch, try_number, status, flow, crashes, held_seconds, waits_for,
        date_part('epoch', expires_at - now()) AS expires_in, n.*
 FROM (SELECT *, NULL AS denial FROM won) won, LATERAL (
-    SELECT client, traceparent, body, format, {sql.SUPPRESSED_HASHES} AS suppressed
+    SELECT client, traceparent, body, format, {sql.SUPPRESSED_HASHES} AS suppressed,
+           CASE WHEN recipient IS NOT NULL THEN
+               (SELECT body FROM recipients WHERE (client, id) = (n.client, n.recipient)) END AS recipient,
+           CASE WHEN category IS NOT NULL THEN
+               (SELECT body FROM categories WHERE (client, name) = (n.client, n.category)) END AS rules
     FROM notifications n WHERE key = won.key LIMIT 1
 ) n
 UNION ALL
-SELECT key::text, denial{", NULL" * 15} FROM judged WHERE denial IS NOT NULL
+SELECT key::text, denial{", NULL" * 17} FROM judged WHERE denial IS NOT NULL
 """,
     requests=ClaimRequest,
     lease=float,
@@ -118,7 +123,7 @@ WITH audited AS (
     FROM allowed a WHERE s.key = a.key
 ), called_back AS ({sql.add_callbacks("allowed")}
 ), dead_lettered AS ({sql.add_dead_letters("allowed")}
-), no_longer_dead AS (
+), {sql.wipe(f"SELECT key FROM allowed WHERE phase = {DONE} AND dead_reason IS NULL")}, no_longer_dead AS (
     DELETE FROM dead_letters WHERE key = ANY(ARRAY(SELECT key FROM allowed WHERE old_status = {FAILED}))
 ), noted AS (
     INSERT INTO events (key, kind, detail)
@@ -189,6 +194,10 @@ class Claims:
     def _claim_of(self, row: Any, started: float) -> Claim:
         try:
             notification, is_newer = Notification.from_json(row["body"], row["format"]), False
+            if row["recipient"]:
+                notification.recipient = read_recipient(row["recipient"])
+            if row["rules"]:
+                notification.rules = read_category(row["rules"])
         except (NewerFormatError, ValueError) as error:
             # It must not fail its batch.
             notification, is_newer = (

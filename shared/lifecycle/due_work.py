@@ -14,7 +14,9 @@ SELECT EXISTS (SELECT FROM first_entries WHERE due_at <= now()),
        (SELECT min(expires_at) FROM states WHERE phase <> {DONE}) <= now() IS TRUE
        OR (SELECT min(updated_at) FROM states WHERE cancel_requested AND phase <> {DONE}) IS NOT NULL,
        (SELECT min(due_at) FROM callbacks) <= now() IS TRUE,
-       (SELECT min(due_at) FROM refusals) <= now() IS TRUE
+       (SELECT min(due_at) FROM refusals) <= now() IS TRUE,
+       (SELECT min(due_at) FROM broadcasts) <= now() IS TRUE,
+       (SELECT min(expires_at) FROM sensitive_contents) <= now() IS TRUE
 """
 
 
@@ -25,6 +27,8 @@ class DueWork(NamedTuple):
     expiry: bool  # also of rows whose cancel had to wait for a claim
     callbacks: bool
     doubted_refusals: bool
+    broadcasts: bool
+    sensitive_contents: bool
 
 
 async def due_work(database: Database) -> DueWork:

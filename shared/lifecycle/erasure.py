@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from shared.db.database import LONG_TIMEOUT, Store
 from shared.db.schema import MAY_HOLD_AN_ADDRESS
+from shared.lifecycle.attachments import DELETE_UNUSED_FILES, delete_attachments
 from shared.model.notification import ERASED
 
 _ADDRESSED = """
@@ -32,6 +33,7 @@ WITH scrubbed AS (
     UPDATE notifications n SET
         body = convert_from(s.body, 'UTF8'),
         address_hashes = CASE WHEN whole THEN '{{}}' ELSE array_remove(address_hashes, $5) END,
+        recipient = CASE WHEN NOT whole THEN recipient END,
         callback_url = CASE WHEN NOT drops_callback THEN callback_url END
     FROM scrubbed s WHERE n.key = s.key
 ), unindexed AS (
@@ -47,9 +49,9 @@ WITH scrubbed AS (
 ), receipts AS (
     UPDATE events SET detail = detail - 'providerId' || '{{"detail": "{ERASED}"}}'
     WHERE key = ANY($1) AND kind = 'receipt'
-), files AS (
-    DELETE FROM attachments WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE whole))
-), letters AS (
+), unread AS (
+    DELETE FROM sensitive_contents WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE whole))
+), {delete_attachments("SELECT key FROM scrubbed WHERE whole")}, letters AS (
     DELETE FROM dead_letters WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE whole)) RETURNING 1
 ), other_letters AS (
     UPDATE dead_letters SET error = '{ERASED}' WHERE key = ANY(ARRAY(SELECT key FROM scrubbed WHERE NOT whole))
@@ -118,6 +120,7 @@ class Erasure(Store):
         [(letters,)] = await self._database.fetch(
             _SCRUB, *zip(*rows, strict=True), address_hash, timeout=LONG_TIMEOUT
         )
+        await self._database.fetch(DELETE_UNUSED_FILES, timeout=LONG_TIMEOUT)
         return int(letters)
 
     async def rowless_bodies(self, after: str, limit: int) -> list[tuple[str, bytes]]:

@@ -24,6 +24,7 @@ class Source(StrEnum):
     ARRAY = "array"
     DIRECT = "direct"  # another program published it
     CALLBACK = "callback"
+    BROADCAST = "broadcast"
 
 
 class Flow(str):
@@ -58,4 +59,8 @@ class Topics:
         seen = self._seen[client]
         if len(seen) < _MAX_TOPICS:
             seen.add(topic)
-        return topic if topic in seen else f"#{crc32(topic.encode()) % _SHARED_TOPICS}"
+        return topic if topic in seen else shared_topic(topic)
+
+
+def shared_topic(name: str) -> str:
+    return f"#{crc32(name.encode()) % _SHARED_TOPICS}"

@@ -35,7 +35,7 @@ class Progress:
             copy.note(attempt._replace(part=0, parts=1))
         elif attempt.outcome == Result.SENT:
             self.parts_sent = max(self.parts_sent, attempt.part + 1)
-            if self.parts_sent == attempt.parts:
+            if self.parts_sent >= attempt.parts:
                 self.status = Status.SENT
         elif attempt.outcome in _AFTER_FAILURE and self.status not in (Status.SENT, Status.FAILED):
             self.unknown_calls += attempt.may_have_arrived

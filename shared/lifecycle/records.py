@@ -1,7 +1,7 @@
 """The records that pass between the database and delivery while a notification is under way."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -39,6 +39,8 @@ class Claim:
     expires_by: float = math.inf  # on time.monotonic(), as the database's clock says
     #: A newer version stored it. Then, and if no version could read it, `notification` has no contacts.
     is_newer: bool = False
+    #: With `to`: by channel, why it cannot carry the content.
+    unfit: Mapping[str, str] = frozendict()
 
 
 class Attempt(NamedTuple):

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from shared.db.database import LONG_TIMEOUT, Store
+from shared.lifecycle.attachments import DELETE_UNUSED_FILES, delete_attachments
 from shared.lifecycle.sql import DONE
 from shared.lifecycle.states import Status
 from shared.model.keys import first_key_at
@@ -29,9 +30,9 @@ WITH page AS (
     DELETE FROM attempts WHERE key = ANY(ARRAY(SELECT key FROM old))
 ), steps AS (
     DELETE FROM events WHERE key = ANY(ARRAY(SELECT key FROM old))
-), files AS (
-    DELETE FROM attachments WHERE key = ANY(ARRAY(SELECT key FROM old))
-)
+), unread AS (
+    DELETE FROM sensitive_contents WHERE key = ANY(ARRAY(SELECT key FROM old))
+), {delete_attachments("SELECT key FROM old")}
 SELECT max(key::text), (SELECT count(*) FROM old) FROM page
 """
 
@@ -46,6 +47,7 @@ class Retention(Store):
         [(last, deleted)] = await self._database.fetch(
             _PRUNE, status, after, first_key_at(before), before, limit, timeout=LONG_TIMEOUT
         )
+        await self._database.fetch(DELETE_UNUSED_FILES, timeout=LONG_TIMEOUT)
         return last, deleted
 
     async def prune_rowless_events(self, before: datetime, limit: int) -> int:

@@ -4,6 +4,7 @@ A statement that changes several rows locks them in key order first, so that no 
 """
 
 from shared.lifecycle.states import Phase, Status
+from shared.model.recipient import EVERY_CATEGORY
 
 _literal = "'{}'".format
 
@@ -13,9 +14,13 @@ EXPIRED, CANCELLED = map(_literal, (Status.EXPIRED, Status.CANCELLED))
 READY, CLAIMED, PARKED, DONE = map(_literal, (Phase.READY, Phase.CLAIMED, Phase.PARKED, Phase.DONE))
 
 #: For the notification `n`. The statements that claim include it, so that the check costs no round trip.
-SUPPRESSED_HASHES = """ARRAY(
-    SELECT replace(address_hash::text, '-', '') FROM suppressions
-    WHERE address_hash = ANY(n.address_hashes) AND client || '' = n.client AND category IN ('', n.category)
+#: Each hash comes alone, and again with a slash and its entry's category.
+SUPPRESSED_HASHES = f"""ARRAY(
+    SELECT unnest(ARRAY[hash, hash || '/' || category]) FROM suppressions, replace(address_hash::text, '-', '') AS hash
+    WHERE address_hash = ANY(n.address_hashes) AND client || '' = n.client
+      AND category IN ('', '{EVERY_CATEGORY}', n.category) AND (category = '' OR NOT EXISTS (
+          SELECT FROM categories c WHERE (c.client, c.name) = (n.client, n.category) AND c.body::jsonb ? 'required'
+      ))
 )"""
 
 
@@ -39,6 +44,13 @@ def add_callbacks(changed: str) -> str:
     INSERT INTO callbacks (key, event, detail, client)
     SELECT key, 'notification.' || status, jsonb_build_object('status', status), split_part(flow, ' ', 1) FROM {changed}
     WHERE calls_back AND phase = {DONE}"""
+
+
+def wipe(ended: str) -> str:
+    """Common table expressions that delete sensitive content. `ended` is a query for keys."""
+    return f"""
+wiped AS (DELETE FROM sensitive_contents WHERE key = ANY(ARRAY({ended})) RETURNING key
+), wiped_files AS (DELETE FROM attachments WHERE key = ANY(ARRAY(TABLE wiped)))"""
 
 
 def add_dead_letters(failed: str) -> str:

@@ -18,8 +18,7 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
 _NAMES_ELSEWHERE = {
     "text": "message",
     "body": "message",
-    "to": "contacts",
-    "recipient": "contacts",
+    "recipient": "to",
     "recipients": "contacts",
     "title": "subject",
     "payload": "data",
@@ -44,7 +43,7 @@ class FieldNames:
         self._names = [field.alias or name for name, field in model.model_fields.items()]
         self._by_spelling = {spelling: name for name in self._names for spelling in (name, _fold(name))}
 
-    def read(self, raw: Any, path: str = "") -> dict[str, Any]:
+    def read(self, raw: Any, path: str = "", *, keep_null: bool = False) -> dict[str, Any]:
         if not isinstance(raw, dict):
             raise InvalidInputError.of(path.rstrip("."), f"must be a JSON object, not {kind_of(raw)}")
         fields: dict[str, Any] = {}
@@ -53,7 +52,9 @@ class FieldNames:
             if name is None:
                 cause = f"unknown field; {suggest(spelling, self._names)}"
                 raise InvalidInputError.of(path + printable(spelling), cause)
-            if value is not None and fields.setdefault(name, value) is not value and fields[name] != value:
+            if value is None and not keep_null:
+                continue
+            if fields.setdefault(name, value) is not value and fields[name] != value:
                 raise InvalidInputError.of(path + name, "is given twice, with different values")
         return fields
 

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import json.scanner
-import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,11 +12,10 @@ from typing import Any
 
 from shared.model import request
 from shared.model.errors import InvalidInputError, MalformedBodyError
-from shared.model.exact_json import Number, dumps, loads, parse, read_number
+from shared.model.exact_json import dumps, loads, parse, read_number
 from shared.model.fields import (
     FieldNames,
     build,
-    kind_of,
     printable,
     read_id,
     read_line,
@@ -26,19 +24,29 @@ from shared.model.fields import (
 )
 from shared.model.html.text import text_of_html
 from shared.model.moments import parse_moment
-from shared.model.notification import DEFAULT_LANE, MAX_ATTACHMENT_BYTES, MAX_CONTACTS, Notification
+from shared.model.notification import DEFAULT_LANE, MAX_ATTACHMENT_BYTES, Notification
+from shared.model.recipient_change import RecipientChange, read_change, read_recipient_id
+from shared.model.values import (
+    MAX_DATA_DEPTH,
+    read_channels,
+    read_contact,
+    read_data,
+    read_items,
+    read_locale,
+    read_strategy,
+)
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_ARRAY_LENGTH = 1000
 MAX_VALUES = 500_000
-MAX_DATA_DEPTH = 32
-MAX_DATA_LENGTH = 250_000
 #: The text of longer HTML may take too long to make in this process.
 MAX_QUICK_HTML_LENGTH = 1000
 
 #: With more values, one call to a decoder written in C would hold the GIL too long.
 _MANY_VALUES = 50_000
-_LOCALE = re.compile(r"[a-z]{2,3}(-[a-z0-9]{1,8}){0,4}")
+_WEBHOOK_TYPE = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
+# A browser reads `//host` and `/\host` as another site.
+_LINK = re.compile(r"(?i)(?:https?://[^\s/\\]|/(?![/\\]))[^\s\x00-\x1f]*")
 _SHORTEST_BASE64_LINE = 32
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,")
 _NOTIFICATION_FIELDS = FieldNames(request.Notification)
@@ -126,7 +134,7 @@ def json_errors() -> Iterator[None]:
         raise MalformedBodyError("The body holds a number with too many digits") from None
 
 
-def read_notification(raw: Any, *, defer_html: bool = False) -> Notification:
+def read_notification(raw: Any, *, defer_html: bool = False, is_broadcast: bool = False) -> Notification:
     """The clean form of one decoded JSON value. Addresses are left for their channels to check.
 
     With `defer_html`, a message that must be made from long HTML is left empty.
@@ -136,8 +144,21 @@ def read_notification(raw: Any, *, defer_html: bool = False) -> Notification:
         # An empty text, as a form or a spreadsheet gives it, means "not given".
         if given != "" and (value := _READERS[name](given, name)) != "":
             fields[name] = value
+    if change := (fields["to"] if isinstance(fields.get("to"), RecipientChange) else None):
+        fields["to"] = change.id
     build(request.Notification, fields)
+    if "to" in fields or is_broadcast:
+        if "contacts" in fields:
+            raise InvalidInputError.of("contacts", "cannot be given together with `to`")
+        fields |= {"contacts": [], "ownStrategy": "strategy" in fields or None, "change": change}
+    elif "contacts" not in fields:
+        raise InvalidInputError.of("contacts", "is required, unless there is `to`")
+    elif "channels" in fields:
+        raise InvalidInputError.of("channels", "needs `to`; plain `contacts` are used in their own order")
     notification = Notification.model_validate(fields)
+    # False is the default, which is not stored.
+    if notification.sensitive is False:
+        notification.sensitive = None
     for attachment in notification.attachments or ():
         attachment.size = len(attachment.content)
         attachment.sha256 = hashlib.sha256(attachment.content).hexdigest()
@@ -148,8 +169,12 @@ def read_notification(raw: Any, *, defer_html: bool = False) -> Notification:
         notification.message_from_html = True
         if not defer_html or len(notification.html) <= MAX_QUICK_HTML_LENGTH:
             notification.message = text_of_html(notification.html)
-    elif not notification.message:
+    elif not notification.message and not notification.webhook_type:
         raise InvalidInputError.of("message", "is required, unless there is `html` or a `template`")
+    elif not notification.message:
+        kinds = {*(notification.channels or ()), *(contact.type for contact in notification.contacts)}
+        if kinds - {"webhook"}:
+            raise InvalidInputError.of("message", "is required, as `type` alone will do only for a webhook")
     if notification.send_at:
         if notification.is_immediate:
             raise InvalidInputError.of("sendAt", "cannot be given together with `isImmediate`")
@@ -158,45 +183,42 @@ def read_notification(raw: Any, *, defer_html: bool = False) -> Notification:
     return notification
 
 
-def read_locale(value: Any, field: str) -> str:
-    """In lower case with hyphens: `pt_BR` and `pt-BR` are both `pt-br`."""
-    locale = read_text(value, field).strip().lower().replace("_", "-")
-    if locale and not _LOCALE.fullmatch(locale):
-        raise InvalidInputError.of(field, "must be a language tag such as `de` or `pt-BR`")
-    return locale
-
-
-def read_data(value: Any, field: str) -> Any:
-    if _measure(value, 1) > MAX_DATA_LENGTH:
-        raise InvalidInputError.of(field, f"holds more than {MAX_DATA_LENGTH:,} characters")
-    return value
-
-
-def _contact(raw: Any, path: str) -> dict[str, str]:
-    contact = _CONTACT_FIELDS.read(raw, path)
-    for name, value in contact.items():
-        contact[name] = read_text(value, path + name).strip()
-    if "type" in contact:
-        contact["type"] = contact["type"].lower()
-    return contact
-
-
-def _items(raw: Any, field: str, single: type) -> list[Any]:
-    """One item may stand for an array of one."""
-    if not isinstance(raw, list | single):
-        raise InvalidInputError.of(field, f"must be an array, not {kind_of(raw)}")
-    if isinstance(raw, list) and len(raw) > MAX_CONTACTS:
-        raise InvalidInputError.of(field, f"has more than {MAX_CONTACTS} items")
-    return raw if isinstance(raw, list) else [raw]
-
-
 def _contacts(raw: Any, field: str) -> list[dict[str, str]]:
-    return [_contact(item, f"{field}[{index}].") for index, item in enumerate(_items(raw, field, dict))]
+    return [
+        read_contact(item, f"{field}[{index}].", _CONTACT_FIELDS)
+        for index, item in enumerate(read_items(raw, field, dict))
+    ]
+
+
+def _to(raw: Any, field: str) -> str | RecipientChange:
+    if isinstance(raw, list):
+        raise InvalidInputError.of(field, "is one recipient; for several, send an array or a broadcast")
+    return read_change(raw, f"{field}.") if isinstance(raw, dict) else read_recipient_id(raw, field)
+
+
+def _flag(value: Any, _: str) -> Any:
+    return value.strip() if isinstance(value, str) else value
+
+
+def _webhook_type(value: Any, field: str) -> str:
+    if (text := read_line(value, field)) and not _WEBHOOK_TYPE.fullmatch(text):
+        raise InvalidInputError.of(
+            field, "must be up to 128 letters, digits and `_.:/-`, as in `invoice.paid`"
+        )
+    return text
+
+
+def _url(value: Any, field: str) -> str:
+    if (text := read_line(value, field)) and not _LINK.fullmatch(text):
+        raise InvalidInputError.of(
+            field, "must start with `http://`, `https://` or one `/`, and hold no space"
+        )
+    return text
 
 
 def _addresses(raw: Any, field: str) -> list[str] | None:
     return [
-        read_line(item, f"{field}[{index}]") for index, item in enumerate(_items(raw, field, str))
+        read_line(item, f"{field}[{index}]") for index, item in enumerate(read_items(raw, field, str))
     ] or None
 
 
@@ -217,7 +239,7 @@ def _moment(value: Any, field: str) -> datetime:
 
 def _attachments(raw: Any, field: str) -> list[dict[str, Any]] | None:
     attachments: list[dict[str, Any]] = []
-    for index, item in enumerate(_items(raw, field, dict)):
+    for index, item in enumerate(read_items(raw, field, dict)):
         path = f"{field}[{index}]."
         given = _ATTACHMENT_FIELDS.read(item, path)
         content = _base64(given.pop("content", None), path + "content")
@@ -245,30 +267,17 @@ def _base64(value: Any, field: str) -> bytes:
         raise InvalidInputError.of(field, "is not base64") from None
 
 
-def _measure(value: Any, depth: int) -> int:
-    """Roughly the length of `value` as JSON. Refuses what could not be stored or sent on unchanged."""
-    if isinstance(value, str):
-        return len(read_text(value, "data")) + 3
-    if not isinstance(value, dict | list):
-        if isinstance(value, float) and not math.isfinite(value):
-            raise InvalidInputError.of("data", "holds NaN or a number too large for JSON")
-        return len(value.text if isinstance(value, Number) else str(value)) + 1
-    if depth > MAX_DATA_DEPTH:
-        raise InvalidInputError.of("data", f"nests deeper than {MAX_DATA_DEPTH} levels")
-    length = 2
-    for item in (*value, *value.values()) if isinstance(value, dict) else value:
-        length += _measure(item, depth + 1)
-        if length > MAX_DATA_LENGTH:
-            break
-    return length
-
-
 _READERS: dict[str, Callable[[Any, str], Any]] = {
     "id": read_id,
     "contacts": _contacts,
     "message": _message,
-    "isImmediate": lambda value, _: value.strip() if isinstance(value, str) else value,
-    "strategy": lambda value, field: read_line(value, field).lower().replace("-", "_"),
+    "to": _to,
+    "channels": read_channels,
+    "type": _webhook_type,
+    "url": _url,
+    "sensitive": _flag,
+    "isImmediate": _flag,
+    "strategy": read_strategy,
     "subject": read_line,
     "html": read_text,
     "data": read_data,

@@ -29,6 +29,16 @@ def derived_key(moment: datetime, name: str) -> str:
     return f"{first_key_at(moment)[:13]}-7{noise[:3]}-8{noise[3:6]}-{noise[6:]}"
 
 
+def new_broadcast_key() -> str:
+    """Its notifications are numbered in the last 32 bits, so that they are one range in every index."""
+    return new_key()[:-8] + "00000000"
+
+
+def broadcast_keys(key: str) -> tuple[str, str]:
+    """From the key of a broadcast or of one of its notifications: the broadcast's, and the last in its range."""
+    return key[:-8] + "00000000", key[:-8] + "ffffffff"
+
+
 def is_key(text: object) -> bool:
     return isinstance(text, str) and _KEY.fullmatch(text) is not None
 

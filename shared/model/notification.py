@@ -5,14 +5,16 @@ field defaults to None, which is not written: an older process then waits only w
 """
 
 import sys
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
 from pydantic.alias_generators import to_camel
 
 from shared.model import exact_json
+from shared.model.recipient import NO_RULES, Category, Recipient
 
 #: Stored with each row. Raise it when a field changes its meaning; a new field or value needs no new number.
 FORMAT = 2
@@ -29,6 +31,11 @@ MAX_ATTACHMENT_BYTES = 10 * 1024 * 1024
 DEFAULT_CLIENT = "default"
 DEFAULT_LANE = "default"
 ERASED = "[erased]"
+
+
+_NO_CONTENT: dict[str, Any] = {"message": ""} | dict.fromkeys(
+    ("subject", "html", "wordings", "data", "url", "attachments", "push_data")
+)
 
 
 class CamelModel(BaseModel):
@@ -72,7 +79,8 @@ class Wording(BaseModel):
 
 class Notification(CamelModel):
     id: str = ""
-    contacts: list[Contact] = Field(min_length=1)
+    #: With `to`, those that the person had at the latest look. Each keeps its place once it has been tried.
+    contacts: list[Contact]
     message: str = ""
     is_immediate: bool = False
     strategy: Strategy = Strategy.FIRST
@@ -93,6 +101,11 @@ class Notification(CamelModel):
     cc: list[str] | None = None
     bcc: list[str] | None = None
     attachments: list[Attachment] | None = None
+    to: str | None = None
+    channels: list[str] | None = None
+    webhook_type: str | None = Field(default=None, alias="type")
+    url: str | None = None
+    sensitive: bool | None = None
 
     # Tidings fills in the rest.
     message_from_html: bool | None = None
@@ -102,6 +115,20 @@ class Notification(CamelModel):
     push_data: list[str] | None = None
     #: Set on a callback, which is a webhook of this type and causes no callback itself.
     event: str | None = None
+    #: With `to`: the request named a strategy, so the category's does not apply.
+    own_strategy: bool | None = None
+    #: The id of the broadcast that holds its content.
+    broadcast: str | None = None
+    #: Of a sensitive one: the HMAC of its request, and whether that had no `expiresAt`.
+    fingerprint: str | None = None
+    default_expiry: bool | None = None
+
+    # These are never stored. They are read at acceptance, and again before each try.
+    recipient: InstanceOf[Recipient] | None = Field(default=None, exclude=True)
+    rules: InstanceOf[Category] = Field(default_factory=lambda: NO_RULES, exclude=True)
+    #: The `RecipientChange` that the request brought, and whether `recipient` is to be written with it.
+    change: Any = Field(default=None, exclude=True)
+    changes_recipient: bool = Field(default=False, exclude=True)
 
     @classmethod
     def from_json(cls, body: str | bytes, stored_format: int = FORMAT) -> Notification:
@@ -109,11 +136,14 @@ class Notification(CamelModel):
         if stored_format > FORMAT:
             raise NewerFormatError
         try:
-            return cls.model_validate(exact_json.loads(body), extra="forbid")
+            notification = cls.model_validate(exact_json.loads(body), extra="forbid")
         except ValidationError as error:
             if all(fault["type"] in ("extra_forbidden", "enum") for fault in error.errors()):
                 raise NewerFormatError from None
             raise
+        if not (notification.contacts or notification.to):
+            raise ValueError("it has neither contacts nor a recipient")
+        return notification
 
     @classmethod
     def known_part_of(cls, body: str) -> Notification:
@@ -122,6 +152,28 @@ class Notification(CamelModel):
         if fields.get("strategy") not in list(Strategy):
             fields.pop("strategy", None)
         return cls.model_validate(fields, extra="ignore")
+
+    @property
+    def needs_rendering(self) -> bool:
+        return not self.message and bool(self.template or self.html)
+
+    @property
+    def may_unsubscribe(self) -> bool:
+        return bool(self.category) and not self.rules.required
+
+    @property
+    def wanted_channels(self) -> Sequence[str] | None:
+        """Of its recipient's, in order. None for all."""
+        if not (self.message or self.template or self.html):
+            return ("webhook",)
+        return self.channels or self.rules.channels
+
+    def content(self) -> dict[str, Any]:
+        """What a sensitive notification and a broadcast store apart."""
+        return {name: getattr(self, name) for name in _NO_CONTENT}
+
+    def without_content(self) -> Notification:
+        return self.model_copy(update=_NO_CONTENT)
 
     @property
     def attachment_bytes(self) -> int:

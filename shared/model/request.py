@@ -36,23 +36,48 @@ class Attachment(CamelModel):
     )
 
 
-class Notification(CamelModel):
+class RecipientContact(Contact):
+    secret: str | None = Field(
+        default=None, description="A webhook's own, as `whsec_…`. Generated if absent."
+    )
+
+
+class Recipient(CamelModel):
+    id: str | None = Field(default=None, max_length=MAX_ID_LENGTH, description="Your own id for the person.")
+    name: str | None = None
+    contacts: list[RecipientContact] | None = Field(
+        default=None,
+        max_length=MAX_CONTACTS,
+        description="They replace those of their types; `[]` clears all.",
+    )
+    locale: str | None = Field(default=None, description="Chooses a template's wording, as in `pt-BR`.")
+    time_zone: str | None = Field(default=None, description="As in `Europe/Lisbon`.")
+    data: dict[str, Any] | None = Field(default=None, description="For templates, as `recipient.data`.")
+
+
+class Content(CamelModel):
+    """What a notification and a broadcast have in common."""
+
     id: str = Field(
         default="",
         max_length=MAX_ID_LENGTH,
         description="The idempotency key, unique per client. Generated if absent.",
     )
-    contacts: list[Contact] = Field(
-        min_length=1,
-        max_length=MAX_CONTACTS,
-        description="One recipient's addresses. For many people, send an array of notifications.",
+    channels: list[str] | None = Field(
+        default=None,
+        description="Which of a recipient's to use, in order. By default the category's, or all.",
+    )
+    webhook_type: str | None = Field(
+        default=None, alias="type", description="A webhook's `type`. With it, a webhook needs no `message`."
+    )
+    url: str | None = Field(
+        default=None, max_length=MAX_CONTACT_LENGTH, description="Where a click leads. For push and webhooks."
     )
     message: str = Field(
         default="",
         max_length=MAX_MESSAGE_LENGTH,
         description="Plain text. It arrives as typed. Required, unless there is `html` or a `template`.",
     )
-    is_immediate: bool = Field(default=False, description="Send before answering, instead of queueing.")
     strategy: Strategy = Field(default=Strategy.FIRST, description="Which contacts must be reached.")
     subject: str | None = Field(default=None, max_length=MAX_SUBJECT_LENGTH, description="One line.")
     html: str | None = Field(default=None, max_length=MAX_HTML_LENGTH, description="An email's HTML part.")
@@ -65,13 +90,36 @@ class Notification(CamelModel):
     expires_at: datetime | None = Field(default=None, description="Nothing is sent after this time.")
     template: str | None = Field(default=None, description="In place of `message`, `subject` and `html`.")
     locale: str | None = Field(default=None, description="Chooses the template's wording, as in `pt-BR`.")
-    category: str | None = Field(default=None, description="What an email's unsubscribe link opts out of.")
+    category: str | None = Field(default=None, description="What preferences and unsubscribe links apply to.")
     callback_url: str | None = Field(
         default=None, max_length=MAX_CONTACT_LENGTH, description="Gets the final status and each receipt."
     )
     sender: str | None = Field(default=None, alias="from", description="One of `TIDINGS_EMAIL_SENDERS`.")
     from_name: str | None = Field(default=None, max_length=200, description="An email's sender name.")
     reply_to: str | None = None
+    attachments: list[Attachment] | None = Field(default=None, max_length=MAX_ATTACHMENTS)
+
+
+class Notification(Content):
+    contacts: list[Contact] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=MAX_CONTACTS,
+        description="One person's addresses. For many people, send an array of notifications.",
+    )
+    to: str | Recipient | None = Field(
+        default=None,
+        description="In place of `contacts`: a recipient's id, or a recipient to create or change.",
+    )
+    is_immediate: bool = Field(default=False, description="Send before answering, instead of queueing.")
+    sensitive: bool = Field(default=False, description="The content is never shown, and is wiped once sent.")
     cc: list[str] | None = Field(default=None, max_length=MAX_CONTACTS)
     bcc: list[str] | None = Field(default=None, max_length=MAX_CONTACTS)
-    attachments: list[Attachment] | None = Field(default=None, max_length=MAX_ATTACHMENTS)
+
+
+class Broadcast(Content):
+    topics: list[str] | None = Field(default=None, description="It reaches each of their members once.")
+    to: list[str] | None = Field(default=None, description="The ids of recipients, besides those members.")
+    excluded: list[str] | None = Field(
+        default=None, alias="except", description="Members to leave out, by id."
+    )

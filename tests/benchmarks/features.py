@@ -5,11 +5,12 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from time import perf_counter
 
-from shared.channels.email.unsubscribe import OptOut, unsubscribe_token
+from shared.channels.links import OptOut
 from tests.benchmarks import trials
 from tests.benchmarks.load import NAME, SLOT, Requests, RunError, http_request
 from tests.benchmarks.run import SETTINGS, Result
 from tests.benchmarks.tally import Tally
+from tests.support.links import unsubscribe_token
 
 QUIET_CONTACT = {"type": "email", "value": f"quiet-{SLOT}@example.com"}
 ALERT = {

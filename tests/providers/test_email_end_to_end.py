@@ -7,7 +7,7 @@ from base64 import b64encode
 import pytest
 from standardwebhooks import Webhook
 
-from shared.channels.email.unsubscribe import OptOut, read_unsubscribe_token
+from shared.channels.links import OptOut, read_link
 from shared.providers.webhook.signing import webhook_secret
 from tests.support.system import System, notification
 
@@ -77,7 +77,7 @@ def test_the_link_in_an_email_stops_its_category_and_a_suppression_stops_copies(
     leaver, other = someone(), someone()
     shop.wait_for(shop.send(email(leaver), category="news"), "sent")
     link = smtp.accepted_for(leaver)[0].message["List-Unsubscribe"].strip("<>")
-    opt_out = read_unsubscribe_token(["new-key"], link.removeprefix(f"{PUBLIC_URL}/unsubscribe/"))
+    opt_out = read_link(["new-key"], link.removeprefix(f"{PUBLIC_URL}/unsubscribe/"))
     assert opt_out == OptOut("default", "news", leaver)
 
     reply = shop.api.post(link.removeprefix(PUBLIC_URL), data={"List-Unsubscribe": "One-Click"})

@@ -9,12 +9,13 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from shared.channels.email.unsubscribe import OptOut, read_unsubscribe_token, unsubscribe_token
+from shared.channels.links import OptOut, read_link
 from shared.model.errors import InvalidInputError, SetupError
 from shared.model.intake import read_notification
 from shared.model.keys import new_key
 from shared.providers.base import Envelope
 from shared.providers.smtp.mime import compose
+from tests.support.links import unsubscribe_token
 from tests.support.smtp_server import DROP, SmtpServer
 
 TO = "user@example.com"
@@ -221,7 +222,7 @@ async def test_a_category_needs_the_settings_for_its_link(server, open_providers
 def test_only_a_signed_token_is_read(text):
     opt_out = OptOut("shop", "news", "иван@example.com")
     token = unsubscribe_token(["old"], opt_out)
-    assert read_unsubscribe_token(["new", "old"], token) == opt_out
-    assert read_unsubscribe_token(["new"], token) is None
-    assert read_unsubscribe_token(["old"], text) is None
-    assert read_unsubscribe_token(["old"], f"{text}x{token}") is None
+    assert read_link(["new", "old"], token) == opt_out
+    assert read_link(["new"], token) is None
+    assert read_link(["old"], text) is None
+    assert read_link(["old"], f"{text}x{token}") is None

@@ -3,8 +3,9 @@
 import uuid
 from datetime import UTC, datetime
 
-from shared.channels.email.unsubscribe import OptOut, unsubscribe_token
+from shared.channels.links import OptOut
 from shared.model.keys import derived_key, hash_address
+from tests.support.links import unsubscribe_token
 from tests.support.system import SECRET_KEY
 
 

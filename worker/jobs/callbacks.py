@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.callbacks import Callback, CallbackStore
 from shared.features.notifications.rows import Submitter
+from shared.features.recipients.store import PREFERENCES_CHANGED
 from shared.lifecycle.flow import Source
 from shared.model.client import Client
 from shared.model.errors import StoreUnavailableError
@@ -17,7 +18,8 @@ from shared.model.notification import Contact, Notification
 class Callbacks:
     store: CallbackStore
     acceptor: Acceptor
-    lanes: Container[str]
+    lanes: Container[str | None]
+    default_client: Client
 
     async def accept_due(self, limit: int) -> int:
         due = await self.store.take(limit)
@@ -27,11 +29,18 @@ class Callbacks:
         return len(due)
 
     async def _accept(self, callback: Callback) -> bool:
-        about = {"id": callback.notification_id, "correlationId": callback.correlation_id}
+        url, about = callback.url, {"id": callback.notification_id, "correlationId": callback.correlation_id}
+        if callback.event == PREFERENCES_CHANGED:
+            url, about = (
+                self.default_client.callback_url if callback.client == self.default_client.name else url,
+                {},
+            )
+        if not url:
+            return True
         notification = Notification.model_construct(
             # The event's own id, so that a worker that dies here causes no second callback.
             id=f"callback-{callback.id}",
-            contacts=[Contact(type="webhook", value=callback.url)],
+            contacts=[Contact(type="webhook", value=url)],
             message=callback.event,
             event=callback.event,
             data={**about, "at": callback.at.isoformat(), **callback.detail},

@@ -1,4 +1,4 @@
-"""Starts the dispatcher when outbox entries are due, and makes parked rows due as there is room for them."""
+"""Publishes dead letters, and makes parked rows due as there is room for them."""
 
 from shared.broker.publisher import Publisher
 from shared.delivery.dispatch import Dispatcher
@@ -6,14 +6,6 @@ from shared.delivery.throttling.release import Releaser
 from shared.features.dead_letters.queue import DeadLetterQueue
 from shared.lifecycle.due_work import DueWork
 from worker.jobs.poller import Job
-
-
-def dispatching(dispatcher: Dispatcher) -> Job:
-    async def step(_: DueWork) -> bool:
-        dispatcher.wake()
-        return False
-
-    return Job(lambda due: due.outbox, step)
 
 
 def publishing_dead_letters(dlq: DeadLetterQueue, broker: Publisher) -> Job:

@@ -29,6 +29,16 @@ def in_pages(is_due: Callable[[DueWork], bool], take: Callable[[int], Awaitable[
     return Job(is_due, step)
 
 
+def waking(is_due: Callable[[DueWork], bool], wake: Callable[[], None]) -> Job:
+    """For a loop that every process runs."""
+
+    async def step(_: DueWork) -> bool:
+        wake()
+        return False
+
+    return Job(is_due, step)
+
+
 class Poller:
     _due: DueWork
 

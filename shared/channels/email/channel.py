@@ -9,7 +9,7 @@ from shared.channels.base import Channel
 from shared.channels.email.address import clean_address, split_name
 from shared.channels.email.attachments import check_attachments
 from shared.channels.email.parties import Senders, allowed_sender, check_recipients, copies_of, read_party
-from shared.channels.email.unsubscribe import UnsubscribeLinks
+from shared.channels.links import Links
 from shared.channels.settings import ChannelSettings
 from shared.model.errors import InvalidInputError
 from shared.model.notification import ERASED, Notification
@@ -32,7 +32,7 @@ class Email(Channel):
 
     def __init__(self, settings: EmailSettings) -> None:
         super().__init__(settings)
-        self.links = UnsubscribeLinks(settings)
+        self.links = Links(settings)
         if settings.email_from:
             self.senders = Senders(settings.email_from, settings.email_senders)
 
@@ -50,9 +50,9 @@ class Email(Channel):
         check_recipients(notification)
         if notification.attachments:
             check_attachments(notification.attachments)
-        if notification.category and self.links.unavailable:
+        if notification.may_unsubscribe and self.links.unavailable:
             raise InvalidInputError.of("category", self.links.unavailable)
-        if notification.category and (notification.cc or notification.bcc):
+        if notification.may_unsubscribe and (notification.cc or notification.bcc):
             cause = "cannot go with `cc` or `bcc`, whose readers would get the contact's unsubscribe link"
             raise InvalidInputError.of("category", cause)
 

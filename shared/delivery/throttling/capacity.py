@@ -5,10 +5,12 @@ A lone flow gets two thirds, a lone client four fifths, and equals end up with e
 """
 
 from collections import Counter
+from dataclasses import dataclass
 
 from shared.delivery.call import PlannedCall
 from shared.delivery.policies import Wait, WaitCause, backoff
 from shared.lifecycle.flow import Flow
+from shared.lifecycle.records import Claim
 
 CAPACITY = "capacity"
 
@@ -17,6 +19,15 @@ _MAX_BYTES = 30 * 1024 * 1024
 _FLOW_MULTIPLE = 2
 _CLIENT_MULTIPLE = 4
 _MAX_RELEASE = 1000
+
+
+@dataclass(slots=True)
+class Rendering:
+    """Takes the room that its call will need, so that nothing is rendered only to be parked."""
+
+    claim: Claim
+    is_answering: bool = False
+    units: int = 0
 
 
 class Capacity:
@@ -31,7 +42,7 @@ class Capacity:
         self._calls: Counter[Flow] = Counter()
         self._finished: Counter[Flow] = Counter()  # in this period
 
-    async def reserve(self, call: PlannedCall) -> Wait | None:
+    async def reserve(self, call: PlannedCall | Rendering) -> Wait | None:
         """`release` must follow, whatever it says."""
         claim, held = call.claim, self._held
         units = min(
@@ -49,7 +60,7 @@ class Capacity:
         self._calls[claim.flow] += 1
         return None
 
-    def release(self, call: PlannedCall, *, was_made: bool) -> None:
+    def release(self, call: PlannedCall | Rendering, *, was_made: bool) -> None:
         if call.units:
             flow = call.claim.flow
             self._free += call.units

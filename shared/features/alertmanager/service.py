@@ -14,8 +14,8 @@ from shared.features.capacity.threads import in_thread
 from shared.features.notifications.validate import check_content
 from shared.features.templates.service import Templates
 from shared.model.errors import InvalidInputError
-from shared.model.intake import MAX_DATA_LENGTH
 from shared.model.notification import Notification, Strategy, Wording
+from shared.model.values import MAX_DATA_LENGTH
 from shared.monitoring.notifier import alert_wording
 
 _MAX_TOP_LEVEL_TEXT = 20_000

@@ -211,8 +211,8 @@ class Replay:
         self, notification: Notification, reached: Collection[int], entries: Sequence[Suppression]
     ) -> _Verdict:
         contacts = notification.contacts
-        if not all(contact.type in self.channels for contact in contacts):
-            return ()  # a newer version's, which waits for a newer worker
+        if notification.to or not all(contact.type in self.channels for contact in contacts):
+            return ()  # the worker reads a recipient's contacts, and a newer worker has the channel
         progress = [Status.SENT if index in reached else Status.QUEUED for index in range(len(contacts))]
         if decide(notification.strategy, progress) is Status.SENT:
             return ()  # it failed after its last call, and the replay only corrects its status

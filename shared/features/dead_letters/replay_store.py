@@ -45,12 +45,15 @@ class ReplayStore:
     async def candidates(self, wanted: DeadLetterFilter, before: str | None, limit: int) -> list[Candidate]:
         """Newest first, so that a replay never includes dead letters that are written while it runs."""
         d, n, s, a = dead_letters.c, notifications.c, states.c, attempts.c
+        # A recipient's contacts are read afresh, so the old ones say nothing.
+        has_recipient = n.recipient.is_not(None)
+        entries = _entries(n.address_hashes, n.client, n.category).scalar_subquery()
         stored = sa.select(
             sa.func.octet_length(n.body).label("size"),
             s.cancel_requested,
             s.expires_at,
-            sa.func.cardinality(n.address_hashes).label("addresses"),
-            _entries(n.address_hashes, n.client, n.category).scalar_subquery().label("entries"),
+            sa.case((has_recipient, 1), else_=sa.func.cardinality(n.address_hashes)).label("addresses"),
+            sa.case((~has_recipient, entries)).label("entries"),
         )
         row = stored.where(n.key == d.key, s.key == d.key).limit(1).lateral()
         # A row past the last part is that of a cc or bcc, and not the contact's.

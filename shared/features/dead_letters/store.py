@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from shared.db.database import LONG_TIMEOUT, Store
 from shared.db.query import NOW, Query, among
-from shared.db.schema import dead_letters, events
+from shared.db.schema import attachments, dead_letters, events, sensitive_contents
 from shared.lifecycle.outbox import PUBLISH_GRACE
 from shared.model.keys import BEFORE_ALL_KEYS, first_key_at, is_key
 from shared.model.messages import DeadLetterGroup, DeadReason
@@ -94,7 +94,10 @@ class DeadLetterStore(Store):
         detail = sa.func.jsonb_strip_nulls(sa.func.jsonb_build_object("messageId", gone.message_id))
         event = sa.select(gone.key, sa.literal("discarded"), detail)
         audit = events.insert().from_select(["key", "kind", "detail"], event).returning(events.c.id)
-        return len(await self._database.run(audit, LONG_TIMEOUT))
+        wiped = sensitive_contents.delete().where(among(sensitive_contents.c.key, sa.select(gone.key)))
+        keys = wiped.returning(sensitive_contents.c.key).cte()
+        files = attachments.delete().where(among(attachments.c.key, keys.select())).cte()
+        return len(await self._database.run(audit.add_cte(files), LONG_TIMEOUT))
 
     async def counts(self) -> Counts:
         [row] = await self._database.run(_COUNTS, LONG_TIMEOUT)

@@ -11,14 +11,16 @@ from shared.delivery.dispatch import Dispatcher
 from shared.delivery.throttling.rates import RateLimits
 from shared.features.capacity.shares import Shares
 from shared.features.capacity.threads import in_thread
+from shared.features.notifications.addressing import Addressing
 from shared.features.notifications.inline import Accepted, InlineSender
-from shared.features.notifications.rows import Submitter, message_of, new_row
+from shared.features.notifications.rows import Rows, Submitter, message_of
 from shared.features.notifications.store import Lookup
 from shared.features.notifications.validate import check_content
+from shared.features.recipients.devices import Devices
 from shared.features.templates.sandbox import Budget
 from shared.features.templates.service import Templates
 from shared.lifecycle.acceptance import Acceptance, NewRow
-from shared.lifecycle.flow import Topics
+from shared.lifecycle.flow import Source
 from shared.lifecycle.states import Phase
 from shared.model.errors import (
     ConflictError,
@@ -40,6 +42,7 @@ Answer = Accepted | Rejection
 MAX_INLINE_RENDERED_BYTES = 12 * 1024 * 1024
 #: Counting a contact, with its index entries, as 1,000.
 _BULK_BYTES = 64 * 1024
+_MAX_STORED_RENDERING = 16 * 1024
 
 
 def is_outage(answer: object) -> bool:
@@ -59,10 +62,11 @@ class Acceptor:
     templates: Templates
     dispatcher: Dispatcher
     inline: InlineSender
-    lease: float
+    rows: Rows
+    addressing: Addressing
+    devices: Devices
     metrics: Metrics
     tracer: Tracer
-    _topics: Topics = field(default_factory=Topics, init=False)
     _inline_rendered: Shares = field(default_factory=lambda: Shares(MAX_INLINE_RENDERED_BYTES))
 
     async def accept(
@@ -79,9 +83,11 @@ class Acceptor:
             try:
                 if submitter.client.rate:
                     await self._refuse_over_rate(notifications, submitter, answers)
+                if any(each.to or each.category or each.sensitive for each in notifications):
+                    await self._address(notifications, submitter, answers)
             except StoreUnavailableError as error:
                 return [error] * len(notifications)
-            if all(notification.message for notification in notifications):
+            if not any(notification.needs_rendering for notification in notifications):
                 await self._store(notifications, submitter, answers)
             else:
                 await self._render_and_store(notifications, submitter, answers, budget or Budget())
@@ -107,6 +113,21 @@ class Acceptor:
         allowed, retry_after = await self.rates.allow(submitter.client, len(new))
         for positions in list(new.values())[allowed:]:
             answers.update(dict.fromkeys(positions, OverRateError(retry_after)))
+
+    async def _address(
+        self, notifications: Sequence[Notification], submitter: Submitter, answers: dict[int, Answer]
+    ) -> None:
+        client = submitter.client.name
+        pending = {n: each for n, each in enumerate(notifications) if n not in answers}
+        found = await self.addressing.address(client, list(pending.values()))
+        errors = {n: error for n, error in zip(pending, found, strict=True) if error}
+        ready = {n: each for n, each in pending.items() if n not in errors and not each.needs_rendering}
+        errors |= await self._check_part(client, ready)
+        if errors:
+            # It may be the repeat of one that was accepted before its recipient or its category changed.
+            rows = {n: self.rows.new(pending[n], submitter) for n in errors}
+            repeats = (self._answer_repeat(rows[n], otherwise=error) for n, error in errors.items())
+            answers.update(zip(errors, await asyncio.gather(*repeats), strict=True))
 
     async def _render_and_store(
         self,
@@ -167,21 +188,27 @@ class Acceptor:
         )
         errors = await self.templates.render_some(client, copies, budget)
         part = {n: copies[n] for n in sorted(errors)}
-        if len(part) > 1 or any(each.cc or each.bcc for each in part.values()):
-            invalid = await in_thread(client, self._check, part)
-        else:
-            invalid = self._check(part)
+        invalid = await self._check_part(client, part)
         failed = {}
         for position, error in errors.items():
             original = pending.pop(position)
             if error := error or invalid.get(position):
                 # It may be the repeat of one that was accepted before its template changed.
-                row = new_row(part.pop(position), submitter, self.channels, self.lease, self._topics)
+                row = self.rows.new(part.pop(position), submitter)
                 original.id = row.id
                 failed[position] = self._answer_repeat(row, otherwise=error)
         if failed:
             answers.update(zip(failed, await asyncio.gather(*failed.values()), strict=True))
+        for notification in part.values():
+            if notification.template and (notification.to or _is_copy_of_large(notification, submitter)):
+                # It is rendered again when it is sent.
+                notification.message, notification.html, notification.wordings = "", None, None
         return part
+
+    async def _check_part(self, client: str, part: dict[int, Notification]) -> dict[int, InvalidInputError]:
+        if len(part) > 1 or any(each.cc or each.bcc for each in part.values()):
+            return await in_thread(client, self._check, part)
+        return self._check(part)
 
     def _check(self, part: dict[int, Notification]) -> dict[int, InvalidInputError]:
         invalid = {}
@@ -214,9 +241,7 @@ class Acceptor:
             (position, row, acceptance.insert(row))
             for position, notification in enumerate(notifications)
             if position not in answers
-            for row in [
-                self._admitted(new_row(notification, submitter, self.channels, self.lease, self._topics))
-            ]
+            for row in [self._admitted(self.rows.new(notification, submitter))]
         ]
         messages = []
         later: dict[int, Awaitable[Answer]] = {}
@@ -225,6 +250,11 @@ class Acceptor:
                 inserted = await insertion
             except StoreUnavailableError as error:
                 answers[position] = error
+                continue
+            if inserted is None and row.changed:
+                later[position] = asyncio.create_task(
+                    self._store_again(notifications[position], row, submitter)
+                )
                 continue
             if inserted is None:
                 pruned = StoreUnavailableError("An older notification with this id was being deleted")
@@ -245,6 +275,25 @@ class Acceptor:
             await self.dispatcher.offer(messages)
         for position, answer in later.items():
             answers[position] = await answer
+        for position, _, _ in offered:
+            if (change := notifications[position].change) and isinstance(answers[position], Accepted):
+                try:
+                    await self.devices.take_from_others(submitter.client.name, change.contacts)
+                except StoreUnavailableError as error:
+                    answers[position] = error
+
+    async def _store_again(self, notification: Notification, row: NewRow, submitter: Submitter) -> Answer:
+        """It is a repeat, or its recipient has changed since it was read."""
+        overtaken = StoreUnavailableError()
+        if (answer := await self._answer_repeat(row, otherwise=overtaken)) is not overtaken:
+            return answer
+        answers: dict[int, Answer] = {}
+        try:
+            await self._address([notification], submitter, answers)
+        except StoreUnavailableError as error:
+            return error
+        await self._store([notification], submitter, answers)
+        return answers[0]
 
     def _admitted(self, row: NewRow) -> NewRow:
         """One that is not to be published at once is due at once, for the dispatcher."""
@@ -259,9 +308,17 @@ class Acceptor:
             return error
         if existing is None:
             return otherwise
-        if not same_request(existing.body, existing.format, row.body):
+        if not same_request(
+            existing.body, existing.format, row.sensitive_body or row.body, self.rows.secret_keys
+        ):
             return ConflictError("This id has been used for a notification with other content")
         return Accepted(existing.status, existing.error, repeated=True)
+
+
+def _is_copy_of_large(notification: Notification, submitter: Submitter) -> bool:
+    """Whether it is one of an array, and far larger than its data, so that it is better not stored."""
+    size = len(notification.message) + len(notification.html or "")
+    return submitter.source is Source.ARRAY and size > _MAX_STORED_RENDERING
 
 
 def _is_bulk(notifications: Sequence[Notification]) -> bool:
@@ -275,7 +332,7 @@ def _until_id_is_reused(pending: dict[int, Notification]) -> Iterator[int]:
     """Templates are rendered one after another, yet of two items with one id, the first must be stored."""
     sources: dict[str, tuple[str | None, bool]] = {}
     for position, each in pending.items():
-        source = (each.template, bool(each.message))
+        source = (each.template, each.needs_rendering)
         if each.id and sources.setdefault(each.id, source) != source:
             return
         yield position

@@ -79,7 +79,7 @@ class ArrayIntake:
         # The next piece must not wait for this one's inline sends.
         if any(notification.is_immediate for notification in valid.values()):
             may_go_on.set()
-        elif all(notification.message for notification in valid.values()):
+        elif not any(notification.needs_rendering for notification in valid.values()):
             # Rendering has turns of its own.
             async with self.decoding.storing[self.submitter.client.name]:
                 return await self._store(valid)

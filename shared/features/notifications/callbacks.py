@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from shared.db.database import Store
 from shared.db.query import NOW, Query, among, lock_due
-from shared.db.schema import callbacks, events, notifications, states
+from shared.db.schema import callbacks, clients, events, notifications, states
 
 _c, _e, _n = callbacks.c, events.c, notifications.c
 
@@ -29,15 +29,21 @@ def _due_clients() -> sa.Subquery:
 
 
 def _take() -> sa.Select[*tuple[Any, ...]]:
-    clients = _due_clients()
-    page = lock_due(callbacks).where(_c.client == clients.c.client).correlate(clients).lateral()
-    update = callbacks.update().where(
-        among(_c.id, sa.select(page).select_from(clients).join(page, sa.true()))
-    )
+    due = _due_clients()
+    page = lock_due(callbacks).where(_c.client == due.c.client).correlate(due).lateral()
+    update = callbacks.update().where(among(_c.id, sa.select(page).select_from(due).join(page, sa.true())))
     taken = update.values(due_at=NOW + timedelta(seconds=10)).returning(callbacks).cte()
     about = sa.select(_n.client, _n.id, _n.correlation_id, _n.lane, _n.traceparent, _n.callback_url)
     row = about.where(_n.key == taken.c.key).limit(1).lateral()
-    return sa.select(*taken.c["id", "at", "event", "detail"], row).order_by(taken.c.at)
+    # An event about a recipient has no notification, and goes to its client's URL.
+    own_url = sa.select(clients.c.callback_url).where(clients.c.name == taken.c.client).scalar_subquery()
+    columns = (
+        *taken.c["id", "at", "event", "detail"],
+        sa.func.coalesce(row.c.client, taken.c.client),
+        *row.c["id", "correlation_id", "lane", "traceparent"],
+        sa.case((row.c.id.is_(None), own_url), else_=row.c.callback_url),
+    )
+    return sa.select(*columns).select_from(taken.outerjoin(row, sa.true())).order_by(taken.c.at)
 
 
 def _add_receipt() -> sa.Insert:
@@ -63,11 +69,12 @@ class Callback(NamedTuple):
     event: str
     detail: dict[str, Any]
     client: str
-    notification_id: str
+    #: None if it is about a recipient.
+    notification_id: str | None
     correlation_id: str | None
-    lane: str
+    lane: str | None
     traceparent: str | None
-    url: str
+    url: str | None
 
 
 class CallbackStore(Store):

@@ -1,7 +1,7 @@
 """A notification as its sender and the operator see it."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, NamedTuple
@@ -78,13 +78,18 @@ class Summary(View):
     correlation_id: str | None
     lane: str
     subject: str | None
+    to: str | None
+    broadcast: str | None
     contacts: list[ContactView]
     error: str | None = Field(description="The latest failure, unless it has been sent since.")
     dead_reason: DeadReason | None = Field(description="Set while it is in `dlq`.")
 
 
 class Detail(Summary):
-    message: str
+    sensitive: bool = Field(description="If true, its content is not shown.")
+    message: str = Field(
+        description="A template that is rendered for each try is shown as it would come out now."
+    )
     html: str | None
     wordings: dict[str, Wording] | None = Field(
         description="By channel, what is sent there in place of `subject`, `message` and `html`."
@@ -97,6 +102,9 @@ class Detail(Summary):
     template: str | None
     template_version: int | None
     category: str | None
+    channels: list[str] | None
+    webhook_type: str | None = Field(alias="type")
+    url: str | None
     cc: list[str] | None
     bcc: list[str] | None
     copies: list[ContactView] = Field(description="Each `cc` and `bcc`, with a status of its own.")
@@ -112,6 +120,8 @@ class NotificationQuery(ClientFilters):
     id: Text | None = None
     status: Annotated[Status, AnyCase] | None = None
     contact: AnyContact = None
+    to: Text | None = Field(default=None, description="A recipient's id.")
+    broadcast: Text | None = Field(default=None, description="A broadcast's id.")
     since: Moment | None = Field(default=None, description="Accepted at or after this time.")
     until: Moment | None = Field(default=None, description="Accepted before this time.")
     cursor: Cursor | None = None
@@ -130,11 +140,24 @@ class _Trail(NamedTuple):
 class Reporter:
     lookup: Lookup
     channels: Mapping[str, Channel]
+    #: Takes a client, a key and a notification whose content is a broadcast's or is not rendered, and fills it in.
+    fill_in: Callable[[str, str, Notification], Awaitable[None]] | None = None
     _room: Shares = field(default_factory=lambda: Shares(3 * _PART_BYTES), init=False)
 
     async def find(self, search: Search) -> Detail | None:
         found = await self.lookup.search(search._replace(limit=1))
-        return next(iter(await self._views(search, found, self._detail)), None)
+        for trail in await self._views(search, found, lambda trail: trail):
+            notification = trail.notification
+            if (
+                self.fill_in
+                and not notification.sensitive
+                and (notification.broadcast or notification.needs_rendering)
+            ):
+                await self.fill_in(trail.stored.client, trail.stored.key, notification)
+            if _size_of(trail.stored) > _LIGHT_BYTES:
+                return await in_thread(trail.stored.client, self._detail, trail)
+            return self._detail(trail)
+        return None
 
     async def details(self, search: Search) -> AsyncIterator[list[Detail]]:
         """Of all that match, newest first, in parts."""
@@ -148,6 +171,8 @@ class Reporter:
         search = Search(
             client,
             address_hashes=contact.address_hashes + contact.guesses,
+            recipient=query.to,
+            broadcast_key=query.broadcast and await self.lookup.broadcast_key(client, query.broadcast),
             before_key=query.cursor,
             limit=query.limit + 1,
             **query.model_dump(include={"id", "status", "correlation_id", "since", "until"}),
@@ -196,7 +221,8 @@ class Reporter:
         return Detail(
             **dict(summary),
             copies=copies,
-            **{name: getattr(notification, name) for name in copied - {"attachments"}},
+            **{name: getattr(notification, name) for name in copied - {"attachments", "sensitive"}},
+            sensitive=bool(notification.sensitive),
             attachments=[AttachmentView(**dict(each)) for each in notification.attachments or ()],
             attempts=[_attempt_view(attempt, summary.contacts, copies) for attempt in attempts],
             events=[EventView(at=event.at, type=event.kind, detail=event.detail) for event in events],
@@ -233,6 +259,8 @@ class Reporter:
             correlation_id=notification.correlation_id,
             lane=notification.lane or DEFAULT_LANE,
             subject=notification.subject,
+            to=notification.to,
+            broadcast=notification.broadcast,
             contacts=[
                 ContactView(
                     type=contact.type,

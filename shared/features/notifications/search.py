@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from shared.lifecycle.sql import PARKED
 from shared.lifecycle.states import Status
-from shared.model.keys import AFTER_ALL_KEYS, BEFORE_ALL_KEYS, first_key_at
+from shared.model.keys import AFTER_ALL_KEYS, BEFORE_ALL_KEYS, broadcast_keys, first_key_at
 
 # `used` has each address with each client that wrote to it.
 # A large body is left out, to be read when there is room for it.
@@ -69,6 +69,8 @@ class Search(NamedTuple):
     correlation_id: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    recipient: str | None = None
+    broadcast_key: str | None = None
     before_key: str | None = None
     limit: int = 50
 
@@ -77,6 +79,9 @@ def search_statement(search: Search) -> tuple[str, *tuple[Any, ...]]:
     """The SQL, then its arguments."""
     lowest = first_key_at(search.since) if search.since else BEFORE_ALL_KEYS
     until = first_key_at(search.until) if search.until else AFTER_ALL_KEYS
+    if search.broadcast_key:
+        first, last = broadcast_keys(search.broadcast_key)
+        lowest, until = max(lowest, first), min(until, last)
     arguments: list[Any] = [
         lowest,
         min(until, search.before_key or until),
@@ -93,6 +98,7 @@ def search_statement(search: Search) -> tuple[str, *tuple[Any, ...]]:
     for table, column in (
         ("notifications", "client"),
         ("notifications", "correlation_id"),
+        ("notifications", "recipient"),
         ("states", "status"),
     ):
         if (wanted := getattr(search, column)) is not None:

@@ -9,11 +9,12 @@ import sqlalchemy as sa
 from shared.db.batcher import Batcher
 from shared.db.database import LONG_TIMEOUT, Database
 from shared.db.query import Query, unnest
-from shared.db.schema import attempts, events, notifications, states
+from shared.db.schema import attempts, broadcasts, events, notifications, states
 from shared.features.notifications.search import Search as Search
 from shared.features.notifications.search import search_statement
 from shared.lifecycle.records import Attempt
 from shared.lifecycle.states import Status
+from shared.model.keys import BEFORE_ALL_KEYS
 from shared.model.messages import DeadReason
 
 _n, _a, _e = notifications.c, attempts.c, events.c
@@ -82,6 +83,12 @@ class Lookup:
         query = query.where(_n.client == client) if client else query
         rows = await self._database.run(query.order_by(_n.key.desc()).limit(self._database.batch_size))
         return [row[0] for row in rows]
+
+    async def broadcast_key(self, client: str | None, broadcast_id: str) -> str:
+        """For one that does not exist, a key that no notification follows."""
+        query = sa.select(broadcasts.c.key).where(broadcasts.c.id == broadcast_id)
+        rows = await self._database.run(query.where(broadcasts.c.client == client) if client else query)
+        return str(rows[0][0]) if rows else BEFORE_ALL_KEYS
 
     async def attempts(self, keys: Sequence[str]) -> list[Attempt]:
         query = sa.select(*_a[Attempt._fields]).order_by(_a.claim, _a.at, _a.contact, _a.part)

@@ -9,13 +9,14 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import array, insert
+from sqlalchemy.dialects.postgresql import JSONB, array, insert
 
 from shared.db.batcher import Batcher
 from shared.db.database import LONG_TIMEOUT, STATEMENT_TIMEOUT, Database
 from shared.db.query import Query, among, unnest
-from shared.db.schema import suppressions
+from shared.db.schema import categories, suppressions
 from shared.model.keys import first_key_at
+from shared.model.recipient import EVERY_CATEGORY
 from shared.model.suppression import Suppression, SuppressionReason
 
 #: Past this, the oldest notes on an entry are cut off.
@@ -47,11 +48,21 @@ def _add() -> sa.Executable:
 def in_effect(address_hashes: Any, client: Any, category: Any = "") -> sa.ColumnElement[bool]:
     """The entries that stop a send. `client || ''` keeps the planner on the address hash's index."""
     of_client = _s.client + "" == client
-    return sa.and_(_s.address_hash == sa.any_(address_hashes), of_client, _s.category.in_(["", category]))
+    is_required = sa.exists().where(
+        categories.c.client == client,
+        categories.c.name == category,
+        sa.cast(categories.c.body, JSONB).has_key("required"),
+    )
+    applies = (_s.category == "") | _s.category.in_(
+        [EVERY_CATEGORY, category]
+    ) & ~is_required.correlate_except(categories)
+    return sa.and_(_s.address_hash == sa.any_(address_hashes), of_client, applies)
 
 
 _ADD = Query(_add())
-_FOR_EVERYTHING = Query(sa.select(*COLUMNS).where(in_effect(sa.bindparam("hashes"), sa.bindparam("client"))))
+_FOR_EVERYTHING = Query(
+    sa.select(*COLUMNS).where(in_effect(sa.bindparam("hashes"), sa.bindparam("client")), _s.category == "")
+)
 
 
 class SuppressionFilter(NamedTuple):

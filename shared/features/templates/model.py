@@ -11,8 +11,8 @@ from shared.channels.base import Channel
 from shared.channels.contacts import channel_named
 from shared.model.errors import ConflictError, InvalidInputError
 from shared.model.fields import FieldNames, build, kind_of, printable, read_name, read_text
-from shared.model.intake import read_data, read_locale
 from shared.model.notification import MAX_HTML_LENGTH, MAX_MESSAGE_LENGTH, CamelModel
+from shared.model.values import read_data, read_locale
 
 MAX_SUBJECT_SOURCE_LENGTH = 10_000
 MAX_LOCALES = 200

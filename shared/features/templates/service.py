@@ -2,17 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from shared.channels.links import Links
 from shared.channels.push import refuse_reserved_keys
 from shared.db.database import Database
 from shared.features.capacity.threads import in_thread
 from shared.features.templates import model
 from shared.features.templates.model import Channels, Precondition, Sample, StoredTemplate, TemplateVersion
 from shared.features.templates.process import TEXT_OF_HTML
-from shared.features.templates.sandbox import CHECK_SYNTAX, Budget, Sandbox, job
+from shared.features.templates.sandbox import CHECK_SYNTAX, Budget, Rendered, Sandbox, job
 from shared.features.templates.store import Current, TemplateStore
+from shared.features.templates.variables import locale_of, variables_of
 from shared.model import exact_json
 from shared.model.errors import InvalidInputError, NotRenderedError
 from shared.model.notification import Notification, Wording
@@ -24,9 +26,10 @@ RenderError = InvalidInputError | NotRenderedError
 class Templates:
     """`name` and `raw` are as the user gave them; what is wrong with them is raised as InvalidInputError."""
 
-    def __init__(self, database: Database, channels: Channels) -> None:
+    def __init__(self, database: Database, channels: Channels, links: Links) -> None:
         self._store = TemplateStore(database)
         self._channels = channels
+        self._links = links
         self._sandbox = Sandbox()
 
     async def render(self, client: str, notification: Notification) -> None:
@@ -49,25 +52,49 @@ class Templates:
         errors: dict[int, RenderError | None] = {}
         groups: defaultdict[str | None, list[int]] = defaultdict(list)
         for position, notification in notifications.items():
-            if notification.message:
-                errors[position] = None
-            else:
+            if notification.needs_rendering:
                 groups[notification.template].append(position)
+            else:
+                errors[position] = None
         for name, group in groups.items():
             current = await self._store.current((client, name)) if name else None
             if name and current is None:
                 missing = InvalidInputError.of("template", f"there is no template `{name}`")
                 errors.update(dict.fromkeys(group, missing))
                 continue
-            jobs = [_job_of(notifications[position]) for position in group]
-            results = await self._sandbox.run(client, current.body if current else TEXT_OF_HTML, jobs, budget)
-            for position, result in zip(group, results, strict=False):
-                errors[position] = result if isinstance(result, Exception) else None
-                if not isinstance(result, Exception):
-                    _fill(notifications[position], current, result)
+            jobs = {}
+            for position in group:
+                try:
+                    jobs[position] = self._first_job(client, notifications[position], current)
+                except InvalidInputError as error:
+                    errors[position] = error
+            body = current.body if current else TEXT_OF_HTML
+            results = await self._sandbox.run(client, body, list(jobs.values()), budget)
+            for position, result in zip(jobs, results, strict=False):
+                errors[position] = _fill(notifications[position], current, result)
             if len(results) < len(jobs):
                 break
         return errors
+
+    async def pinned(self, client: str, notification: Notification) -> Current:
+        """The version of its template that it was accepted with. Versions are never deleted."""
+        template = await self._store.pinned(
+            client, notification.template or "", notification.template_version or 0
+        )
+        if template is None:
+            raise NotRenderedError("The version of its template is missing")
+        return template
+
+    async def render_pinned(
+        self, client: str, notification: Notification, template: Current, channels: Sequence[str]
+    ) -> None:
+        """May raise InvalidInputError."""
+        data = variables_of(client, notification, template.mentions, self._links, is_trial=False)
+        _fill(
+            notification,
+            template,
+            await self._run_one(client, template.body, job(locale_of(notification), channels, data)),
+        )
 
     def release(self, client: str, budget: Budget) -> None:
         self._sandbox.release(client, budget)
@@ -80,7 +107,7 @@ class Templates:
         template = await in_thread(client, model.read_template, raw, self._channels)
         refuse_reserved_keys(template.push_data or (), "pushData")
         body = template.to_json()
-        await self._run_one(client, body, CHECK_SYNTAX)
+        await self._run_one(client, body.encode(), CHECK_SYNTAX)
         return await self._store.save(client, name, body, precondition)
 
     async def get(self, client: str, name: str, version: int | None = None) -> StoredTemplate | None:
@@ -107,7 +134,7 @@ class Templates:
         """`raw` also holds the `template` itself, which is not saved."""
         draft = await in_thread(client, model.read_sample, raw, self._channels, model.Draft)
         body = draft.template.to_json()
-        await self._run_one(client, body, CHECK_SYNTAX)
+        await self._run_one(client, body.encode(), CHECK_SYNTAX)
         return await self._preview(client, body, draft)
 
     async def list(self, client: str, cursor: str | None = None, limit: int = 200) -> Page[TemplateVersion]:
@@ -119,39 +146,47 @@ class Templates:
     async def close(self) -> None:
         await self._sandbox.close()
 
+    def _first_job(self, client: str, notification: Notification, template: Current | None) -> bytes:
+        if template is None:
+            return exact_json.dumps(notification.html)
+        channels = list(dict.fromkeys(contact.type for contact in notification.contacts))
+        data = variables_of(client, notification, template.mentions, self._links, is_trial=True)
+        return job(locale_of(notification), channels or notification.wanted_channels or [""], data)
+
     async def _preview(self, client: str, body: str, sample: Sample) -> Wording:
-        wordings = await self._run_one(client, body, job(sample.locale, [sample.channel or ""], sample.data))
+        wordings = await self._run_one(
+            client, body.encode(), job(sample.locale, [sample.channel or ""], sample.data)
+        )
         [wording] = wordings.values()
         return Wording(**wording)
 
-    async def _run_one(self, client: str, body: str, only_job: bytes) -> dict[str, dict[str, Any]]:
+    async def _run_one(self, client: str, body: bytes, only_job: bytes) -> dict[str, dict[str, Any]]:
         budget = Budget()
         try:
-            [result] = await self._sandbox.run(client, body.encode(), [only_job], budget)
+            while not (results := await self._sandbox.run(client, body, [only_job], budget)):
+                pass  # others took the room for rendered text first
         finally:
             self.release(client, budget)
-        if isinstance(result, Exception):
-            raise result
-        return result
+        if isinstance(results[0], Exception):
+            raise results[0]
+        return results[0]
 
 
-def _job_of(notification: Notification) -> bytes:
-    if not notification.template:
-        return exact_json.dumps(notification.html)
-    channels = list(dict.fromkeys(contact.type for contact in notification.contacts))
-    return job(notification.locale, channels, notification.data)
-
-
-def _fill(notification: Notification, template: Current | None, wordings: dict[str, dict[str, Any]]) -> None:
+def _fill(notification: Notification, template: Current | None, wordings: Rendered) -> RenderError | None:
+    if template:
+        notification.template_version, notification.push_data = template.version, template.push_data
+    if isinstance(wordings, Exception):
+        # What the recipient's own data lacks fails that person's notification, and not the request.
+        is_recipients = notification.recipient and "recipient" not in (notification.data or ())
+        return None if is_recipients and "`recipient." in str(wordings) else wordings
     if template is None:
         notification.message = wordings[""]["message"]
-        return
+        return None
     # If every channel has an override, the common wording was not rendered: its variables are not needed.
     common = wordings.pop("", None) or next(iter(wordings.values())) | {"html": None}
     notification.subject = common["subject"]
     notification.message = common["message"]
     notification.html = common["html"]
-    notification.template_version = template.version
-    notification.push_data = template.push_data
     if wordings:
         notification.wordings = {channel: Wording(**wording) for channel, wording in wordings.items()}
+    return None

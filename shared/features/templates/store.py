@@ -2,7 +2,7 @@
 
 import json
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
@@ -12,6 +12,7 @@ from shared.db.database import Database
 from shared.db.query import Query, unnest
 from shared.db.schema import templates
 from shared.features.templates.model import Precondition, StaleVersionError, TemplateVersion
+from shared.features.templates.variables import Mentions, mentions_in
 
 MAX_CACHED_LENGTH = 16_000_000
 
@@ -36,15 +37,20 @@ class Current(NamedTuple):
     version: int
     body: bytes
     push_data: list[str]
+    mentions: Mentions
 
 
 class TemplateStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._cache: dict[tuple[str, str], Current] = {}
+        self._cache: dict[tuple[Any, ...], Current] = {}
         self._cached_length = 0
         #: The newest version of a (client, name), as of a statement that starts after this call.
         self.current = Batcher(self._read_current, database.batch_size).submit
+        self._read_pinned = Batcher(self._read_versions, database.batch_size).submit
+
+    async def pinned(self, client: str, name: str, version: int) -> Current | None:
+        return self._cache.get((client, name, version)) or await self._read_pinned((client, name, version))
 
     async def save(
         self, client: str, name: str, body: str, precondition: Precondition
@@ -101,10 +107,18 @@ class TemplateStore:
             known[client, name] = self._keep((client, name), version, body) if body else None
         return [known[key] for key in wanted]
 
-    def _keep(self, key: tuple[str, str], version: int, body: str) -> Current:
+    async def _read_versions(self, wanted: list[tuple[str, str, int]]) -> list[Current | None]:
+        known = {key: self._cache.get(key) for key in wanted}
+        for key, cached in known.items():
+            if not cached and (row := await self.get(*key)):
+                known[key] = self._keep(key, row.version, row.body)
+        return [known[key] for key in wanted]
+
+    def _keep(self, key: tuple[Any, ...], version: int, body: str) -> Current:
         if self._cached_length > MAX_CACHED_LENGTH:
             self._cache.clear()
             self._cached_length = 0
-        current = self._cache[key] = Current(version, body.encode(), json.loads(body).get("pushData", []))
+        push_data = json.loads(body).get("pushData", [])
+        current = self._cache[key] = Current(version, body.encode(), push_data, mentions_in(body.encode()))
         self._cached_length += len(current.body)
         return current

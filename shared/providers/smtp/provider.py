@@ -10,7 +10,7 @@ from pydantic import Field, SecretStr
 from shared.channels.email.address import split_name
 from shared.channels.email.channel import Email, EmailSettings
 from shared.channels.email.parties import copies_due
-from shared.channels.email.unsubscribe import OptOut
+from shared.channels.links import link_for
 from shared.channels.settings import checked_by, reveal
 from shared.model.outcome import Outcome, Result
 from shared.net.http import Pools
@@ -72,7 +72,7 @@ class SmtpProvider(Provider):
         return self._relays[0].limit if self._relays else ConnectionLimit(1)
 
     async def _send(self, envelope: Envelope) -> Outcome:
-        if envelope.notification.category and self.channel.links.unavailable:
+        if envelope.notification.may_unsubscribe and self.channel.links.unavailable:
             return Outcome.misconfigured(f"`category` {self.channel.links.unavailable}")
         envelope.may_have_arrived = False
         message_id = f"<{envelope.delivery_id}@{self._domain}>"
@@ -153,9 +153,12 @@ class SmtpProvider(Provider):
             headers += address_header("Reply-To", [notification.reply_to])
         if notification.cc:
             headers += address_header("Cc", (cc for cc in notification.cc if split_name(cc)[1] in copies))
-        if notification.category:
-            opt_out = OptOut(envelope.client, notification.category, envelope.address)
-            headers += self.channel.links.headers(opt_out)
+        if notification.may_unsubscribe:
+            # One-click unsubscribe (RFC 8058).
+            url = self.channel.links.unsubscribe_url(
+                link_for(envelope.client, notification, envelope.address)
+            )
+            headers += f"List-Unsubscribe: <{url}>\r\nList-Unsubscribe-Post: List-Unsubscribe=One-Click\r\n"
         content = compose(envelope, shown_sender, message_id, headers)
         if envelope.copy:
             return Mail(sender.address, envelope.copy, content)

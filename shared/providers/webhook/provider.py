@@ -12,7 +12,7 @@ from shared.net.http import Pools
 from shared.net.urls import parse_url
 from shared.providers.base import Envelope
 from shared.providers.http_provider import UrlProvider
-from shared.providers.webhook.signing import signatures, signing_key
+from shared.providers.webhook.signing import own_keys, signatures, signing_key
 
 
 class WebhookSettings(ChannelSettings):
@@ -34,16 +34,19 @@ class WebhookProvider(UrlProvider):
     async def _send(self, envelope: Envelope) -> Outcome:
         target, notification = parse_url(envelope.address), envelope.notification
         event = {
-            "type": notification.event or "notification",
+            "type": notification.event or notification.webhook_type or "notification",
             "id": notification.id,
             "timestamp": created_at(envelope.key),
             "subject": notification.subject,
-            "message": envelope.text,
+            "message": envelope.text or None,
             "data": notification.data,
         }
+        if notification.url:
+            event["url"] = notification.url
         body = exact_json.dumps(event)
         delivery_id, now = envelope.delivery_id, str(int(time.time()))
-        keys = self._keys_for(envelope.client, envelope.address)
+        stored = notification.recipient and notification.recipient.contact("webhook", envelope.address)
+        keys = own_keys(stored) if stored else self._keys_for(envelope.client, envelope.address)
         headers = {
             "Content-Type": "application/json",
             "webhook-id": delivery_id,

@@ -2,10 +2,13 @@
 
 import hmac
 import re
+import time
 from base64 import b64encode
 from collections.abc import Iterable
 from string import ascii_letters, digits
 
+from shared.model.recipient import StoredContact
+from shared.model.recipient_change import secret_bytes
 from shared.net.urls import parse_url
 
 _ESCAPE = re.compile(r"%[0-9a-fA-F]{2}")
@@ -22,6 +25,12 @@ def webhook_secret(secret_key: str, client: str, url: str) -> str:
 
 def signing_key(secret_key: str, client: str, url: str) -> bytes:
     return hmac.digest(secret_key.encode(), f"webhook\0{client}\0{_normal_form(url)}".encode(), "sha256")
+
+
+def own_keys(contact: StoredContact) -> list[bytes]:
+    """A recipient's webhook is signed with its own secret alone, and for a while with the one before."""
+    old = contact.old_secret if (contact.old_secret_until or 0) > time.time() else None
+    return [secret_bytes(secret) for secret in (contact.secret, old) if secret]
 
 
 def signatures(keys: Iterable[bytes], delivery_id: str, timestamp: str, body: bytes) -> str:

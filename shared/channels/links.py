@@ -1,0 +1,86 @@
+"""Links for a person to unsubscribe or choose preferences. Each is signed, so nothing is stored until it is used.
+
+They never expire, since people act on old email. A recipient's stops working when that recipient is deleted.
+"""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import NamedTuple
+
+from itsdangerous import BadData, URLSafeSerializer, base64_encode
+from pydantic_core import to_json
+from yarl import URL
+
+from shared.channels.settings import ChannelSettings
+from shared.model.notification import Notification
+
+#: With the longest token, the header still fits the 998 octets of a line. Folding it would break the link.
+MAX_PUBLIC_URL_LENGTH = 300
+
+
+class OptOut(NamedTuple):
+    """For an email address that was given as a plain contact."""
+
+    client: str
+    category: str
+    address: str
+
+
+class RecipientLink(NamedTuple):
+    client: str
+    category: str  # that it unsubscribes from; empty for none
+    id: str
+    key: str
+
+
+_SALTS: dict[type[OptOut | RecipientLink], str] = {
+    OptOut: "tidings.unsubscribe",
+    RecipientLink: "tidings.preferences",
+}
+
+
+class Links:
+    def __init__(self, settings: ChannelSettings) -> None:
+        self._root = str(URL(settings.public_url or "")).rstrip("/")
+        self._signers = {
+            kind: _serializer([key], kind).make_signer() for key in settings.keys[:1] for kind in _SALTS
+        }
+        needed = {"TIDINGS_PUBLIC_URL": self._root, "TIDINGS_SECRET_KEY": self._signers}
+        #: Why no link can be made, as the end of a sentence.
+        self.unavailable: str | None = None
+        if unset := [name for name, value in needed.items() if not value]:
+            self.unavailable = f"needs an unsubscribe link; set {' and '.join(unset)}"
+        elif len(self._root) > MAX_PUBLIC_URL_LENGTH:
+            self.unavailable = f"needs a TIDINGS_PUBLIC_URL of at most {MAX_PUBLIC_URL_LENGTH} characters"
+
+    def unsubscribe_url(self, link: OptOut | RecipientLink) -> str:
+        return f"{self._root}/unsubscribe/{self.token(link)}"
+
+    def preferences_url(self, link: OptOut | RecipientLink) -> str:
+        return f"{self._root}/preferences/{self.token(link)}"
+
+    def token(self, link: OptOut | RecipientLink) -> str:
+        """Signed with the first key."""
+        # Not `dumps`, whose attempt to compress takes longer than composing the email.
+        return self._signers[type(link)].sign(base64_encode(to_json(link))).decode()
+
+
+def link_for(client: str, notification: Notification, address: str) -> OptOut | RecipientLink:
+    category = notification.category or ""
+    if recipient := notification.recipient:
+        return RecipientLink(client, category, recipient.id, recipient.key)
+    return OptOut(client, category, address)
+
+
+def read_link(keys: Sequence[str], token: str) -> OptOut | RecipientLink | None:
+    """None unless one of the keys signed it."""
+    for kind in _SALTS if keys else ():
+        try:
+            return kind(*_serializer(keys, kind).loads(token))
+        except BadData:
+            continue
+    return None
+
+
+def _serializer(keys: Sequence[str], kind: type[OptOut | RecipientLink]) -> URLSafeSerializer:
+    return URLSafeSerializer(keys, salt=_SALTS[kind], signer_kwargs={"digest_method": sha256})

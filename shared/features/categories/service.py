@@ -1,0 +1,114 @@
+"""A client's categories. Each says how its notifications go, and what people may switch off."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+import sqlalchemy as sa
+from pydantic import BeforeValidator, Field
+from sqlalchemy.dialects.postgresql import insert
+
+from shared.channels.base import Channel
+from shared.channels.contacts import channel_named
+from shared.db.batcher import Batcher
+from shared.db.database import Database
+from shared.db.query import Query, unnest
+from shared.db.schema import categories
+from shared.features.suppressions.filters import EVERYTHING
+from shared.model.errors import InvalidInputError, NotFoundError
+from shared.model.fields import build, read_name
+from shared.model.filters import Filters, Text
+from shared.model.notification import Strategy
+from shared.model.recipient import NO_RULES, Category, read_category
+from shared.model.values import read_channels, read_strategy
+from shared.model.views import Page, View, paged
+
+_c = categories.c
+_wanted = unnest("wanted", _c.client, _c.name)
+_body = sa.select(_c.body).where(_c.client == _wanted.c.client, _c.name == _wanted.c.name).scalar_subquery()
+_READ = Query(sa.select(_body).select_from(_wanted))
+
+
+class NewCategory(Filters):
+    name: Text | None = Field(default=None, description="If given, the one in the URL.")
+    label: Annotated[Text, Field(max_length=200)] | None = Field(default=None, description="What people see.")
+    description: Annotated[Text, Field(max_length=1000)] | None = None
+    channels: Annotated[list[str], BeforeValidator(lambda raw: read_channels(raw, "channels"))] | None = (
+        Field(default=None, description="Which of a recipient's to use, in order. By default all.")
+    )
+    strategy: Annotated[Strategy, BeforeValidator(lambda raw: read_strategy(raw, "strategy"))] | None = None
+    sensitive: bool = Field(default=False, description="Its content is never shown, and is wiped once sent.")
+    required: bool = Field(default=False, description="Nobody can switch it off.")
+    opt_in: bool = Field(default=False, description="It goes only to recipients who have switched it on.")
+
+
+class CategoryView(View):
+    name: str
+    label: str | None
+    description: str | None
+    channels: list[str] | None
+    strategy: Strategy | None
+    sensitive: bool
+    required: bool
+    opt_in: bool
+
+
+class Categories:
+    def __init__(self, database: Database, channels: Mapping[str, Channel]) -> None:
+        self._database = database
+        self._channels = channels
+        #: Takes a client and a clean name. NO_RULES if it was never defined.
+        self.rules = Batcher(self._read, database.batch_size).submit
+
+    async def save(self, client: str, name: str, raw: Any) -> tuple[CategoryView, bool]:
+        """Also whether the name is new."""
+        name, given = _read_name(name), build(NewCategory, raw)
+        if EVERYTHING.fullmatch(name):
+            raise InvalidInputError.of("name", "stands for every category in a suppression; choose another")
+        if given.name and given.name.lower() != name:
+            raise InvalidInputError.of("name", "differs from the name in the URL")
+        if given.required and given.opt_in:
+            raise InvalidInputError.of("optIn", "cannot be given together with `required`")
+        for index, channel in enumerate(given.channels or ()):
+            channel_named(channel, self._channels, f"channels[{index}]")
+        category = msgspec.convert(given.model_dump(mode="json", by_alias=True, exclude={"name"}), Category)
+        body = category.to_json().decode()
+        save = insert(categories).values(client=client, name=name, body=body)
+        save = save.on_conflict_do_update(categories.primary_key, set_={"body": body})
+        [(is_new,)] = await self._database.run(save.returning(sa.literal_column("xmax = 0")))
+        return _view((name, category)), is_new
+
+    async def get(self, client: str, name: str) -> CategoryView:
+        if (category := await self.rules((client, name := _read_name(name)))) is NO_RULES:
+            raise NotFoundError("There is no category with this name")
+        return _view((name, category))
+
+    async def delete(self, client: str, name: str) -> None:
+        """People's preferences for it stay."""
+        delete = categories.delete().where(_c.client == client, _c.name == _read_name(name))
+        if not await self._database.run(delete.returning(_c.name)):
+            raise NotFoundError("There is no category with this name")
+
+    async def page(self, client: str, after: str, limit: int) -> Page[CategoryView]:
+        return paged(await self.defined(client, after, limit + 1), limit, lambda each: each[0], _view)
+
+    async def defined(self, client: str, after: str = "", limit: int = 200) -> list[tuple[str, Category]]:
+        """In order of name."""
+        query = sa.select(_c.name, _c.body).where(_c.client == client, _c.name > after).order_by(_c.name)
+        return [(name, read_category(body)) for name, body in await self._database.run(query.limit(limit))]
+
+    async def _read(self, wanted: list[tuple[str, str]]) -> list[Category]:
+        distinct = list(dict.fromkeys(wanted))
+        rows = await self._database.run(_READ, wanted=distinct)
+        found = {key: read_category(body) for key, (body,) in zip(distinct, rows, strict=True) if body}
+        return [found.get(key, NO_RULES) for key in wanted]
+
+
+def _read_name(name: str) -> str:
+    if not (name := read_name(name, "name")):
+        raise InvalidInputError.of("name", "is empty")
+    return name
+
+
+def _view(named: tuple[str, Category]) -> CategoryView:
+    return CategoryView(name=named[0], **msgspec.structs.asdict(named[1]))

@@ -1,0 +1,98 @@
+"""Gives a new notification what its recipient and its category say."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from shared.features.categories.service import Categories
+from shared.features.recipients import changes
+from shared.features.recipients.store import RecipientStore
+from shared.features.recipients.topics import unknown_recipients
+from shared.model.errors import InvalidInputError
+from shared.model.notification import Contact, Notification, Strategy
+from shared.model.recipient import Recipient
+
+SENSITIVE_LIFETIME = timedelta(hours=24)
+_LATEST = datetime(9999, 1, 1, tzinfo=UTC)
+
+
+@dataclass
+class Addressing:
+    recipients: RecipientStore
+    categories: Categories
+    has_secret_key: bool
+
+    async def address(
+        self, client: str, notifications: Sequence[Notification]
+    ) -> list[InvalidInputError | None]:
+        """A change to a recipient is only made in memory here, where the later of these see it."""
+        # All are asked for before any is awaited, so that they share statements.
+        people = {each: self.recipients.get((client, each)) for each in {n.to for n in notifications} if each}
+        rules = {
+            each: self.categories.rules((client, each))
+            for each in {n.category for n in notifications}
+            if each
+        }
+        asked: list[asyncio.Future[Any]] = [*people.values(), *rules.values()]
+        if asked:
+            await (asked[0] if len(asked) == 1 else asyncio.gather(*asked))
+        latest: dict[str, Recipient] = {}
+        errors: list[InvalidInputError | None] = []
+        for notification in notifications:
+            try:
+                if notification.category:
+                    notification.rules = rules[notification.category].result()
+                if to := notification.to:
+                    _give_recipient(notification, people[to].result(), latest)
+                self._mark_sensitive(notification)
+                errors.append(None)
+            except InvalidInputError as error:
+                errors.append(error.with_traceback(None))
+        return errors
+
+    def _mark_sensitive(self, notification: Notification) -> None:
+        if not (notification.sensitive or notification.rules.sensitive):
+            return
+        if not self.has_secret_key:
+            raise InvalidInputError.of("sensitive", "needs TIDINGS_SECRET_KEY, to recognise a repeat")
+        notification.sensitive = True
+        if not notification.expires_at:
+            now = datetime.now(UTC)
+            notification.expires_at = min(max(notification.send_at or now, now), _LATEST) + SENSITIVE_LIFETIME
+            notification.default_expiry = True
+
+
+def take_strategy(notification: Notification) -> None:
+    if notification.rules.strategy and not notification.own_strategy:
+        notification.strategy = Strategy(notification.rules.strategy)
+
+
+def contacts_of(notification: Notification) -> list[Contact]:
+    """Those of its recipient's that it is to go to."""
+    wanted = (
+        notification.recipient.contacts_on(notification.wanted_channels) if notification.recipient else ()
+    )
+    return [Contact(type=each.type, value=each.value, name=each.name) for each in wanted]
+
+
+def _give_recipient(
+    notification: Notification, stored: Recipient | None, latest: dict[str, Recipient]
+) -> None:
+    to = notification.to or ""
+    recipient = old = latest.get(to, stored)
+    if notification.change:
+        recipient = changes.next_version(old, changes.changed(old, notification.change))
+    if recipient is None:
+        raise unknown_recipients([to], "to")
+    if recipient is old and to in latest:
+        # It is written again, so that it cannot be sent before the change that it depends on is committed.
+        recipient = replace(recipient, version=recipient.version + 1)
+    notification.recipient, notification.changes_recipient = recipient, recipient is not stored
+    if recipient is not stored:
+        latest[to] = recipient
+    notification.contacts = contacts_of(notification)
+    take_strategy(notification)

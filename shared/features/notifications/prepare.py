@@ -1,0 +1,154 @@
+"""What comes before each try of a notification that has a recipient, or content to fetch or to render."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from shared.channels.base import Channel
+from shared.delivery.policies import REQUEUE, Wait, WaitCause, backoff, wait_after
+from shared.delivery.preferences import why_unwanted
+from shared.delivery.recorder import Try
+from shared.delivery.throttling.capacity import Capacity, Rendering
+from shared.features.notifications.addressing import contacts_of
+from shared.features.notifications.contents import Contents
+from shared.features.notifications.rows import address_hashes_of
+from shared.features.notifications.validate import check_channel
+from shared.features.templates.service import Templates
+from shared.lifecycle.addressees import Addressees
+from shared.lifecycle.cancellation import Cancellation
+from shared.lifecycle.records import Claim
+from shared.lifecycle.states import Status
+from shared.model.broadcast import BroadcastState, paused_name
+from shared.model.errors import InvalidInputError, StoreFaultError, StoreUnavailableError
+from shared.model.fields import printable
+from shared.model.notification import Notification
+from shared.settings import PREFIX
+
+_MAX_CAUSE_LENGTH = 500
+
+
+class _UnsendableError(Exception):
+    """It becomes a dead letter."""
+
+
+@dataclass
+class Preparation:
+    channels: Mapping[str, Channel]
+    contents: Contents
+    addressees: Addressees
+    cancellation: Cancellation
+    templates: Templates
+    capacity: Capacity
+
+    async def prepare(self, current: Try) -> Status | None:
+        """None if the try goes on."""
+        claim, notification = current.claim, current.claim.notification
+        try:
+            wait = (
+                await self._fetch_content(claim) if notification.broadcast or notification.sensitive else None
+            )
+            if not wait and notification.to and current.is_first:
+                wait = await self._update_contacts(claim)
+            if not wait and notification.needs_rendering:
+                wait = await self._render(current)
+        except StoreUnavailableError as error:
+            wait = wait_after(error)
+        except _UnsendableError as error:
+            current.cause = printable(str(error), _MAX_CAUSE_LENGTH)
+            return Status.FAILED
+        if wait:
+            current.waits += (wait,)
+            return Status.QUEUED
+        if not notification.contacts:
+            current.cause = _why_no_contact(notification)
+            return Status.FAILED if claim.epoch else Status.SUPPRESSED
+        if notification.to:
+            self._check_channels(claim)
+        return None
+
+    async def _fetch_content(self, claim: Claim) -> Wait | None:
+        notification = claim.notification
+        if notification.sensitive:
+            content = await self.contents.sensitive(claim.key)
+        elif shared := await self.contents.of_broadcast(claim.key):
+            if shared.state is BroadcastState.PAUSED:
+                return Wait(WaitCause.BROADCAST, backoff(claim), paused_name(claim.key))
+            if shared.state is BroadcastState.CANCELLED:
+                await self.cancellation.stop([claim.key])
+                return REQUEUE
+            content = shared.content
+        else:
+            content = None
+        if content is None:
+            raise _UnsendableError("its content has been wiped")
+        vars(notification).update(content)
+        return None
+
+    async def _update_contacts(self, claim: Claim) -> Wait | None:
+        """If they have changed, the next claim finds them stored, with their suppressions."""
+        notification, recipient = claim.notification, claim.notification.recipient
+        wanted = recipient.contacts_on(notification.wanted_channels) if recipient else ()
+        had = {(contact.type, contact.value) for contact in notification.contacts}
+        has = {(contact.type, contact.value) for contact in wanted}
+        # Attempts name contacts by their place, and there may be some after the first claim.
+        kept = notification.contacts if claim.number > 1 else []
+        if has == had or (kept and has < had):
+            return None
+        if not all(channel in self.channels for channel, _ in has):
+            return wait_after(StoreFaultError())  # a newer version's
+        contacts = [
+            *kept,
+            *(each for each in contacts_of(notification) if not kept or (each.type, each.value) not in had),
+        ]
+        is_apart = notification.broadcast or notification.sensitive
+        stored = (notification.without_content() if is_apart else notification).model_copy(
+            update={"contacts": contacts}
+        )
+        hashed = notification.model_copy(update={"contacts": contacts})
+        await self.addressees.amend(claim, stored.to_json(), address_hashes_of(hashed, self.channels))
+        return REQUEUE
+
+    async def _render(self, current: Try) -> Wait | None:
+        claim, notification = current.claim, current.claim.notification
+        due = [
+            contact.type
+            for contact, progress in zip(notification.contacts, current.progress, strict=True)
+            if (progress.status is Status.QUEUED or progress.copies)
+            and not (
+                claim.suppressed
+                and self.channels[contact.type].address_hash(contact.value) in claim.suppressed
+            )
+            and not (notification.to and why_unwanted(notification, contact))
+        ]
+        if not due:
+            return None
+        body = await self.templates.pinned(claim.client, notification)
+        claim.size += 2 * len(body.body)
+        try:
+            if wait := await self.capacity.reserve(room := Rendering(claim)):
+                return wait
+            await self.templates.render_pinned(claim.client, notification, body, list(dict.fromkeys(due)))
+        except InvalidInputError as error:
+            # The cause may quote the data.
+            cause = "its data does not suit its template" if notification.sensitive else str(error)
+            raise _UnsendableError(cause) from None
+        finally:
+            self.capacity.release(room, was_made=False)
+        return None
+
+    def _check_channels(self, claim: Claim) -> None:
+        """The recipient may have a channel, or data, that was not checked at acceptance."""
+        for contact in claim.notification.contacts:
+            try:
+                if not (channel := self.channels[contact.type]).unconfigured(contact.value):
+                    check_channel(claim.notification, channel)
+            except InvalidInputError as error:
+                # A setting is the provider's to report, so that it is retried.
+                if PREFIX not in str(error):
+                    claim.unfit = {**claim.unfit, contact.type: str(error)}
+
+
+def _why_no_contact(notification: Notification) -> str:
+    if not notification.recipient:
+        return "the recipient has been deleted"
+    channels = notification.wanted_channels
+    return f"the recipient has no contact{f' for {" or ".join(channels)}' if channels else ''}"

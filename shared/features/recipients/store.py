@@ -1,0 +1,153 @@
+"""Recipients' rows. A change reads one, and writes it back only if it is still the same version."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY
+
+from shared.db.batcher import Batcher
+from shared.db.database import Database
+from shared.db.query import Query, unnest
+from shared.db.recipient_writes import RecipientRow, write_recipients
+from shared.db.schema import recipients, topic_members
+from shared.db.statement import Statement
+from shared.features.recipients.changes import next_version
+from shared.model.errors import InvalidInputError, NotFoundError
+from shared.model.recipient import Recipient, read_recipient
+
+_r, _m = recipients.c, topic_members.c
+IS_MEMBER = _m.removed_at == sa.literal_column("'infinity'")
+
+_wanted = unnest("wanted", _r.client, _r.id)
+_body = sa.select(_r.body).where(_r.client == _wanted.c.client, _r.id == _wanted.c.id).scalar_subquery()
+_READ = Query(sa.select(_body).select_from(_wanted))
+_hashes = sa.bindparam("hashes", type_=ARRAY(sa.Uuid))
+_HOLDERS = Query(sa.select(_r.client, _r.body).where(_r.address_hashes.overlap(_hashes)))
+
+
+class _Event(NamedTuple):
+    id: str
+    detail: str
+
+
+_WRITE = Statement(
+    f"""
+WITH {write_recipients("@people")}, called_back AS (
+    INSERT INTO callbacks (key, client, event, detail)
+    SELECT gen_random_uuid(), client, @event, detail::jsonb FROM written JOIN @events USING (id)
+)
+SELECT id FROM written
+""",
+    people=RecipientRow,
+    events=_Event,
+    event=str,
+)
+PREFERENCES_CHANGED = "recipient.preferences"
+
+#: Gives the recipient as it is to be, or raises InvalidInputError or NotFoundError. It may be called again.
+Apply = Callable[[Recipient | None], Recipient]
+
+
+class Changed(NamedTuple):
+    old: Recipient | None
+    new: Recipient
+
+
+class Listed(NamedTuple):
+    recipient: Recipient
+    created_at: datetime
+    updated_at: datetime
+
+
+class RecipientStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        #: Takes a client and an id.
+        self.get = Batcher(self._read, database.batch_size).submit
+        #: One for each client, so that an import delays no other.
+        self._changes: dict[str, Batcher[tuple[str, Apply], Changed | Exception]] = {}
+
+    async def change(self, client: str, recipient_id: str, apply: Apply) -> Changed:
+        """A change of preferences causes a callback, in the same commit."""
+        if client not in self._changes:
+            self._changes[client] = Batcher(partial(self._change_all, client), self._database.batch_size)
+        if isinstance(result := await self._changes[client].submit((recipient_id, apply)), Exception):
+            raise result
+        return result
+
+    async def holders(
+        self, client: str | None, address_hashes: Collection[str]
+    ) -> list[tuple[str, Recipient]]:
+        """Those who have any of these contacts, each with its client."""
+        rows = await self._database.run(_HOLDERS, hashes=list(address_hashes))
+        return [(owner, read_recipient(body)) for owner, body in rows if client in (None, owner)]
+
+    async def page(
+        self,
+        client: str,
+        after: str,
+        limit: int,
+        *,
+        ids: Sequence[str] | None = None,
+        address_hashes: Sequence[str] = (),
+        topic: str | None = None,
+    ) -> list[Listed]:
+        """In order of id."""
+        query = sa.select(_r.body, _r.created_at, _r.updated_at)
+        if address_hashes:
+            # Apart, or the planner would walk all of the client's in order.
+            holders = sa.select(_r.id).where(
+                _r.address_hashes.overlap(address_hashes), _r.client + "" == client
+            )
+            query = query.where(_r.id == sa.any_(sa.func.array(holders.correlate(None).scalar_subquery())))
+        if ids is not None:
+            query = query.where(_r.id == sa.any_(sa.literal(list(ids))))
+        if topic:
+            members = sa.select(_m.recipient).where(_m.client == client, _m.topic == topic, IS_MEMBER)
+            if address_hashes:
+                query = query.where(members.where(_m.recipient == _r.id).exists())
+            else:
+                members = members.where(_m.recipient > after).order_by(_m.recipient).limit(limit)
+                query = query.where(_r.id == sa.any_(sa.func.array(members.scalar_subquery())))
+        query = query.where(_r.client == client, _r.id > after).order_by(_r.id).limit(limit)
+        return [Listed(read_recipient(body), *times) for body, *times in await self._database.run(query)]
+
+    async def unknown(self, client: str, ids: Sequence[str]) -> list[str]:
+        known = sa.select(_r.id).where(_r.client == client, _r.id == sa.any_(sa.literal(list(ids))))
+        found = {row[0] for row in await self._database.run(known)} if ids else set()
+        return [each for each in ids if each not in found]
+
+    async def _read(self, wanted: list[tuple[str, str]]) -> list[Recipient | None]:
+        rows = await self._database.fetch(_READ.sql, *zip(*wanted, strict=True))
+        return [body and read_recipient(body) for (body,) in rows]
+
+    async def _change_all(self, client: str, changes: list[tuple[str, Apply]]) -> list[Changed | Exception]:
+        results: dict[int, Changed | Exception] = {}
+        pending: dict[str, list[int]] = defaultdict(list)
+        for position, (recipient_id, _) in enumerate(changes):
+            pending[recipient_id].append(position)
+        while pending:
+            rows, events = [], []
+            stored = await self._read([(client, each) for each in pending])
+            for (recipient_id, positions), old in zip(pending.items(), stored, strict=True):
+                current = old
+                for position in positions:
+                    try:
+                        new = next_version(current, changes[position][1](current))
+                    except (InvalidInputError, NotFoundError) as error:
+                        results[position] = error.with_traceback(None)
+                    else:
+                        results[position], current = Changed(current, new), new
+                if current and current is not old:
+                    current.version = old.version + 1 if old else 1
+                    rows.append(RecipientRow.of(client, current))
+                    if current.preferences != (old.preferences if old else {}):
+                        events.append((recipient_id, current.preferences_event()))
+            statement = _WRITE(people=rows, events=events, event=PREFERENCES_CHANGED)
+            written = {row[0] for row in await self._database.fetch(*statement)} if rows else set()
+            pending = {row.id: pending[row.id] for row in rows if row.id not in written}
+        return [results[position] for position in range(len(changes))]

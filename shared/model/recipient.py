@@ -1,0 +1,92 @@
+"""A person as they are stored, and the rules that say what may be sent to them.
+
+msgspec reads these, as every notification with `to` needs them twice, in a tenth of pydantic's time.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import msgspec
+
+MAX_RECIPIENT_BYTES = 32_000
+#: In preferences and opt-outs, for every category but the required ones.
+EVERY_CATEGORY = "*"
+
+#: By category, then by channel.
+Preferences = dict[str, dict[str, bool]]
+
+_NO_DATA = msgspec.Raw(b"{}")
+
+
+class _Stored(msgspec.Struct, omit_defaults=True, rename="camel"):
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self)
+
+
+class StoredContact(_Stored):
+    type: str
+    value: str
+    hash: str
+    name: str | None = None
+    #: A webhook's. After a rotation the old one signs too, until that Unix time.
+    secret: str | None = None
+    old_secret: str | None = None
+    old_secret_until: float | None = None
+    #: A device's, in Unix time. It belongs to whoever registered it last.
+    registered_at: float | None = None
+
+
+class Recipient(_Stored):
+    id: str
+    #: New each time that the id is used again, so that no link or token opens the next person's data.
+    key: str
+    #: Raised by each change. A write that is based on an older one changes nothing.
+    version: int
+    contacts: tuple[StoredContact, ...] = ()
+    name: str | None = None
+    locale: str | None = None
+    time_zone: str | None = None
+    #: JSON, so that its numbers keep their digits.
+    data: msgspec.Raw = _NO_DATA
+    preferences: Preferences = {}
+
+    def contacts_on(self, channels: Sequence[str] | None) -> Sequence[StoredContact]:
+        """In the order of `channels`. All of them, if that is None."""
+        if channels is None:
+            return self.contacts
+        return [contact for channel in channels for contact in self.contacts if contact.type == channel]
+
+    def preferences_event(self) -> str:
+        """The data of the callback for a change of them."""
+        return msgspec.json.encode({"recipient": self.id, "preferences": self.preferences}).decode()
+
+    def contact(self, channel: str, value: str) -> StoredContact | None:
+        return next((each for each in self.contacts if each.value == value and each.type == channel), None)
+
+
+class Category(_Stored):
+    label: str | None = None
+    description: str | None = None
+    channels: tuple[str, ...] | None = None
+    strategy: str | None = None
+    sensitive: bool = False
+    required: bool = False
+    opt_in: bool = False
+
+
+#: Stands for a category that was never defined, and for none.
+NO_RULES = Category()
+
+read_recipient = msgspec.json.Decoder(Recipient).decode
+read_category = lru_cache(1024)(msgspec.json.Decoder(Category).decode)
+
+
+def switched_off(preferences: Preferences, name: str | None, category: Category, channel: str) -> str | None:
+    """The rule by which nothing in this category may go on this channel, if any. Suppressions come before these."""
+    if category.required:
+        return None
+    if (chosen := preferences.get(name or "", {}).get(channel)) is not None:
+        return None if chosen else f"the recipient has switched `{name}` off for {channel}"
+    if preferences.get(EVERY_CATEGORY, {}).get(channel) is False:
+        return f"the recipient has switched every category off for {channel}"
+    return f"the recipient has not opted in to `{name}` for {channel}" if category.opt_in else None
