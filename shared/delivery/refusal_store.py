@@ -1,5 +1,6 @@
 """Each account's run of "no such address" replies, and whether it is too long to be credible."""
 
+import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -32,10 +33,8 @@ class RefusedAddress(NamedTuple):
 
 
 def _end_runs() -> sa.Update:
-    success = unnest("successes", _r.account, sa.column("age", sa.Interval)).c
-    run = sa.select(_CTID, _r.doubted).where(
-        _r.account == success.account, _r.in_run, _r.at < NOW - success.age
-    )
+    success = unnest("successes", _r.account, _r.at).c
+    run = sa.select(_CTID, _r.doubted).where(_r.account == success.account, _r.in_run, _r.at < success.at)
     ended = run.with_for_update(of=refusals, skip_locked=True).cte().c
     credible, doubted = (
         among(_CTID, sa.select(ended.ctid).where(c)) for c in (~ended.doubted, ended.doubted)
@@ -65,12 +64,18 @@ def _doubt() -> sa.Select[Any]:
 
 
 _END_RUNS, _ADD, _DOUBT = Query(_end_runs()), Query(_add()), Query(_doubt())
+_TIME = Query(sa.select(NOW))
 
 
 class RefusalStore(Store):
-    async def end_runs(self, success_ages: Mapping[str, float]) -> None:
-        """Takes, for each account, the seconds since it last accepted a message."""
-        successes = [(account, timedelta(seconds=age)) for account, age in success_ages.items()]
+    async def end_runs(self, accepted_at: Mapping[str, float]) -> None:
+        """Takes, for each account, when it last accepted a message, on time.monotonic()."""
+        # The database's clock is read first, so that a delay makes a success seem earlier. If it seemed later,
+        # refusals that followed it would be forgotten, and their suppressions would stand.
+        [(now,)] = await self._database.run(_TIME)
+        successes = [
+            (account, now - timedelta(seconds=time.monotonic() - at)) for account, at in accepted_at.items()
+        ]
         await self._database.run(_END_RUNS, successes=successes)
 
     async def add(self, refused: Sequence[RefusedAddress]) -> list[bool]:

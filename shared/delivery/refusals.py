@@ -54,7 +54,5 @@ class RefusalChecker:
     async def _report_successes(self) -> None:
         async with self._reporting:
             if successes := dict(self._unreported_successes):
-                await self._store.end_runs(
-                    {account: time.monotonic() - at for account, at in successes.items()}
-                )
+                await self._store.end_runs(successes)
                 self._unreported_successes = dict(self._unreported_successes.items() - successes.items())

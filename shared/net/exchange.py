@@ -31,7 +31,7 @@ class Exchanges:
     async def exchange(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes, body_wait: float | None
     ) -> Reply:
-        target = self._target(url)
+        target = self._target(url.origin())
         all_headers = target.headers.copy()
         all_headers.update(headers)
         if method != "GET":

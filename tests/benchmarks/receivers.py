@@ -33,7 +33,7 @@ class HttpReceiver(asyncio.Protocol):
         self.reply = reply
         self.tally = tally
         self.delay = delay
-        self.body = b""
+        self.url = self.body = b""
         self.parser = httptools.HttpRequestParser(self)
 
     def connection_made(self, transport):
@@ -42,11 +42,16 @@ class HttpReceiver(asyncio.Protocol):
     def data_received(self, data):
         self.parser.feed_data(data)
 
+    def on_url(self, url):
+        self.url = url
+
     def on_body(self, part):
         self.body += part
 
     def on_message_complete(self):
-        if not self.body.startswith(CALLBACK) and (found := NUMBER.search(self.body)):
+        if not self.body.startswith(CALLBACK) and (
+            found := NUMBER.search(self.body) or NUMBER.search(self.url)
+        ):
             self.tally.receive(int(found[1]), perf_counter())
         self.body = b""
         if self.delay:

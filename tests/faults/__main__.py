@@ -59,7 +59,9 @@ def on_one_node(servers, options, record):
     kinds = faults.PROCESS_FAULTS + faults.BROKER_FAULTS + faults.DATABASE_FAULTS
     with (
         System(servers, **SETTINGS) as system,
-        Ledger(faults.deploy(system), per_second=options.rate, seed=options.seed) as ledger,
+        Ledger(
+            faults.deploy(system), per_second=options.rate, seed=options.seed, broadcast_to=4000
+        ) as ledger,
     ):
         while record.counts.total() < options.faults or len(ledger.accepted) < options.notifications:
             # The first round's outages outlast the heartbeats, so that connections are given up too.

@@ -136,6 +136,8 @@ def _repair_queues(system):
     for command in ("migrate", "reconcile"):
         result = system.cli(command)
         assert result.returncode == 0, result.stderr
+    # RabbitMQ saves a new queue's name a moment later. If it is killed first, that queue never answers again.
+    system.servers.evaluate_on_broker("lists:foreach(fun dets:sync/1, dets:all()).")
 
 
 def delete_queue(ledger, random):

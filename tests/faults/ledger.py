@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import aiohttp
 
+from tests.faults.broadcaster import Broadcaster
 from tests.faults.noisy import HANG_SECONDS, NoisyClient
 from tests.support.receiver import Receiver
 from tests.support.system import API_KEY
@@ -65,7 +66,7 @@ def kind_of(notification_id):
 class Ledger:
     """Callers behave well: they repeat a POST, with the same ids, until it gets a 2xx."""
 
-    def __init__(self, system, *, per_second=200, mix=MIXED, seed=0, clients=16):
+    def __init__(self, system, *, per_second=200, mix=MIXED, seed=0, clients=16, broadcast_to=0):
         """What it waits for is counted in proportion to `per_second`, so a light load takes no longer."""
         self.system = system
         # However light the load, a fault finds several calls open.
@@ -73,6 +74,9 @@ class Ledger:
         self.noisy = NoisyClient(system, per_second // 2)
         self._receivers = [self.receiver, *self.noisy.receivers.values()]
         self._open = ExitStack()
+        self._broadcaster = Broadcaster(system, broadcast_to) if broadcast_to else None
+        #: Broadcasts add a quarter to the load.
+        self._broadcast_gap = 4 * broadcast_to / per_second
         self.accepted = set()
         self.exchanges = []
         self.outage_length = min(300, round(1.5 * per_second))  # in replies
@@ -88,6 +92,9 @@ class Ledger:
     def __enter__(self):
         for receiver in self._receivers:
             self._open.enter_context(receiver)
+        if self._broadcaster:
+            self._open.enter_context(self._broadcaster.receiver)
+            self._broadcaster.enrol()
         self._load = spawn(self._run())
         self.wait_for_replies(202)
         return self
@@ -118,6 +125,7 @@ class Ledger:
         self._stopping = True
         self.noisy.recover()
         self._load.result(timeout)
+        eventually(lambda: not self.system.count("broadcasts WHERE NOT is_expanded"), timeout)
         self.system.wait_until_finished(timeout)
         eventually(
             lambda: self.system.count("dead_letters WHERE due_at IS NULL") == self.system.queues.depth("dlq"),
@@ -142,7 +150,12 @@ class Ledger:
         balance = Balance(accepted=len(self.accepted))
         for each in self.accepted:
             self._compare(balance, each, rows.get(each), calls[each], each in in_dlq)
+        if self._broadcaster:
+            self._broadcaster.compare(balance, self._is_excused)
         return balance
+
+    def _is_excused(self, call, open_for=0):
+        return any(start - open_for <= call.at <= end for start, end in self._excuses)
 
     def _compare(self, balance, notification_id, row, calls, in_dlq):
         status, replies = KINDS[kind_of(notification_id)]
@@ -166,10 +179,7 @@ class Ledger:
             balance.misrecorded.append((notification_id, recorded, self._history(notification_id)))
         for path, expected in replies.items():
             repeats = len(calls[path]) - len(expected)
-            excusable = sum(
-                any(start - open_for <= call.at <= end for start, end in self._excuses)
-                for call in calls[path][:-1]
-            )
+            excusable = sum(self._is_excused(call, open_for) for call in calls[path][:-1])
             balance.repeats += repeats
             if repeats > excusable or len({call.headers["webhook-id"] for call in calls[path]}) > 1:
                 balance.unexcused_repeats.append((notification_id, self._history(notification_id)))
@@ -219,9 +229,16 @@ class Ledger:
             headers = {"Authorization": f"Bearer {key}"}
             return aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(60))
 
+        async def broadcast():
+            if broadcaster := self._broadcaster:
+                async with session_of(broadcaster.key) as session:
+                    await broadcaster.run(
+                        session, self._gateway_url, lambda: self._stopping, self._broadcast_gap
+                    )
+
         async with session_of(API_KEY) as session, session_of(self.noisy.key) as noisy:
             await asyncio.gather(
-                self._noisy_client(noisy), *(self._client(session) for _ in range(self._clients))
+                broadcast(), self._noisy_client(noisy), *(self._client(session) for _ in range(self._clients))
             )
 
     async def _noisy_client(self, session):
@@ -238,19 +255,21 @@ class Ledger:
             await self._post_until_accepted(session, self._next_body(), self.exchanges)
             await asyncio.sleep(self._pace * self._clients * self._random.uniform(0.5, 2))
 
+    def _gateway_url(self):
+        return self._random.choice(
+            [each for each in self.system.services if each.name.startswith("gateway")]
+        ).url
+
     async def _post_until_accepted(self, session, items, exchanges):
         while items := await self._post(session, items, exchanges):  # noqa: ASYNC110 - a pause between tries
             await asyncio.sleep(0.2)
 
     async def _post(self, session, items, exchanges):
         """Returns the items that were not accepted."""
-        gateway = self._random.choice(
-            [each for each in self.system.services if each.name.startswith("gateway")]
-        )
         started, code, results = time.monotonic(), None, []
         try:
             async with session.post(
-                f"{gateway.url}/notifications", json=items if items[1:] else items[0]
+                f"{self._gateway_url()}/notifications", json=items if items[1:] else items[0]
             ) as reply:
                 body = await reply.json(content_type=None)
                 code, results = reply.status, body.get("results", [{"code": reply.status, **body}])

@@ -7,6 +7,8 @@ import httpx
 import pytest
 
 from shared.delivery.throttling.limiter import INITIAL_LIMIT
+from shared.lifecycle.expansion import AHEAD
+from tests.support.people import People
 from tests.support.receiver import HOLD
 from tests.support.system import notification
 from tests.support.waiting import eventually
@@ -150,3 +152,20 @@ def test_a_cancel_is_refused_while_a_frozen_workers_call_may_still_be_open(new_s
     system.workers[0].send_signal(signal.SIGSTOP)
     eventually(lambda: system.row(sent)["phase"] == "ready")
     assert system.api.delete(f"/notifications/{sent}").status_code == 409
+
+
+def test_a_broadcast_whose_processes_are_killed_in_its_expansion_gives_everyone_one_notification(
+    new_system, receiver
+):
+    system, count = new_system(claim_lease="1s").start(workers=0), AHEAD + 600
+    people = People(system)
+    topic = people.topic([{"id": f"p{n}", "contacts": [receiver.contact(f"/p{n}")]} for n in range(count)])
+    people.call("POST", "/broadcasts", {"id": "sale", "topics": [topic], "message": "Hello"})
+    system.gateway.kill()
+    worker = system.launch("worker")
+    eventually(lambda: receiver.calls)
+    worker.kill()
+    system.launch("worker")
+    system.gateway.start().ready()
+    assert people.finished("sale")["counts"]["sent"] == count
+    assert len({call.path for call in receiver.calls}) == len(receiver.counts()) == count

@@ -131,7 +131,8 @@ def test_a_used_id_conflicts_only_with_other_content(system):
     [
         ({"mesage": "Hi"}, "mesage", "did you mean `message`?"),
         ({"immediate": True}, "immediate", "did you mean `isImmediate`?"),
-        ({"to": "a@b.example"}, "to", "did you mean `contacts`?"),
+        ({"to": "a@b.example"}, "contacts", "cannot be given together with `to`"),
+        ({"to": "a@b.example", "contacts": None}, "to", "there is no recipient `a@b.example`"),
         ({"contacts": [{"type": "email", "address": "x"}]}, "contacts[0].address", "did you mean `value`?"),
         ({"contacts": [{"type": "emial", "value": "x"}]}, "contacts[0].type", "did you mean `email`?"),
         ({"contacts": [EMAIL, {"type": "email", "value": "nobody"}]}, "contacts[1].value", "@"),

@@ -75,15 +75,19 @@ def test_only_calls_that_take_one_item_or_an_array_have_two_schemas_for_a_status
         ("sendNotification", "422"),
         ("addSuppression", "200"),
         ("addSuppression", "422"),
+        ("saveRecipients", "422"),
     }
 
 
 def test_every_documented_example_works(lone, document):
     codes = {}
+    lone.api.put("/recipients/user-42", json={}).raise_for_status()
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
-            if body := operation.get("requestBody", {}).get("content", {}).get("application/json"):
-                url = path.format(name="order-shipped")
+            body = operation.get("requestBody", {}).get("content", {}).get("application/json")
+            # These need the secret key, which this gateway lacks.
+            if body and not path.endswith(("/secret", "/token")) and not path.startswith("/me/"):
+                url = path.format(name="order-shipped", id="user-42")
                 query = {"to": f"email:{ADDRESS}"} if path.startswith("/hooks") else {}
                 for name, example in body["examples"].items():
                     reply = lone.api.request(method, url, params=query, json=example["value"])
@@ -93,8 +97,10 @@ def test_every_documented_example_works(lone, document):
     assert [codes["/notifications", name] for name in ("deferred", "immediate", "array")] == [202, 200, 202]
 
 
-def first_model(document, schema):
-    return document["components"]["schemas"][next(references(schema)).rpartition("/")[2]]
+def fields_of(document, schema):
+    """Of the first model in it, if there is one."""
+    names = [reference.rpartition("/")[2] for reference in references(schema)]
+    return document["components"]["schemas"][names[0]].get("properties", ()) if names else ()
 
 
 def awkward_requests(document):
@@ -107,7 +113,7 @@ def awkward_requests(document):
             if content := operation.get("requestBody", {}).get("content", {}).get("application/json"):
                 example = list(content["examples"].values())[-1]["value"]
                 body = example[0] if isinstance(example, list) else example
-            fields = first_model(document, content["schema"])["properties"] if content else ()
+            fields = fields_of(document, content["schema"]) if content else ()
             for value in AWKWARD_TEXTS:
                 if "{" in path:
                     yield (

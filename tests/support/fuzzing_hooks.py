@@ -21,7 +21,7 @@ def pinned(value):
         "type": "email",
     }
     return {
-        name: pins.get(_folded(name)) or pinned(item)
+        name: pins.get(_folded(name)) or (ADDRESS if _folded(name) == "value" else pinned(item))
         for name, item in value.items()
         if _folded(name) != "callbackurl"
     }
