@@ -4,6 +4,7 @@ They never expire, since people act on old email. A recipient's stops working wh
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ class Links:
         self._signers = {
             kind: _serializer([key], kind).make_signer() for key in settings.keys[:1] for kind in _SALTS
         }
+        # An email needs the same one for its header and for each link in its text.
+        self.token = lru_cache(maxsize=2000)(self._token)
         needed = {"TIDINGS_PUBLIC_URL": self._root, "TIDINGS_SECRET_KEY": self._signers}
         #: Why no link can be made, as the end of a sentence.
         self.unavailable: str | None = None
@@ -59,7 +62,7 @@ class Links:
     def preferences_url(self, link: OptOut | RecipientLink) -> str:
         return f"{self._root}/preferences/{self.token(link)}"
 
-    def token(self, link: OptOut | RecipientLink) -> str:
+    def _token(self, link: OptOut | RecipientLink) -> str:
         """Signed with the first key."""
         # Not `dumps`, whose attempt to compress takes longer than composing the email.
         return self._signers[type(link)].sign(base64_encode(to_json(link))).decode()

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, quote, unquote, unquote_to_bytes, urlsplit
 
 from yarl import URL
 
@@ -19,6 +19,7 @@ _ENDS_IN_NUMBER = re.compile(r"(?:^|\.)(?:[0-9]+|0x[0-9a-f]*)\.?$")
 # Receivers sign and compare URLs byte for byte, so only what cannot be sent is escaped.
 _SENT_AS_TYPED = "%/?:@!$&'()*+,;=[]"
 _SHORTEST_SECRET = 6
+_UNREADABLE = "the URL's host or port is unreadable"
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,9 @@ def parse_url(text: str) -> Target:
         raise ValueError("the URL holds a line break or another control character")
     try:
         parts = urlsplit(text)
-        root = URL.build(scheme=parts.scheme, host=parts.hostname or "", port=parts.port)
     except ValueError:
-        raise ValueError("the URL's host or port is unreadable") from None
-    if parts.scheme not in ("http", "https") or not root.raw_host:
-        raise ValueError("must be a URL that starts with https:// or http:// and a host")
-    ip = _ip_of(root.raw_host)
-    origin = str(root)
+        raise ValueError(_UNREADABLE) from None
+    origin, ip = _origin_of(parts.scheme, parts.netloc)
     rest = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), _SENT_AS_TYPED)
     userinfo = quote(parts.netloc.rpartition("@")[0], "%:!$&'()*+,;=")
     clean = (origin.replace("//", f"//{userinfo}@") if userinfo else origin) + rest
@@ -67,6 +64,19 @@ def parse_url(text: str) -> Target:
     user, _, password = userinfo.partition(":")
     authorization = basic_auth(unquote_to_bytes(user), unquote_to_bytes(password)) if userinfo else None
     return Target(clean, origin, URL(origin + rest, encoded=True), ip, userinfo, authorization)
+
+
+@lru_cache(maxsize=4096)
+def _origin_of(scheme: str, netloc: str) -> tuple[str, IPv4Address | IPv6Address | None]:
+    """Apart, since the URLs of many recipients share a host."""
+    parts = SplitResult(scheme, netloc, "", "", "")
+    try:
+        root = URL.build(scheme=scheme, host=parts.hostname or "", port=parts.port)
+    except ValueError:
+        raise ValueError(_UNREADABLE) from None
+    if scheme not in ("http", "https") or not root.raw_host:
+        raise ValueError("must be a URL that starts with https:// or http:// and a host")
+    return str(root), _ip_of(root.raw_host)
 
 
 def clean_domain(text: str) -> str:

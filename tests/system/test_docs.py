@@ -90,6 +90,14 @@ def test_the_api_and_its_callback(system, receiver, script, callback):
     assert [system.get(each)["status"] for each in ("sale-1", "sale-2")] == ["cancelled"] * 2
 
 
+@runs(script="broadcasts sh")
+def test_the_guide_to_broadcasts(people, smtp, script):
+    shell(people.system, script)
+    [mail] = eventually(lambda: smtp.accepted_for("user-2@example.com"))
+    assert mail.message["Subject"] == "Novo comentário no chamado 1042"
+    assert people.finished("comment-981")["total"] == 1
+
+
 @runs(script="cli sh")
 def test_the_command_line(system, smtp, script):
     shell(system, script)
