@@ -14,6 +14,7 @@ from gateway.api import (
     health,
     notifications,
     operations,
+    preferences,
     recipients,
     suppressions,
     templates,
@@ -26,7 +27,8 @@ from gateway.http.key_checks import KeyChecks
 from gateway.http.limits import MAX_KEYLESS_BYTES, MAX_KEYLESS_REQUESTS, Load
 from gateway.http.plus_signs import keep_plus_signs
 from gateway.http.problems import answer_with_problems
-from gateway.public import receipts, unsubscribe
+from gateway.public import me, receipts
+from gateway.public.preferences import routes as preference_page
 from shared.runtime import Runtime
 
 _SUBMIT_PATHS = ("/notifications", "/notifications/")
@@ -47,17 +49,19 @@ def create_app(runtime: Runtime) -> ASGIApp:
     api.state.key_checks = keys = KeyChecks(runtime.keys)
     answer_with_problems(api)
     keyed = (notifications, templates, suppressions, alertmanager, dead_letters, operations)
-    people = (recipients, topics, categories, broadcasts)
-    for module in (*keyed, *people, health, receipts, unsubscribe):
+    people = (recipients, preferences, topics, categories, broadcasts)
+    for module in (*keyed, *people, health, receipts, me, preference_page):
         api.include_router(module.router)
     api.include_router(recipients.last_router)
     api.openapi()  # cached now, as building it would hold the event loop
     submit = Submit(keys, runtime.validate, runtime.acceptor, runtime.lookup, runtime.metrics, load)
-    console = create_console(api.state)
+    console, cross_origin = create_console(api.state), me.for_any_origin(api)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") == "POST" and scope["path"] in _SUBMIT_PATHS:
             return await submit(scope, receive, send)
+        if scope["path"].startswith(f"{me.ROOT}/"):
+            return await cross_origin(scope, receive, send)
         is_console = scope["path"].startswith(CONSOLE)
         scope["query_string"] = keep_plus_signs(scope["query_string"], from_forms=is_console)
         return await (console if is_console else api)(scope, receive, send)

@@ -55,6 +55,9 @@ from shared.features.notifications.report import Reporter
 from shared.features.notifications.rows import Rows
 from shared.features.notifications.store import Lookup
 from shared.features.notifications.validate import validate
+from shared.features.preferences.service import PreferenceService
+from shared.features.preferences.store import OptOutStore
+from shared.features.preferences.tokens import Tokens
 from shared.features.privacy.erase import Eraser
 from shared.features.recipients.devices import Devices
 from shared.features.recipients.service import Recipients
@@ -173,6 +176,8 @@ class Runtime:
         self.eraser = Eraser(database, channels, delivery.send_timeout, sweep)
         self.dead_letters = DeadLetters(database, self.reporter, channels, broker.lanes, broker, sweep)
         self.suppressions = Suppressions(opt_outs, channels, self.keys)
+        self.preferences = PreferenceService(self.recipients, categories, OptOutStore(database), channels)
+        self.tokens = Tokens(self.secret_keys, self.links, people, ClientStore(database))
         self.composer = Composer(channels, self.templates, self.validate)
 
         alerts = load(settings.AlertSettings)

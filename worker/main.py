@@ -133,7 +133,11 @@ def _consumers(runtime: Runtime, wanted: Consumers) -> list[Consumer]:
 def _jobs(runtime: Runtime, wanted: Consumers) -> list[Loop]:
     database, broker = runtime.database, runtime.publisher
     callbacks = Callbacks(
-        CallbackStore(database), runtime.acceptor, runtime.broker_settings.lanes, runtime.keys.default_client
+        CallbackStore(database),
+        runtime.acceptor,
+        runtime.broker_settings.lanes,
+        runtime.keys.default_client,
+        runtime.preferences,
     )
     jobs = [
         waking(lambda due: due.outbox, runtime.dispatcher.wake),

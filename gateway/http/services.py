@@ -18,6 +18,8 @@ from shared.features.dead_letters.service import DeadLetters
 from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.cancel import Canceller
 from shared.features.notifications.report import Reporter
+from shared.features.preferences.service import PreferenceService
+from shared.features.preferences.tokens import Tokens
 from shared.features.privacy.erase import Eraser
 from shared.features.recipients.service import Recipients
 from shared.features.recipients.topics import Topics
@@ -51,6 +53,7 @@ IncidentsDep = Annotated[Incidents, _from_runtime("incidents")]
 InspectorDep = Annotated[Inspector, _from_runtime("inspector")]
 KeysDep = Annotated[Keys, _from_runtime("keys")]
 OutboxDep = Annotated[Outbox, _from_runtime("outbox")]
+PreferencesDep = Annotated[PreferenceService, _from_runtime("preferences")]
 ProvidersDep = Annotated[Mapping[str, Provider], _from_runtime("providers")]
 PublisherDep = Annotated[Publisher, _from_runtime("publisher")]
 RecipientsDep = Annotated[Recipients, _from_runtime("recipients")]
@@ -60,5 +63,6 @@ SecretKeysDep = Annotated[list[str], _from_runtime("secret_keys")]
 StatisticsDep = Annotated[Statistics, _from_runtime("statistics")]
 SuppressionsDep = Annotated[Suppressions, _from_runtime("suppressions")]
 TemplatesDep = Annotated[Templates, _from_runtime("templates")]
+TokensDep = Annotated[Tokens, _from_runtime("tokens")]
 TopicsDep = Annotated[Topics, _from_runtime("topics")]
 ValidateDep = Annotated[Callable[[Any], Notification], _from_runtime("validate")]

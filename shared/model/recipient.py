@@ -56,10 +56,6 @@ class Recipient(_Stored):
             return self.contacts
         return [contact for channel in channels for contact in self.contacts if contact.type == channel]
 
-    def preferences_event(self) -> str:
-        """The data of the callback for a change of them."""
-        return msgspec.json.encode({"recipient": self.id, "preferences": self.preferences}).decode()
-
     def contact(self, channel: str, value: str) -> StoredContact | None:
         return next((each for each in self.contacts if each.value == value and each.type == channel), None)
 

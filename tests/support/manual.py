@@ -1,8 +1,10 @@
 """The manual's fenced blocks, and which of them a test runs."""
 
+import json
 import re
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import ANY
 
 import pytest
 
@@ -53,3 +55,12 @@ def runs(**places):
     RUN.update(*found)
     texts = ["".join(block.text for block in each) for each in found]
     return pytest.mark.parametrize(list(places), [texts], ids=["manual"])
+
+
+def shape(example):
+    """Anything matches a text that ends in `…`."""
+
+    def loosen(fields):
+        return {name: ANY if str(value).endswith("…") else value for name, value in fields.items()}
+
+    return json.loads(example, object_hook=loosen)

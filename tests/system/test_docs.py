@@ -11,7 +11,8 @@ import pytest
 import standardwebhooks
 import yaml
 
-import tests.local.test_compose  # these two run examples as well
+import tests.features.test_preferences  # these run examples as well
+import tests.local.test_compose
 import tests.local.test_dev  # noqa: F401
 import tidings.client.target  # noqa: F401 - it defines a section of settings
 from shared.channels.settings import ChannelSettings
@@ -20,7 +21,7 @@ from shared.providers import registry
 from shared.providers.webhook.signing import webhook_secret
 from shared.settings import load, setting_names
 from tests.support.commands import search_path
-from tests.support.manual import BLOCKS, PAGES, ROOT, RUN, anchor, blocks, runs
+from tests.support.manual import BLOCKS, PAGES, ROOT, RUN, anchor, blocks, runs, shape
 from tests.support.prometheus import alertmanager, promtool
 from tests.support.providers import TelegramStandIn, TwilioStandIn, WebhookStandIn
 from tests.support.sending import notification, send, unanswered_port
@@ -74,15 +75,6 @@ def shell(system, script):
     assert result.returncode == 0, result.stdout[-1000:] + result.stderr[-1000:]
 
 
-def shape(example):
-    """Anything matches a text that ends in `…`."""
-
-    def loosen(fields):
-        return {name: ANY if str(value).endswith("…") else value for name, value in fields.items()}
-
-    return json.loads(example, object_hook=loosen)
-
-
 @runs(script="api sh", callback="api#callbacks json")
 def test_the_api_and_its_callback(system, receiver, script, callback):
     shell(system, script.replace('"subject":', f'"callbackUrl": "{receiver.url}", "subject":', 1))
@@ -107,6 +99,13 @@ def test_the_command_line(system, smtp, script):
 @runs(script="operations sh")
 def test_the_operators_commands(system, script):
     shell(system, script)
+
+
+@runs(script="preferences sh")
+def test_the_preferences(system, script):
+    shell(system, script)
+    expected = {"offers": {"email": True}, "*": {"sms": False}}
+    assert system.api.get("/recipients/user-42/preferences").json() == expected
 
 
 @runs(script="templates sh")

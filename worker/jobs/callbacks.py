@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.callbacks import Callback, CallbackStore
 from shared.features.notifications.rows import Submitter
+from shared.features.preferences.service import PreferenceService
 from shared.features.recipients.store import PREFERENCES_CHANGED
 from shared.lifecycle.flow import Source
 from shared.model.client import Client
@@ -20,6 +21,7 @@ class Callbacks:
     acceptor: Acceptor
     lanes: Container[str | None]
     default_client: Client
+    preferences: PreferenceService
 
     async def accept_due(self, limit: int) -> int:
         due = await self.store.take(limit)
@@ -31,10 +33,12 @@ class Callbacks:
     async def _accept(self, callback: Callback) -> bool:
         url, about = callback.url, {"id": callback.notification_id, "correlationId": callback.correlation_id}
         if callback.event == PREFERENCES_CHANGED:
-            url, about = (
-                self.default_client.callback_url if callback.client == self.default_client.name else url,
-                {},
-            )
+            url = self.default_client.callback_url if callback.client == self.default_client.name else url
+            if not (
+                url and (event := await self.preferences.event(callback.client, callback.detail["recipient"]))
+            ):
+                return True
+            about = event
         if not url:
             return True
         notification = Notification.model_construct(

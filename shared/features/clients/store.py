@@ -50,6 +50,11 @@ class ClientStore:
     async def exists(self, name: str) -> bool:
         return bool(await self._database.run(sa.select(_c.name).filter_by(name=name)))
 
+    async def has_valid_key(self, name: str) -> bool:
+        return bool(
+            await self._database.run(sa.select(_c.name).where(_c.name == name, _IS_VALID_KEY).limit(1))
+        )
+
     async def all(self) -> list[ClientRecord]:
         keys = sa.select(sa.func.count()).where(_IS_VALID_KEY).correlate(clients).scalar_subquery()
         rows = await self._database.run(sa.select(*_CLIENT, _c.created_at, keys).order_by(_c.name))

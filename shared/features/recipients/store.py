@@ -29,21 +29,17 @@ _hashes = sa.bindparam("hashes", type_=ARRAY(sa.Uuid))
 _HOLDERS = Query(sa.select(_r.client, _r.body).where(_r.address_hashes.overlap(_hashes)))
 
 
-class _Event(NamedTuple):
-    id: str
-    detail: str
-
-
 _WRITE = Statement(
     f"""
 WITH {write_recipients("@people")}, called_back AS (
     INSERT INTO callbacks (key, client, event, detail)
-    SELECT gen_random_uuid(), client, @event, detail::jsonb FROM written JOIN @events USING (id)
+    SELECT gen_random_uuid(), client, @event, jsonb_build_object('recipient', id)
+    FROM written WHERE id = ANY(@events)
 )
 SELECT id FROM written
 """,
     people=RecipientRow,
-    events=_Event,
+    events=list[str],
     event=str,
 )
 PREFERENCES_CHANGED = "recipient.preferences"
@@ -146,7 +142,7 @@ class RecipientStore:
                     current.version = old.version + 1 if old else 1
                     rows.append(RecipientRow.of(client, current))
                     if current.preferences != (old.preferences if old else {}):
-                        events.append((recipient_id, current.preferences_event()))
+                        events.append(recipient_id)
             statement = _WRITE(people=rows, events=events, event=PREFERENCES_CHANGED)
             written = {row[0] for row in await self._database.fetch(*statement)} if rows else set()
             pending = {row.id: pending[row.id] for row in rows if row.id not in written}

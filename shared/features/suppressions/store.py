@@ -30,7 +30,8 @@ _HEX_HASH = sa.func.replace(sa.cast(_s.address_hash, sa.Text), "-", "")
 COLUMNS = [_HEX_HASH if name == "address_hash" else _s[name] for name in Suppression._fields]
 
 
-def _add() -> sa.Executable:
+def add_or_merge() -> sa.Insert:
+    """Of the entries that are passed as `added`."""
     rows = unnest("added", *_s[Suppression._fields])
     ordered = rows.select().order_by(rows.c.address_hash, rows.c.client, rows.c.category)
     add = insert(suppressions).from_select(Suppression._fields, ordered)
@@ -42,7 +43,7 @@ def _add() -> sa.Executable:
     adds_nothing = (new.reason == SuppressionReason.DEAD_CONTACT) | (new.detail == "") | is_known
     notes = sa.func.concat_ws("; ", new.detail, sa.func.nullif(_s.detail, ""))
     merged["detail"] = sa.case((adds_nothing, _s.detail), else_=sa.func.left(notes, MAX_DETAIL_LENGTH))
-    return add.on_conflict_do_update(suppressions.primary_key, set_=merged).returning(*COLUMNS)
+    return add.on_conflict_do_update(suppressions.primary_key, set_=merged)
 
 
 def in_effect(address_hashes: Any, client: Any, category: Any = "") -> sa.ColumnElement[bool]:
@@ -59,7 +60,7 @@ def in_effect(address_hashes: Any, client: Any, category: Any = "") -> sa.Column
     return sa.and_(_s.address_hash == sa.any_(address_hashes), of_client, applies)
 
 
-_ADD = Query(_add())
+_ADD = Query(add_or_merge().returning(*COLUMNS))
 _FOR_EVERYTHING = Query(
     sa.select(*COLUMNS).where(in_effect(sa.bindparam("hashes"), sa.bindparam("client")), _s.category == "")
 )

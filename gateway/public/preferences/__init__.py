@@ -1,0 +1,1 @@
+"""The preference page, which is also behind every unsubscribe link."""
