@@ -1,8 +1,5 @@
 """The audit trail as JSON Lines or CSV, a page at a time."""
 
-import csv
-import io
-import json
 from collections.abc import AsyncIterator, Iterable, Iterator
 from enum import StrEnum
 from typing import Any
@@ -11,13 +8,13 @@ from pydantic_core import to_json
 
 from shared.features.notifications.report import Detail, Reporter
 from shared.features.notifications.store import Search
+from shared.model.spreadsheet import csv_header, csv_rows
 
 _CSV_HEADER = (
     "at,client,id,correlationId,status,type,channel,contact,retryCount,outcome,detail,providerId,durationMs"
 )
 COLUMNS = _CSV_HEADER.split(",")
 _PAGE = 200
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
 class Format(StrEnum):
@@ -29,8 +26,7 @@ async def export(reporter: Reporter, search: Search, kind: Format) -> AsyncItera
     """The newest notification first, each with its entries in order; then other programs' messages."""
     encode = _as_csv if kind is Format.CSV else _as_lines
     if kind is Format.CSV:
-        # Without the byte order mark, Excel reads UTF-8 as the local code page.
-        yield f"{_CSV_HEADER}\r\n".encode("utf-8-sig")
+        yield csv_header(COLUMNS)
     async for details in reporter.details(search._replace(limit=_PAGE)):
         yield encode(entry for detail in details for entry in _entries(detail))
     if not (search.client or search.correlation_id):
@@ -58,19 +54,4 @@ def _as_lines(entries: Iterable[dict[str, Any]]) -> bytes:
 
 
 def _as_csv(entries: Iterable[dict[str, Any]]) -> bytes:
-    text = io.StringIO()
-    # Quoted throughout: a spreadsheet that splits on semicolons would otherwise start a cell inside ours.
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(
-        [_cell(entry.get(name)) for name in COLUMNS] for entry in entries
-    )
-    return text.getvalue().encode()
-
-
-def _cell(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from reading text as a formula, or rounding it as a number."""
-    if isinstance(value, dict):
-        return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, str):
-        is_number = value.replace(".", "", 1).isdecimal()
-        return f"'{value}" if is_number or value.lstrip().startswith(_FORMULA_STARTS) else value
-    return value.isoformat() if hasattr(value, "isoformat") else value
+    return csv_rows(map(entry.get, COLUMNS) for entry in entries)
