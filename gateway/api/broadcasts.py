@@ -9,7 +9,7 @@ from gateway.http.bodies import NO_BODY, api_router, example, json_like
 from gateway.http.parameters import NO_QUERY, ONLY_CLIENT
 from gateway.http.problems import TOO_LARGE, documented
 from gateway.http.services import BroadcastsDep
-from shared.features.broadcasts.model import BroadcastView
+from shared.features.broadcasts.model import BroadcastView, DryRun
 from shared.features.notifications.rows import Submitter
 from shared.model import request
 from shared.model.filters import ClientFilters, Cursor, Limit, Text
@@ -46,6 +46,20 @@ async def send_broadcast(
     """Each person gets it once. The same id with the same content sends nothing more."""
     submitter = Submitter(client_of(identity), read_traceparent(http.headers.get("traceparent")))
     return await broadcasts.accept(body, submitter, http.headers.get("idempotency-key"))
+
+
+@router.post(
+    "/dry-run",
+    summary="Check a broadcast and count its people, without sending it",
+    dependencies=[NO_QUERY],
+    responses=TOO_LARGE | documented({409: "The id exists with other content."}),
+)
+async def check_broadcast(
+    identity: IdentityDep,
+    broadcasts: BroadcastsDep,
+    body: Annotated[Any, json_like(request.Broadcast), example(_EXAMPLE)],
+) -> DryRun:
+    return await broadcasts.dry_run(body, client_of(identity).name)
 
 
 @router.get("", summary="List broadcasts, newest first")

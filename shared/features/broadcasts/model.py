@@ -47,6 +47,11 @@ class BroadcastView(View):
     )
 
 
+class DryRun(View):
+    total: int = Field(description="The people that it would reach now, before their preferences are asked.")
+    repeated: bool = Field(description="It was accepted earlier under this id, so it would send nothing.")
+
+
 def read_broadcast(raw: Any, channels: Mapping[str, Channel], lanes: Collection[str]) -> NewBroadcast:
     fields = _FIELDS.read(raw)
     if fields.keys().isdisjoint(("topics", "to")):

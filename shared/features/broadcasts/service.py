@@ -9,7 +9,7 @@ from typing import Any
 from shared.channels.base import Channel
 from shared.delivery.throttling.rates import RateLimits
 from shared.features.broadcasts.expander import Expander
-from shared.features.broadcasts.model import BroadcastView, NewBroadcast, read_broadcast
+from shared.features.broadcasts.model import BroadcastView, DryRun, NewBroadcast, read_broadcast
 from shared.features.broadcasts.store import Audience, BroadcastStore, NewRow, Stored
 from shared.features.capacity.threads import in_thread
 from shared.features.categories.service import Categories
@@ -80,6 +80,16 @@ class Broadcasts:
             if await self.expander.expand(key, _FIRST_PAGE) == _FIRST_PAGE:
                 self.expander.wake()
         return await self._view(await self._find(client, broadcast_id), may_count=False)
+
+    async def dry_run(self, raw: Any, client: str) -> DryRun:
+        """Refuses what `accept` would, and stores nothing."""
+        new, request_hash = await in_thread(client, self._read, raw, None)
+        if new.notification.id and await self._repeat(client, new.notification.id, request_hash):
+            return DryRun(total=0, repeated=True)
+        new.notification.broadcast = new.notification.id or new_broadcast_key()
+        await self._check(client, new)
+        total = await self.store.count_present(client, new.topics, new.named, new.excluded)
+        return DryRun(total=total, repeated=False)
 
     async def get(self, client: str, broadcast_id: str) -> BroadcastView:
         return await self._view(await self._find(client, broadcast_id))

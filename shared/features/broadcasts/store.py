@@ -91,6 +91,10 @@ WITH counted AS MATERIALIZED (
 UPDATE broadcasts b SET total = coalesce(b.total, counted.total) FROM counted WHERE b.key = counted.key
 RETURNING b.total
 """
+_COUNT_PRESENT = f"""
+SELECT count(*) FROM (VALUES ($1::text, $2::text[], $3::text[], $4::text[], '', now()))
+    AS b (client, topics, named, excluded, last_recipient, starts_at), LATERAL ({AUDIENCE.format("")}) audience
+"""
 
 _STORED = sa.select(*_b[Stored._fields[:-1]], _b.starts_at <= NOW)
 _ACTIVE = Query(
@@ -142,6 +146,10 @@ class BroadcastStore(Store):
         """Once: the result is kept."""
         rows = await self._database.fetch(_COUNT_AUDIENCE, key, timeout=LONG_TIMEOUT)
         return int(rows[0][0]) if rows else 0
+
+    async def count_present(self, client: str, *lists: Sequence[str]) -> int:
+        """The audience of one that would start now. Takes its topics, and the ids that it names and excludes."""
+        return int((await self._database.fetch(_COUNT_PRESENT, client, *lists, timeout=LONG_TIMEOUT))[0][0])
 
     async def counts(self, key: str) -> Counted:
         for expanded, final, live in await self._database.fetch(_COUNTS, key, timeout=LONG_TIMEOUT):
