@@ -13,8 +13,17 @@ from shared.model.errors import (
     SetupError,
     StoreUnavailableError,
 )
-from tidings.commands import clients, dlq, notifications, operations, services, webhooks
-from tidings.commands.notifications import Exit
+from tidings.commands import (
+    broadcasts,
+    clients,
+    dlq,
+    notifications,
+    operations,
+    recipients,
+    services,
+    webhooks,
+)
+from tidings.commands.options import Exit
 
 app = typer.Typer(
     help="A self-hosted notification service that loses nothing it has accepted.",
@@ -26,6 +35,7 @@ app = typer.Typer(
 app.command()(services.dev)
 app.command()(notifications.send)
 app.command()(notifications.status)
+app.command()(broadcasts.broadcast)
 app.command()(webhooks.webhook_secret)
 app.command()(services.migrate)
 app.command()(services.gateway)
@@ -36,6 +46,8 @@ app.command()(operations.retry_now)
 app.command()(operations.reconcile)
 app.command()(operations.erase)
 app.command()(operations.export)
+app.add_typer(recipients.app, name="recipients")
+app.add_typer(broadcasts.app, name="broadcasts")
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(clients.app, name="clients")
 

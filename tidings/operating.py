@@ -8,19 +8,37 @@ from typing import Any
 import typer
 lazy from pydantic_core import to_jsonable_python
 lazy from rich.console import Console
-lazy from rich.progress import MofNCompleteColumn, Progress
+lazy from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 from tidings.terminal import aligned, escaped_json
 
 
 @contextmanager
-def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def progress(
+    title: str, total: int | None = None, *, hidden: bool = False
+) -> Iterator[Callable[[int], None]]:
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
-    ) as bar:
+    with _bar(columns, hidden) as bar:
         task = bar.add_task(title, total=total)
         yield lambda steps: bar.advance(task, steps)
+
+
+def percent_bar(*, hidden: bool = False) -> Progress:
+    """A task's description stands beside it."""
+    description = TextColumn("{task.description}", markup=False)
+    return _bar((BarColumn(), TaskProgressColumn(), description, TimeRemainingColumn()), hidden)
+
+
+def _bar(columns: Iterable[Any], hidden: bool) -> Progress:
+    console, disable = Console(stderr=True, soft_wrap=True), hidden or not sys.stderr.isatty()
+    return Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=disable)
 
 
 def confirm(question: str, yes: bool = False) -> None:

@@ -1,6 +1,7 @@
 """Text from senders and providers is shown in the terminal, and cannot control it."""
 
 import json
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,6 +19,10 @@ _ESCAPES = {code: f"\\u{code:04x}" for codes in _UNSAFE for code in codes} | {or
 def escaped(value: object) -> str:
     """One line, with whatever a terminal would act on written as JSON escapes it."""
     return str(value).translate(_ESCAPES)
+
+
+def warn(text: str) -> None:
+    sys.stderr.write(f"{escaped(text)}\n")
 
 
 def escaped_json(value: Any) -> str:

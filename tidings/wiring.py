@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from shared.broker.publisher import Publisher
 from shared.channels.base import Channel
 from shared.channels.contacts import channel_named
 from shared.db.database import Database, open_database
+from shared.features.clients.service import find_client
 from shared.features.clients.store import ClientStore
 from shared.features.dead_letters.queue import DeadLetterQueue
 from shared.features.dead_letters.service import DeadLetters
@@ -22,14 +23,17 @@ from shared.features.notifications.cancel import Canceller
 from shared.features.notifications.report import Reporter
 from shared.features.notifications.store import Lookup
 from shared.features.privacy.erase import Eraser
+from shared.features.recipients.store import RecipientStore
 from shared.lifecycle.outbox import Outbox
 from shared.model.errors import BrokerUnavailableError, SetupError
+from shared.model.notification import DEFAULT_CLIENT
 from shared.providers.registry import build_channels
 from shared.settings import BrokerSettings, DeliverySettings, LaneSettings, Section, load
 from shared.telemetry.logs import silence_logs
 from shared.telemetry.metrics import Metrics
 from tidings.discovery import running_devs
 from tidings.operating import progress
+lazy from shared.features.imports.service import Importer, open_importer
 
 
 class ServerUrls(Section):
@@ -66,6 +70,17 @@ class Services:
         with suppress(SetupError):
             broker = load(BrokerSettings)
         return DeadLetters(self._database, self.reporter, self.channels, lanes, broker, self.try_sweep)
+
+    @cached_property
+    def recipients(self) -> RecipientStore:
+        return RecipientStore(self._database)
+
+    def importer(self, client: str, *, dry_run: bool) -> AbstractContextManager[Importer]:
+        return open_importer(self._database, self.channels, client, dry_run=dry_run)
+
+    async def existing_client(self, given: str) -> str:
+        name = given.strip().lower()
+        return name if name == DEFAULT_CLIENT else (await find_client(self.clients, name)).name
 
     def check_channel(self, name: str | None) -> None:
         if name:

@@ -1,5 +1,6 @@
 """Times the operator's work on large backlogs: `uv run python -m tests.benchmarks.operations`."""
 
+import argparse
 import json
 import subprocess
 import sys
@@ -91,6 +92,29 @@ def from_a_file(servers, receiver, count):
         assert system.count("notifications") == count
 
 
+def people_file(path, count, *, with_ids):
+    with path.open("w") as file:
+        file.write(f"{'id' if with_ids else 'Number'},Name,E-Mail,Language,Plan\n")
+        # In no order of id, as an index would like them.
+        for number in (n * 7_368_787 % 10_000_019 for n in range(count)):
+            file.write(f"user-{number},Person {number},user{number}@example.com,en,pro\n")
+    return str(path)
+
+
+def recipients(servers, count):
+    email = {"smtp_url": "smtp://127.0.0.1", "email_from": "shop@example.com"}  # nothing is sent
+    for with_ids in (True, False):
+        with System(servers, **email) as system:
+            path = people_file(system.directory / "people.csv", count, with_ids=with_ids)
+            first = f"`tidings recipients import` of {count:,} {'with' if with_ids else 'without'} ids, into a topic"
+            for what in (first, "The same again, which changes nothing"):
+                command(system, what, "recipients", "import", path, "--topic", "news")
+            assert system.count("recipients WHERE version = 1") == system.count("topic_members") == count
+            if with_ids:
+                exported = command(system, "`tidings recipients export` of them", "recipients", "export")
+                assert exported.count("\n") == count
+
+
 def rate_limited(servers, receiver):
     def delay_of(**fields):
         started = time.monotonic()
@@ -143,11 +167,21 @@ def scheduled(servers, receiver):
         )
 
 
-if __name__ == "__main__":
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only-import", type=int, metavar="ROWS", help="time only an import of so many rows")
+    rows = parser.parse_args().only_import
     print("| Work | Result |\n|---|--:|")
     with Servers() as running, Receiver() as stand_in:
+        recipients(running, rows or 1_000_000)
+        if rows:
+            return
         for size in (1000, LARGE):
             campaign(running, stand_in, size)
             from_a_file(running, stand_in, size)
         rate_limited(running, stand_in)
         scheduled(running, stand_in)
+
+
+if __name__ == "__main__":
+    main()

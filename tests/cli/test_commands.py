@@ -4,13 +4,17 @@ tests/local/test_dev.py runs them against the real one.
 """
 
 import json
+import re
+import shlex
+import signal
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from tests.support.commands import command
+from tests.support.commands import Command, command
+from tests.support.waiting import eventually
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -55,6 +59,26 @@ def test_send_passes_on_every_option_and_standard_input(gateway):
     assert gateway.requests == [("/notifications", "Bearer key", notification)]
 
 
+def test_send_names_a_recipient_and_leaves_the_strategy_to_its_category(gateway):
+    options = "--recipient user-42 --category offers --channel sms --channel email --id n-1 Hi"
+    assert tidings("send", *options.split())[0] == 0
+    fields = {"to": "user-42", "category": "offers", "channels": ["sms", "email"]}
+    assert gateway.requests[0][2] == {"id": "n-1", "message": "Hi", **fields}
+
+
+def test_an_interrupted_broadcast_goes_on_and_says_how_to_stop_it(gateway):
+    gateway.reply = 200, {"id": "b 1", "state": "running", "total": 9, "counts": {"queued": 9, "retrying": 0}}
+    with Command("broadcast", "--topic", "news", "--id", "b 1", "Hi", stderr=subprocess.PIPE) as running:
+        eventually(lambda: len(gateway.requests) > 1)
+        running.send_signal(signal.SIGINT)
+        advice = running.communicate()[1].decode()
+    assert running.returncode == 1
+    assert {path for path, _, _ in gateway.requests} == {"/broadcasts", "/broadcasts/b%201"}
+    assert "tidings broadcasts cancel 'b 1'" in advice
+    assert tidings(*shlex.split(re.search("broadcasts pause .*", advice)[0]))[0] == 0
+    assert gateway.requests[-1][0] == "/broadcasts/b%201/pause"
+
+
 def test_send_passes_on_a_template_its_times_and_files(gateway, tmp_path):
     (tmp_path / "a.txt").write_text("abc")
     options = (
@@ -73,7 +97,6 @@ def test_send_passes_on_a_template_its_times_and_files(gateway, tmp_path):
         "lane": "bulk",
         "sendAt": "2030-01-01T00:00Z",
         "expiresAt": "2031-01-01T00:00Z",
-        "strategy": "send_to_first_available",
     }
 
 

@@ -60,6 +60,24 @@ def test_a_fixed_line_is_the_only_new_one(messages, fixed, position):
     assert set(before) < set(after)
 
 
+def test_an_id_depends_on_the_recipient_and_an_earlier_release_gave_the_same():
+    def id_of(to):
+        [found] = ids(json.dumps({"message": "b", "to": to}))
+        return found
+
+    other = {"contacts": [{"type": "email", "value": "b@example.com"}]}
+    people = ["1", "2", {"id": 1, **TO}, {"id": 1, **other}, {"id": 2, **TO}, {"id": 1, "data": {"n": 1.5}}]
+    assert len(set(map(id_of, people))) == len(people)
+    assert id_of({"ID": "1", "contacts": {"type": "email", "value": "A@example.com"}}) == id_of(people[2])
+    assert ids(LINES)[1] == "file-a2dd85b177550f7f7ef9defff65aae2e-1"
+
+
+def test_a_sensitive_item_needs_an_id_of_its_own():
+    assert ids(
+        "\n".join(json.dumps({**VALUES[1], "sensitive": True, "id": each}) for each in ("", "own"))
+    ) == ["own"]
+
+
 def test_what_is_sent_goes_into_an_id_but_not_when():
     assert ids(LINES, sendAt="2030-01-01T00:00Z", lane="bulk") == ids(LINES)
     assert len({*ids(LINES), *ids(LINES, correlationId="x"), *ids(LINES, subject="x")}) == 6

@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 def check_defaults(defaults: Mapping[str, Any]) -> None:
     """Raises InvalidInputError once for an option that would have every item refused."""
     content = {} if "template" in defaults else {"message": "any"}
-    read_notification({"contacts": {"type": "any", "value": "any"}, **content, **defaults})
+    read_notification({"to": "any", **content, **defaults})
 
 
 def prepare(items: Iterable[Item], defaults: Mapping[str, Any]) -> Iterator[Entry]:
@@ -74,8 +74,15 @@ def _hash(item: dict[str, Any], campaign: str | None) -> bytes:
     if "html" in item and "template" not in item:
         # Making the text from the HTML is slow, and its result may change with the library.
         item = {"message": "html"} | item
-    clean = read_notification(item).model_dump(exclude_defaults=True)
-    for contact in clean["contacts"]:
+    notification = read_notification(item)
+    if notification.sensitive:
+        raise InvalidInputError.of("id", "is required, as a short code could be found from an id made of it")
+    clean = notification.model_dump(exclude_defaults=True)
+    contacts = clean["contacts"]
+    if change := notification.change:
+        contacts = change.contacts and [{"type": each.type, "value": each.value} for each in change.contacts]
+        clean["recipient"] = [change.profile, contacts, change.data, change.replaces_data]
+    for contact in contacts or ():
         if contact["type"] == "email":
             contact["value"] = contact["value"].lower()
     return blake2b(_canonical([campaign, clean]).encode(), digest_size=16).digest()

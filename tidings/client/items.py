@@ -2,9 +2,11 @@
 
 import io
 import json
+import os
 import re
+import stat
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -16,8 +18,8 @@ from shared.model.intake import MAX_BODY_BYTES
 
 _CHUNK = 64 * 1024
 _TOO_LARGE = f"is larger than {MAX_BODY_BYTES:,} bytes"
-_NOT_TEXT = "is not UTF-8 text; save the file as UTF-8"
-_UNDECODED = re.compile("[\udc80-\udcff]")
+NOT_TEXT = "is not UTF-8 text; save the file as UTF-8"
+UNDECODED = re.compile("[\udc80-\udcff]")
 _AFTER_BRACE = re.compile(r"(?<=})")
 # ijson's C parser turns half of a surrogate pair into another character, and crashes on a very long number.
 _PARSER = ijson.get_backend("python")
@@ -42,19 +44,31 @@ class Item(NamedTuple):
 
 
 def read_items(source: io.BufferedReader) -> Iterator[Item]:
-    encoding = json.detect_encoding(source.peek(4)[:4])
+    with decoded(source) as text:
+        yield from json_items(text)
+
+
+def size_of(source: io.BufferedReader) -> int | None:
+    """None for a pipe."""
+    status = os.fstat(source.fileno())
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+@contextmanager
+def decoded(source: io.BufferedReader, encoding: str | None = None) -> Iterator[io.TextIOWrapper]:
+    encoding = encoding or json.detect_encoding(source.peek(4)[:4])
     text = io.TextIOWrapper(source, encoding, errors="surrogateescape")
     try:
-        yield from _items(text)
+        yield text
     except UnicodeError:
-        raise UnreadableError(f"the file is cut short, or {_NOT_TEXT}") from None
+        raise UnreadableError(f"the file is cut short, or {NOT_TEXT}") from None
     except OSError as error:
         raise UnreadableError(f"the file cannot be read: {error.strerror}") from None
     finally:
         text.detach()
 
 
-def _items(text: io.TextIOWrapper) -> Iterator[Item]:
+def json_items(text: io.TextIOWrapper) -> Iterator[Item]:
     line = 1
     while (head := text.read(1)).isspace():
         line += head == "\n"
@@ -94,8 +108,8 @@ def _lines(lines: Iterator[str], first_number: int) -> Iterator[Item]:
 
 
 def _line(position: Position, line: str) -> Item:
-    if not line.isascii() and _UNDECODED.search(line):
-        return Item(position, fault=_NOT_TEXT)
+    if not line.isascii() and UNDECODED.search(line):
+        return Item(position, fault=NOT_TEXT)
     try:
         return Item(position, exact_json.parse(line.rstrip()))
     except json.JSONDecodeError as error:
@@ -127,7 +141,7 @@ def _feed(
         try:
             parser.send(piece.encode())
         except UnicodeEncodeError:
-            cause = f"the file {_NOT_TEXT}"
+            cause = f"the file {NOT_TEXT}"
         except (ijson.JSONError, ValueError, ArithmeticError) as error:
             cause = f"the file is not JSON: {re.sub(r'( at [0-9]+| at: .*)$', '', str(error))[:100]}"
         for value in found:

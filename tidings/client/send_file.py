@@ -2,8 +2,6 @@
 
 import io
 import json
-import os
-import stat
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -11,15 +9,13 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
 from shared.model.errors import SetupError
 from tidings.client.entries import Entry, prepare
 from tidings.client.gateway import Gateway
-from tidings.client.items import Item, UnreadableError, read_items
+from tidings.client.items import Item, UnreadableError, read_items, size_of
 from tidings.client.upload import Upload
-from tidings.terminal import escaped
+from tidings.operating import percent_bar
+from tidings.terminal import warn
 
 _NOTICE_INTERVAL = 30.0
 _KNOWN = (
@@ -62,20 +58,10 @@ class FileSend:
         self._summary = Summary()
         self._items_read = 0
         self._next_notice = 0.0
-        self._progress = Progress(
-            BarColumn(),
-            TaskProgressColumn(),
-            TextColumn("{task.description}"),
-            TimeRemainingColumn(),
-            console=Console(stderr=True, soft_wrap=True),
-            transient=True,
-            redirect_stdout=False,
-            disable=not sys.stderr.isatty() or (as_json and sys.stdout.isatty()),
-        )
+        self._progress = percent_bar(hidden=as_json and sys.stdout.isatty())
 
     def run(self, gateway: Gateway, defaults: Mapping[str, Any]) -> Summary:
-        summary, status = self._summary, os.fstat(self._source.fileno())
-        size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        summary, size = self._summary, size_of(self._source)
         task = self._progress.add_task("", total=size)
         arrays = Upload(gateway, self._note_wait).run(prepare(self._items(), defaults))
         try:
@@ -110,10 +96,10 @@ class FileSend:
             result = {"id": result["id"], **result["existing"], "repeated": True}
         if "error" in result:
             summary.refused += 1
-            _warn(f"{entry.position}: {result['error']['detail']}")
+            warn(f"{entry.position}: {result['error']['detail']}")
         elif result["code"] == 424:
             summary.unsent += 1
-            _warn(f"{entry.position}: {result['id']} {result['status']} {result.get('detail', '')}".rstrip())
+            warn(f"{entry.position}: {result['id']} {result['status']} {result.get('detail', '')}".rstrip())
         elif result.get("repeated"):
             summary.known += 1
         else:
@@ -128,17 +114,13 @@ class FileSend:
         else:
             print(f"{summary}\n{_KNOWN}" if summary.known else summary)
         for cause in filter(None, (summary.unreadable, summary.unavailable)):
-            _warn(f"tidings: {cause}")
+            warn(f"tidings: {cause}")
         if summary.unsent:
-            _warn(_UNSENT)
+            warn(_UNSENT)
         if summary.unavailable or summary.refused or (summary.unreadable and summary.total):
-            _warn(_SAFE)
+            warn(_SAFE)
 
     def _note_wait(self, cause: str) -> None:
         if time.monotonic() >= self._next_notice:
             self._next_notice = time.monotonic() + _NOTICE_INTERVAL
-            _warn(f"waiting: {cause}")
-
-
-def _warn(text: str) -> None:
-    sys.stderr.write(f"{escaped(text)}\n")
+            warn(f"waiting: {cause}")

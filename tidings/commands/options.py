@@ -1,8 +1,11 @@
 """Options that several commands take, and how their values are read."""
 
+import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from enum import IntEnum
 from typing import Annotated
 
 import typer
@@ -17,6 +20,20 @@ GatewayUrl = Annotated[
 ]
 Time = Annotated[str | None, Option(help="An ISO 8601 time or date, or how long ago, as in 2h.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
+
+
+class Exit(IntEnum):
+    UNAVAILABLE = 1
+    REFUSED = 2
+    UNSENT = 3
+    NOT_FOUND = 4
+
+
+def open_input(path: str, option: str) -> io.BufferedReader:
+    try:
+        return open(sys.stdin.fileno() if path == "-" else path, "rb")  # noqa: PTH123
+    except OSError as error:
+        raise typer.BadParameter(f"{path}: {error.strerror}", param_hint=option) from None
 
 
 @contextmanager

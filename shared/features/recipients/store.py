@@ -70,7 +70,7 @@ class RecipientStore:
     async def change(self, client: str, recipient_id: str, apply: Apply) -> Changed:
         """A change of preferences causes a callback, in the same commit."""
         if client not in self._changes:
-            self._changes[client] = Batcher(partial(self._change_all, client), self._database.batch_size)
+            self._changes[client] = Batcher(partial(self.change_all, client), self._database.batch_size)
         if isinstance(result := await self._changes[client].submit((recipient_id, apply)), Exception):
             raise result
         return result
@@ -121,7 +121,8 @@ class RecipientStore:
         rows = await self._database.fetch(_READ.sql, *zip(*wanted, strict=True))
         return [body and read_recipient(body) for (body,) in rows]
 
-    async def _change_all(self, client: str, changes: list[tuple[str, Apply]]) -> list[Changed | Exception]:
+    async def change_all(self, client: str, changes: list[tuple[str, Apply]]) -> list[Changed | Exception]:
+        """In order, with one result for each."""
         results: dict[int, Changed | Exception] = {}
         pending: dict[str, list[int]] = defaultdict(list)
         for position, (recipient_id, _) in enumerate(changes):
@@ -143,7 +144,11 @@ class RecipientStore:
                     rows.append(RecipientRow.of(client, current))
                     if current.preferences != (old.preferences if old else {}):
                         events.append(recipient_id)
-            statement = _WRITE(people=rows, events=events, event=PREFERENCES_CHANGED)
-            written = {row[0] for row in await self._database.fetch(*statement)} if rows else set()
+            written = await self._write(rows, events) if rows else set()
             pending = {row.id: pending[row.id] for row in rows if row.id not in written}
         return [results[position] for position in range(len(changes))]
+
+    async def _write(self, rows: list[RecipientRow], events: list[str]) -> set[str]:
+        """The ids of those that were based on the stored version."""
+        statement = _WRITE(people=rows, events=events, event=PREFERENCES_CHANGED)
+        return {row[0] for row in await self._database.fetch(*statement)}

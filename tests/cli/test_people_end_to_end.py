@@ -1,0 +1,56 @@
+"""Importing, exporting and broadcasting, with real commands and servers."""
+
+import json
+import shlex
+
+from tests.support.people import email, unique
+from tidings.recipients.import_file import BATCH
+
+
+def tidings(people, line, stdin=""):
+    return people.system.cli(*shlex.split(line), stdin=stdin, url=people.system.gateway.url)
+
+
+def test_an_import_counts_alike_in_a_dry_run_and_creates_nobody_twice(people):
+    topic = unique()
+    known = people.add(email(f"known@{topic}.example"), name="Kept", data={"a": 1})
+    people.call("POST", "/suppressions", email(f"known@{topic}.example"))
+    opt_outs = people.call("GET", "/suppressions")
+    rows = [f"{n}@{topic}.example;;" for n in range(BATCH)]
+    rows += ["broken;;", f"KNOWN@{topic}.example;;pro", f"0@{topic}.example;Zero;"]
+    table, line = "\n".join(["E-Mail;Name;Plan", *rows]), f"recipients import - --topic {topic}"
+
+    dry = tidings(people, f"{line} --dry-run", table)
+    assert people.call("GET", "/recipients", topic=topic)["items"] == []
+    assert people.call("GET", "/recipients", contact=f"0@{topic}.example")["items"] == []
+    real = tidings(people, line, table)
+    assert (real.returncode, real.stdout) == (2, f"{BATCH:,} created, 2 changed, 0 unchanged, 1 refused\n")
+    assert dry.stdout.endswith(real.stdout)
+    assert f"line {BATCH + 2}: email: not an email address" in real.stderr
+    assert tidings(people, line, table).stdout.startswith("0 created, 0 changed")
+    stored = people.call("GET", f"/recipients/{known}")
+    assert (stored["name"], stored["data"]) == ("Kept", {"a": 1, "Plan": "pro"})
+    assert people.call("GET", "/suppressions") == opt_outs
+
+    exported = tidings(people, f"recipients export --format csv --topic {topic}").stdout
+    assert (
+        json.loads(tidings(people, "recipients import - --json", exported).stdout)["unchanged"] == BATCH + 1
+    )
+
+
+def test_a_broadcast_is_counted_sent_and_summed_up(people, smtp):
+    ana, bo, author = ({"id": unique(), "contacts": [email()]} for _ in range(3))
+    topics = f"--topic {people.topic([ana, author])} --topic {people.topic([ana, bo])}"
+    line = f"broadcast {topics} --except {author['id']} --subject News --id {(sent := unique())} Hello"
+    assert tidings(people, f"{line} --dry-run").stdout == "It would reach 2 people.\n"
+    assert people.request("GET", f"/broadcasts/{sent}").status_code == 404
+    result = tidings(people, line)
+    assert (result.returncode, result.stdout) == (0, f"{sent} finished: 2 people, 2 sent\n")
+    assert [len(smtp.accepted_for(each["contacts"][0]["value"])) for each in (ana, bo, author)] == [1, 1, 0]
+
+    body = {"id": sent, "topics": topics.split()[1::2], "except": author["id"], "subject": "News"}
+    assert people.call("POST", "/broadcasts/dry-run", body | {"message": "Hello"}) == {
+        "total": 0,
+        "repeated": True,
+    }
+    assert people.request("POST", "/broadcasts/dry-run", {"to": "nobody", "message": "Hi"}).status_code == 422

@@ -1,0 +1,1 @@
+"""Recipients in files: `tidings recipients import` and `export`."""
