@@ -58,7 +58,10 @@ from shared.features.notifications.validate import validate
 from shared.features.preferences.service import PreferenceService
 from shared.features.preferences.store import OptOutStore
 from shared.features.preferences.tokens import Tokens
+from shared.features.privacy.deletion import Deletion
+from shared.features.privacy.deletion_store import DeletionStore
 from shared.features.privacy.erase import Eraser
+from shared.features.privacy.recipient_export import RecipientExport
 from shared.features.recipients.devices import Devices
 from shared.features.recipients.service import Recipients
 from shared.features.recipients.store import RecipientStore
@@ -149,6 +152,9 @@ class Runtime:
         self.keys = Keys(
             ClientStore(database), load(settings.AccessSettings), load(settings.CallbackSettings)
         )
+        sweep = self.dead_letter_queue.sweep_in_background
+        self.eraser = Eraser(database, channels, delivery.send_timeout, sweep)
+        self.deletion = Deletion(DeletionStore(database), people, opt_outs, self.eraser)
         self.inline = InlineSender(self.delivery, dispatcher)
         self.acceptor = Acceptor(
             channels,
@@ -160,7 +166,7 @@ class Runtime:
             dispatcher,
             self.inline,
             Rows(channels, claims.lease, self.secret_keys),
-            Addressing(people, categories, bool(self.secret_keys)),
+            Addressing(people, categories, bool(self.secret_keys), self.deletion.erase_orphans),
             devices,
             metrics,
             tracer,
@@ -171,9 +177,8 @@ class Runtime:
             broadcasts, self.expander, expansion, people, categories, templates, rates, channels, broker.lanes
         )
         self.reporter = Reporter(self.lookup, channels, Display(contents, people, templates).fill_in)
-        sweep = self.dead_letter_queue.sweep_in_background
+        self.recipient_export = RecipientExport(people, self.topics, opt_outs, self.reporter, channels)
         self.canceller = Canceller(database, delivery.send_timeout, sweep)
-        self.eraser = Eraser(database, channels, delivery.send_timeout, sweep)
         self.dead_letters = DeadLetters(database, self.reporter, channels, broker.lanes, broker, sweep)
         self.suppressions = Suppressions(opt_outs, channels, self.keys)
         self.preferences = PreferenceService(self.recipients, categories, OptOutStore(database), channels)

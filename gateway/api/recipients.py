@@ -3,14 +3,17 @@
 from typing import Annotated, Any
 
 from fastapi import Path, Query, Response
+from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from gateway.http.auth import ClientName, ExistingClientName
-from gateway.http.bodies import api_router, exact, example, json_like
+from gateway.http.bodies import NO_BODY, api_router, exact, example, json_like
 from gateway.http.limits import check_array_length
 from gateway.http.parameters import NO_REPEATS, ONLY_CLIENT
 from gateway.http.problems import NO_SUCH_CLIENT, TOO_LARGE, Problem, documented, problem_of
-from gateway.http.services import RecipientsDep
+from gateway.http.services import DeletionDep, RecipientExportDep, RecipientsDep
+from shared.features.privacy.erase import Erased
+from shared.features.privacy.recipient_export import RecipientData
 from shared.features.recipients.service import Rotation
 from shared.features.recipients.store import Changed
 from shared.features.recipients.views import (
@@ -145,6 +148,31 @@ async def rotate_secret(
     ],
 ) -> RecipientContactView:
     return contact_view(await recipients.rotate_secret(client, recipient_id, body))
+
+
+@router.get(
+    "/{id:path}/export",
+    summary="Export all that is stored about a recipient",
+    response_model=RecipientData,
+    dependencies=[ONLY_CLIENT],
+    responses=NO_RECIPIENT,
+)
+async def export_recipient(
+    client: ClientName, export: RecipientExportDep, recipient_id: RecipientId
+) -> Response:
+    """Without sensitive content and webhooks' secrets."""
+    return StreamingResponse(await export.open(client, recipient_id), media_type="application/json")
+
+
+@last_router.delete(
+    "/{id:path}",
+    summary="Delete a recipient, and erase their data",
+    dependencies=[ONLY_CLIENT, NO_BODY],
+    responses=NO_RECIPIENT | documented({409: "A send to them has not ended yet; try again."}),
+)
+async def delete_recipient(client: ClientName, deletion: DeletionDep, recipient_id: RecipientId) -> Erased:
+    """Their opt-outs stay, as hashes. If it is cut short, repeat it."""
+    return await deletion.delete(client, recipient_id)
 
 
 @last_router.get(

@@ -20,7 +20,9 @@ from shared.features.notifications.cancel import Canceller
 from shared.features.notifications.report import Reporter
 from shared.features.preferences.service import PreferenceService
 from shared.features.preferences.tokens import Tokens
+from shared.features.privacy.deletion import Deletion
 from shared.features.privacy.erase import Eraser
+from shared.features.privacy.recipient_export import RecipientExport
 from shared.features.recipients.service import Recipients
 from shared.features.recipients.topics import Topics
 from shared.features.suppressions.service import Suppressions
@@ -48,6 +50,7 @@ ChannelsDep = Annotated[Mapping[str, Channel], _from_runtime("channels")]
 ComposerDep = Annotated[Composer, _from_runtime("composer")]
 DatabaseDep = Annotated[Database, _from_runtime("database")]
 DeadLettersDep = Annotated[DeadLetters, _from_runtime("dead_letters")]
+DeletionDep = Annotated[Deletion, _from_runtime("deletion")]
 EraserDep = Annotated[Eraser, _from_runtime("eraser")]
 IncidentsDep = Annotated[Incidents, _from_runtime("incidents")]
 InspectorDep = Annotated[Inspector, _from_runtime("inspector")]
@@ -56,6 +59,7 @@ OutboxDep = Annotated[Outbox, _from_runtime("outbox")]
 PreferencesDep = Annotated[PreferenceService, _from_runtime("preferences")]
 ProvidersDep = Annotated[Mapping[str, Provider], _from_runtime("providers")]
 PublisherDep = Annotated[Publisher, _from_runtime("publisher")]
+RecipientExportDep = Annotated[RecipientExport, _from_runtime("recipient_export")]
 RecipientsDep = Annotated[Recipients, _from_runtime("recipients")]
 ReporterDep = Annotated[Reporter, _from_runtime("reporter")]
 ScrapeDep = Annotated[Callable[[], Awaitable[bytes]], _from_runtime("scrape")]

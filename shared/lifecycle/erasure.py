@@ -1,12 +1,29 @@
 """Scrubs what belongs to one person."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from shared.db.database import LONG_TIMEOUT, Store
 from shared.db.schema import MAY_HOLD_AN_ADDRESS
 from shared.lifecycle.attachments import DELETE_UNUSED_FILES, delete_attachments
 from shared.model.notification import ERASED
+from shared.model.recipient import recipient_hash
+
+#: In a statement whose first arguments are a `Person`: when their id was given to someone else, if it has been.
+BEFORE_NEXT_HOLDER = """coalesce(
+    (SELECT created_at FROM recipients WHERE (client, id) = ($1, $2) AND key <> $3), 'infinity'
+)"""
+
+_SENT_TO = f"""
+SELECT key::text, id, body, format, callback_url FROM notifications
+WHERE key = ANY(ARRAY(
+    SELECT key FROM notifications WHERE recipient = $2 AND client || '' = $1 AND created_at < {BEFORE_NEXT_HOLDER}
+    ORDER BY recipient, key LIMIT $5
+) || ARRAY(
+    SELECT key FROM address_index r, LATERAL (SELECT created_at FROM notifications WHERE key = r.key LIMIT 1) n
+    WHERE address_hash = $4::uuid AND client = $1 AND created_at < {BEFORE_NEXT_HOLDER} LIMIT $5
+))
+"""
 
 _ADDRESSED = """
 SELECT key::text, n.* FROM address_index r, LATERAL (
@@ -15,6 +32,13 @@ SELECT key::text, n.* FROM address_index r, LATERAL (
 WHERE address_hash = $1::uuid AND coalesce(client = $2, true)
   AND ($4::text[] IS NULL OR body::jsonb ? 'event' AND body::jsonb -> 'data' ->> 'id' = ANY($4))
 LIMIT $3
+"""
+
+_OF_CLIENT = """
+SELECT key::text, n.* FROM address_index r, LATERAL (
+    SELECT id, body, format, callback_url FROM notifications WHERE key = r.key LIMIT 1
+) n
+WHERE address_hash = $1::uuid AND client = $2 AND key > $3::uuid ORDER BY r.key LIMIT $4
 """
 
 _CALLING_BACK = f"""
@@ -68,7 +92,8 @@ SELECT id::text, body FROM dead_letters WHERE key IS NULL AND id > $1::uuid ORDE
 
 # The address hash stays: an opt-out must outlive the address.
 _FORGET_ADDRESS = f"""
-UPDATE suppressions SET address = '{ERASED}', detail = '' WHERE address_hash = $1::uuid AND coalesce(client = $2, true)
+UPDATE suppressions SET address = '{ERASED}', detail = ''
+WHERE address_hash = ANY($1::uuid[]) AND coalesce(client = $2, true)
 """
 
 # A reply can quote anything of a person's, in any spelling. An open incident is soon worded again.
@@ -80,6 +105,12 @@ WITH unsent AS (DELETE FROM callbacks WHERE key = ANY($1::uuid[]))
 UPDATE states SET calls_back = false
 WHERE key = ANY(ARRAY(SELECT key FROM states WHERE key = ANY($1) ORDER BY key FOR NO KEY UPDATE))
 """
+
+
+class Person(NamedTuple):
+    client: str
+    id: str
+    key: str  # empty if their row is gone
 
 
 class Addressed(NamedTuple):
@@ -107,6 +138,20 @@ class Erasure(Store):
         )
         return [Addressed(*row) for row in rows]
 
+    async def of_client(self, address_hash: str, client: str, limit: int, after: str) -> list[Addressed]:
+        """In key order, for a caller that leaves some as they are."""
+        rows = await self._database.fetch(
+            _OF_CLIENT, address_hash, client, after, limit, timeout=LONG_TIMEOUT
+        )
+        return [Addressed(*row) for row in rows]
+
+    async def sent_to(self, person: Person, limit: int) -> list[Addressed]:
+        """With the callbacks about them. What has been scrubbed is no longer found."""
+        rows = await self._database.fetch(
+            _SENT_TO, *person, recipient_hash(person.id), limit, timeout=LONG_TIMEOUT
+        )
+        return [Addressed(*row) for row in rows]
+
     async def calling_back(
         self, words: Sequence[str], client: str | None, limit: int, after: str
     ) -> list[Addressed]:
@@ -115,8 +160,8 @@ class Erasure(Store):
         rows = await self._database.fetch(_CALLING_BACK, after, client, limit, patterns, timeout=LONG_TIMEOUT)
         return [Addressed(*row) for row in rows]
 
-    async def scrub(self, rows: Sequence[Scrubbed], address_hash: str) -> int:
-        """Returns the number of dead letters that were deleted or scrubbed with them."""
+    async def scrub(self, rows: Sequence[Scrubbed], address_hash: str | None) -> int:
+        """Returns the number of dead letters that went with them. The hash is for the rows that are not `whole`."""
         [(letters,)] = await self._database.fetch(
             _SCRUB, *zip(*rows, strict=True), address_hash, timeout=LONG_TIMEOUT
         )
@@ -127,8 +172,8 @@ class Erasure(Store):
         rows = await self._database.fetch(_ROWLESS_BODIES, after, limit, timeout=LONG_TIMEOUT)
         return [(letter_id, body or b"") for letter_id, body in rows]
 
-    async def forget_address(self, address_hash: str, client: str | None) -> None:
-        await self._database.fetch(_FORGET_ADDRESS, address_hash, client)
+    async def forget_addresses(self, address_hashes: Collection[str], client: str | None) -> None:
+        await self._database.fetch(_FORGET_ADDRESS, list(address_hashes), client)
 
     async def stop_callbacks(self, keys: Sequence[str]) -> None:
         await self._database.fetch(_STOP_CALLBACKS, keys)

@@ -8,9 +8,14 @@ from functools import lru_cache
 
 import msgspec
 
+from shared.model.keys import hash_address
+
 MAX_RECIPIENT_BYTES = 32_000
 #: In preferences and opt-outs, for every category but the required ones.
 EVERY_CATEGORY = "*"
+
+#: In seconds. A deletion waits this long for notifications that are being accepted; a slower one checks again.
+READ_LIFE = 0.25
 
 #: By category, then by channel.
 Preferences = dict[str, dict[str, bool]]
@@ -75,6 +80,11 @@ NO_RULES = Category()
 
 read_recipient = msgspec.json.Decoder(Recipient).decode
 read_category = lru_cache(1024)(msgspec.json.Decoder(Category).decode)
+
+
+def recipient_hash(recipient_id: str) -> str:
+    """What a callback about them is indexed by, as if it were one of its addresses."""
+    return hash_address("recipient", recipient_id)
 
 
 def switched_off(preferences: Preferences, name: str | None, category: Category, channel: str) -> str | None:

@@ -38,12 +38,16 @@ async def prune(database: Database, retention: float | None) -> None:
 
 async def _prune_once(store: Retention, retention: float) -> int:
     total, before = 0, datetime.now(UTC) - timedelta(seconds=retention)
+    after: str | None = BEFORE_ALL_KEYS
+    while after:
+        after = await store.count_broadcast(after, before)
     for status in set(Status) - UNFINISHED:
-        after: str | None = BEFORE_ALL_KEYS
+        after = BEFORE_ALL_KEYS
         while after:
             after, deleted = await store.prune(status, after, before, _STEP)
             total += deleted
             await asyncio.sleep(_PAUSE_BETWEEN_STEPS)
-    while await store.prune_rowless_events(before, _STEP):  # noqa: ASYNC110 - a pause, not a poll
-        await asyncio.sleep(_PAUSE_BETWEEN_STEPS)
+    for prune_step in (store.prune_broadcasts, store.prune_rowless_events):
+        while await prune_step(before, _STEP):  # noqa: ASYNC110 - a pause, not a poll
+            await asyncio.sleep(_PAUSE_BETWEEN_STEPS)
     return total

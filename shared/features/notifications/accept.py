@@ -31,6 +31,7 @@ from shared.model.errors import (
     StoreUnavailableError,
 )
 from shared.model.notification import Notification
+from shared.model.recipient import READ_LIFE
 from shared.model.repeats import same_request
 from shared.telemetry.metrics import Metrics
 from shared.telemetry.traces import Tracer
@@ -84,6 +85,7 @@ class Acceptor:
                 if submitter.client.rate:
                     await self._refuse_over_rate(notifications, submitter, answers)
                 if any(each.to or each.category or each.sensitive for each in notifications):
+                    submitter = submitter._replace(addressed_at=time.monotonic())
                     await self._address(notifications, submitter, answers)
             except StoreUnavailableError as error:
                 return [error] * len(notifications)
@@ -126,7 +128,7 @@ class Acceptor:
         if errors:
             # It may be the repeat of one that was accepted before its recipient or its category changed.
             rows = {n: self.rows.new(pending[n], submitter) for n in errors}
-            repeats = (self._answer_repeat(rows[n], otherwise=error) for n, error in errors.items())
+            repeats = (self._answer_repeat(rows[n], pending[n], error) for n, error in errors.items())
             answers.update(zip(errors, await asyncio.gather(*repeats), strict=True))
 
     async def _render_and_store(
@@ -194,9 +196,9 @@ class Acceptor:
             original = pending.pop(position)
             if error := error or invalid.get(position):
                 # It may be the repeat of one that was accepted before its template changed.
-                row = self.rows.new(part.pop(position), submitter)
+                row = self.rows.new(refused := part.pop(position), submitter)
                 original.id = row.id
-                failed[position] = self._answer_repeat(row, otherwise=error)
+                failed[position] = self._answer_repeat(row, refused, error)
         if failed:
             answers.update(zip(failed, await asyncio.gather(*failed.values()), strict=True))
         for notification in part.values():
@@ -258,7 +260,9 @@ class Acceptor:
                 continue
             if inserted is None:
                 pruned = StoreUnavailableError("An older notification with this id was being deleted")
-                later[position] = asyncio.create_task(self._answer_repeat(row, otherwise=pruned))
+                later[position] = asyncio.create_task(
+                    self._answer_repeat(row, notifications[position], pruned)
+                )
                 continue
             self.metrics.accepted("immediate" if inserted.phase is Phase.CLAIMED else "deferred").inc()
             answers[position] = Accepted(inserted.status)
@@ -271,8 +275,13 @@ class Acceptor:
                 later[position] = self.inline.send(
                     notification, row, inserted, started, submitter.is_listening
                 )
+        is_late = submitter.addressed_at and time.monotonic() - submitter.addressed_at > READ_LIFE
         if messages:
             await self.dispatcher.offer(messages)
+        if is_late:
+            await self.addressing.check_again(
+                submitter.client.name, (notifications[n] for n, _, _ in offered)
+            )
         for position, answer in later.items():
             answers[position] = await answer
         for position, _, _ in offered:
@@ -285,7 +294,7 @@ class Acceptor:
     async def _store_again(self, notification: Notification, row: NewRow, submitter: Submitter) -> Answer:
         """It is a repeat, or its recipient has changed since it was read."""
         overtaken = StoreUnavailableError()
-        if (answer := await self._answer_repeat(row, otherwise=overtaken)) is not overtaken:
+        if (answer := await self._answer_repeat(row, notification, overtaken)) is not overtaken:
             return answer
         answers: dict[int, Answer] = {}
         try:
@@ -301,16 +310,15 @@ class Acceptor:
             return row
         return row._replace(due_in=0.0)
 
-    async def _answer_repeat(self, row: NewRow, otherwise: Rejection) -> Answer:
+    async def _answer_repeat(self, row: NewRow, notification: Notification, otherwise: Rejection) -> Answer:
         try:
             existing = await self.acceptance.find(row)
         except StoreUnavailableError as error:
             return error
         if existing is None:
             return otherwise
-        if not same_request(
-            existing.body, existing.format, row.sensitive_body or row.body, self.rows.secret_keys
-        ):
+        body = notification.to_json() if row.sensitive_body else row.body
+        if not same_request(existing.body, existing.format, body, self.rows.secret_keys):
             return ConflictError("This id has been used for a notification with other content")
         return Accepted(existing.status, existing.error, repeated=True)
 

@@ -1,7 +1,8 @@
 """Gives a new notification what its recipient and its category say."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -12,7 +13,7 @@ from shared.features.categories.service import Categories
 from shared.features.recipients import changes
 from shared.features.recipients.store import RecipientStore
 from shared.features.recipients.topics import unknown_recipients
-from shared.model.errors import InvalidInputError
+from shared.model.errors import ConflictError, InvalidInputError, StoreUnavailableError
 from shared.model.notification import Contact, Notification, Strategy
 from shared.model.recipient import Recipient
 
@@ -25,6 +26,8 @@ class Addressing:
     recipients: RecipientStore
     categories: Categories
     has_secret_key: bool
+    #: Takes a client and the id of a deleted recipient.
+    erase_orphans: Callable[[str, str], Awaitable[None]]
 
     async def address(
         self, client: str, notifications: Sequence[Notification]
@@ -53,6 +56,16 @@ class Addressing:
             except InvalidInputError as error:
                 errors.append(error.with_traceback(None))
         return errors
+
+    async def check_again(self, client: str, stored: Iterable[Notification]) -> None:
+        """For those committed so long after their recipients were read that a deletion may have missed them."""
+        keys = {each.to: each.recipient.key for each in stored if each.to and each.recipient}
+        # They are accepted in any case, and nothing is sent to a deleted recipient.
+        with suppress(StoreUnavailableError, ConflictError):
+            found = await asyncio.gather(*(self.recipients.get((client, each)) for each in keys))
+            for (recipient_id, key), recipient in zip(keys.items(), found, strict=True):
+                if not recipient or recipient.key != key:
+                    await self.erase_orphans(client, recipient_id)
 
     def _mark_sensitive(self, notification: Notification) -> None:
         if not (notification.sensitive or notification.rules.sensitive):

@@ -147,24 +147,22 @@ class Reporter:
     async def find(self, search: Search) -> Detail | None:
         found = await self.lookup.search(search._replace(limit=1))
         for trail in await self._views(search, found, lambda trail: trail):
-            notification = trail.notification
-            if (
-                self.fill_in
-                and not notification.sensitive
-                and (notification.broadcast or notification.needs_rendering)
-            ):
-                await self.fill_in(trail.stored.client, trail.stored.key, notification)
-            if _size_of(trail.stored) > _LIGHT_BYTES:
-                return await in_thread(trail.stored.client, self._detail, trail)
-            return self._detail(trail)
+            return await self._filled_in(trail)
         return None
 
-    async def details(self, search: Search) -> AsyncIterator[list[Detail]]:
+    async def in_full(
+        self, search: Search, is_wanted: Callable[[Notification], bool] = lambda _: True
+    ) -> AsyncIterator[Detail]:
+        """Newest first, each as `find` shows it."""
+        async for trails in self._in_parts(search, lambda trail: trail):
+            for trail in trails:
+                if is_wanted(trail.notification):
+                    # A copy, so that only one is held with its content.
+                    yield await self._filled_in(trail._replace(notification=trail.notification.model_copy()))
+
+    def details(self, search: Search) -> AsyncIterator[list[Detail]]:
         """Of all that match, newest first, in parts."""
-        while found := await self.lookup.search(search):
-            for part in _parts(found):
-                yield await self._views(search, part, self._detail)
-            search = search._replace(before_key=found[-1].key)
+        return self._in_parts(search, self._detail)
 
     async def page(self, client: str | None, query: NotificationQuery) -> Page[Summary]:
         contact = await read_contact_search(query.contact, self.channels)
@@ -189,6 +187,23 @@ class Reporter:
             if size > _MAX_PAGE_ADDRESS_LENGTH:
                 break
         return Page(items=items, next_cursor=found[read - 1].key if read < len(found) else None)
+
+    async def _filled_in(self, trail: _Trail) -> Detail:
+        stored, notification = trail.stored, trail.notification
+        is_apart = notification.broadcast or notification.needs_rendering
+        if self.fill_in and is_apart and not notification.sensitive:
+            await self.fill_in(stored.client, stored.key, notification)
+        if _size_of(stored) > _LIGHT_BYTES:
+            return await in_thread(stored.client, self._detail, trail)
+        return self._detail(trail)
+
+    async def _in_parts[Viewed](
+        self, search: Search, view: Callable[[_Trail], Viewed]
+    ) -> AsyncIterator[list[Viewed]]:
+        while found := await self.lookup.search(search):
+            for part in _parts(found):
+                yield await self._views(search, part, view)
+            search = search._replace(before_key=found[-1].key)
 
     async def _views[Viewed](
         self, search: Search, part: list[Stored], view: Callable[[_Trail], Viewed]

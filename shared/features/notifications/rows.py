@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from shared.channels.base import Channel
 from shared.db.recipient_writes import RecipientRow
+from shared.features.recipients.store import PREFERENCES_CHANGED
 from shared.lifecycle.acceptance import NewRow
 from shared.lifecycle.attachments import files_of
 from shared.lifecycle.flow import Flow, Priority, Source, Topics, new_flow
@@ -14,6 +15,7 @@ from shared.model.client import Client
 from shared.model.keys import new_key
 from shared.model.messages import QueueMessage
 from shared.model.notification import DEFAULT_LANE, Notification
+from shared.model.recipient import recipient_hash
 from shared.model.repeats import fingerprint_of
 
 
@@ -24,6 +26,8 @@ class Submitter(NamedTuple):
     is_listening: Callable[[], Awaitable[bool]] | None = None
     retry_count: int = 0
     source: Source = Source.SINGLE
+    #: On time.monotonic(), from before its recipients were read.
+    addressed_at: float = 0.0
 
 
 @dataclass
@@ -45,7 +49,9 @@ class Rows:
         if notification.sensitive and self.secret_keys:
             shown = notification.without_content()
             shown.fingerprint = fingerprint_of(body, self.secret_keys[0])
-            body, sensitive_body = shown.to_json(), body
+            # Without addresses, so that erasing one need not look there.
+            content = Notification.model_construct(contacts=[], **notification.content())
+            body, sensitive_body = shown.to_json(), content.to_json()
         recipient = notification.recipient if notification.changes_recipient else None
         return NewRow(
             key,
@@ -84,6 +90,8 @@ def address_hashes_of(notification: Notification, channels: Mapping[str, Channel
         channel = channels[contact.type]
         for address in (contact.value, *channel.other_addresses(notification)):
             address_hashes.add(channel.address_hash(address))
+    if notification.event == PREFERENCES_CHANGED and notification.data:
+        address_hashes.add(recipient_hash(notification.data["recipient"]))
     return address_hashes
 
 

@@ -12,6 +12,7 @@ from shared.model.spreadsheet import csv_header, csv_rows
 
 _CSV_HEADER = (
     "at,client,id,correlationId,status,type,channel,contact,retryCount,outcome,detail,providerId,durationMs"
+    ",to,broadcast"
 )
 COLUMNS = _CSV_HEADER.split(",")
 _PAGE = 200
@@ -44,7 +45,7 @@ def _entries(found: Detail) -> Iterator[dict[str, Any]]:
         for each in found.attempts
     ]
     entries += [{"at": each.at, "type": each.type, "detail": each.detail or None} for each in found.events]
-    common = found.model_dump(include={"client", "id", "correlation_id", "status"})
+    common = found.model_dump(include={"client", "id", "correlation_id", "status", "to", "broadcast"})
     yield common | {"at": found.created_at, "type": "accepted"}
     yield from (common | entry for entry in sorted(entries, key=lambda entry: entry["at"]))
 

@@ -4,15 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 
 from shared.channels.base import Channel
 from shared.db.batcher import Batcher
-from shared.features.recipients.changes import without_contact
 from shared.features.recipients.store import RecipientStore
-from shared.model.errors import NotFoundError, StoreUnavailableError
+from shared.model.errors import StoreUnavailableError
 from shared.model.notification import Contact
-from shared.model.recipient import Recipient
 from shared.model.recipient_change import GivenContact
 
 
@@ -31,7 +28,7 @@ class Devices:
         # It is suppressed in any case.
         if (channel := self._channels[contact.type]).is_device:
             with suppress(StoreUnavailableError):
-                await self._remove(client, recipient_id, channel.address_hash(contact.value))
+                await self._store.remove_contact(client, recipient_id, channel.address_hash(contact.value))
 
     async def _settle_all(self, devices: list[tuple[str, str]]) -> list[None]:
         wanted, holders = set(devices), defaultdict(list)
@@ -41,19 +38,9 @@ class Devices:
                     holders[client, contact.hash].append((contact.registered_at or 0, recipient.id))
         await asyncio.gather(
             *(
-                self._remove(client, recipient_id, address_hash)
+                self._store.remove_contact(client, recipient_id, address_hash)
                 for (client, address_hash), found in holders.items()
                 for _, recipient_id in sorted(found)[:-1]
             )
         )
         return [None] * len(devices)
-
-    async def _remove(self, client: str, recipient_id: str, address_hash: str) -> None:
-        with suppress(NotFoundError):
-            await self._store.change(client, recipient_id, partial(_without, address_hash))
-
-
-def _without(address_hash: str, old: Recipient | None) -> Recipient:
-    if old is None:
-        raise NotFoundError
-    return without_contact(old, address_hash)

@@ -13,7 +13,7 @@ from shared.channels.contact_search import read_contact_search
 from shared.features.capacity.threads import in_thread
 from shared.features.recipients import changes
 from shared.features.recipients.devices import Devices
-from shared.features.recipients.store import Changed, RecipientStore
+from shared.features.recipients.store import Changed, RecipientStore, existing
 from shared.features.recipients.topics import read_topic
 from shared.features.recipients.views import RecipientQuery, RecipientView, view_of
 from shared.model.errors import InvalidInputError, NotFoundError
@@ -77,7 +77,7 @@ class Recipients:
         return result
 
     async def get(self, client: str, given_id: str) -> Recipient:
-        return _existing(await self.store.get((client, read_recipient_id(given_id, "id"))))
+        return existing(await self.store.get((client, read_recipient_id(given_id, "id"))))
 
     async def page(self, client: str, query: RecipientQuery) -> Page[RecipientView]:
         search = await read_contact_search(query.contact, self.channels)
@@ -135,7 +135,7 @@ class Recipients:
     async def change(self, client: str, given_id: str, apply: Callable[[Recipient], Recipient]) -> Recipient:
         """Of one that exists."""
         recipient_id = read_recipient_id(given_id, "id")
-        return (await self.store.change(client, recipient_id, lambda old: apply(_existing(old)))).new
+        return (await self.store.change(client, recipient_id, lambda old: apply(existing(old)))).new
 
     def _read(self, raw: Any) -> RecipientChange | InvalidInputError:
         try:
@@ -147,9 +147,3 @@ class Recipients:
     def _read_contact(self, raw: Any) -> GivenContact:
         changes.clean_given(given := read_given(raw), self.channels)
         return given
-
-
-def _existing(recipient: Recipient | None) -> Recipient:
-    if recipient is None:
-        raise NotFoundError("There is no recipient with this id")
-    return recipient

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
@@ -15,9 +16,9 @@ from shared.db.query import Query, unnest
 from shared.db.recipient_writes import RecipientRow, write_recipients
 from shared.db.schema import recipients, topic_members
 from shared.db.statement import Statement
-from shared.features.recipients.changes import next_version
+from shared.features.recipients.changes import next_version, without_contact
 from shared.model.errors import InvalidInputError, NotFoundError
-from shared.model.recipient import Recipient, read_recipient
+from shared.model.recipient import Recipient, StoredContact, read_recipient
 
 _r, _m = recipients.c, topic_members.c
 IS_MEMBER = _m.removed_at == sa.literal_column("'infinity'")
@@ -27,6 +28,11 @@ _body = sa.select(_r.body).where(_r.client == _wanted.c.client, _r.id == _wanted
 _READ = Query(sa.select(_body).select_from(_wanted))
 _hashes = sa.bindparam("hashes", type_=ARRAY(sa.Uuid))
 _HOLDERS = Query(sa.select(_r.client, _r.body).where(_r.address_hashes.overlap(_hashes)))
+# `client || ''` keeps the planner on the index of addresses.
+_HELD_BY_OTHERS = """
+SELECT hash FROM unnest($3::text[]) AS hash
+WHERE EXISTS (SELECT FROM recipients WHERE address_hashes @> ARRAY[hash::uuid] AND client || '' = $1 AND key <> $2)
+"""
 
 
 _WRITE = Statement(
@@ -59,6 +65,16 @@ class Listed(NamedTuple):
     updated_at: datetime
 
 
+def no_such_recipient() -> NotFoundError:
+    return NotFoundError("There is no recipient with this id")
+
+
+def existing(recipient: Recipient | None) -> Recipient:
+    if recipient is None:
+        raise no_such_recipient()
+    return recipient
+
+
 class RecipientStore:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -74,6 +90,20 @@ class RecipientStore:
         if isinstance(result := await self._changes[client].submit((recipient_id, apply)), Exception):
             raise result
         return result
+
+    async def remove_contact(self, client: str, recipient_id: str, address_hash: str) -> None:
+        """If they still exist."""
+        with suppress(NotFoundError):
+            await self.change(client, recipient_id, lambda old: without_contact(existing(old), address_hash))
+
+    async def held_by_others(self, client: str, key: str, address_hashes: Collection[str]) -> set[str]:
+        """Those of the hashes that a recipient with another key has."""
+        rows = await self._database.fetch(_HELD_BY_OTHERS, client, key, list(address_hashes))
+        return {each for (each,) in rows}
+
+    async def unshared_contacts(self, client: str, recipient: Recipient) -> list[StoredContact]:
+        shared = await self.held_by_others(client, recipient.key, [each.hash for each in recipient.contacts])
+        return [each for each in recipient.contacts if each.hash not in shared]
 
     async def holders(
         self, client: str | None, address_hashes: Collection[str]

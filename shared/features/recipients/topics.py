@@ -11,6 +11,7 @@ from shared.db.database import LONG_TIMEOUT, Store
 from shared.db.query import NOW, among
 from shared.db.schema import broadcasts, recipients, topic_members
 from shared.features.recipients.store import IS_MEMBER
+from shared.model.broadcast import BroadcastState
 from shared.model.errors import InvalidInputError
 from shared.model.fields import kind_of, printable, read_id
 from shared.model.recipient_change import read_recipient_id
@@ -95,12 +96,19 @@ class Topics(Store):
 
     async def prune(self) -> None:
         """Deletes the past memberships that no broadcast needs."""
-        # The margin is for a broadcast that has started and is not committed yet.
-        earliest = sa.select(sa.func.min(_b.starts_at)).where(
-            ~_b.is_expanded, _b.total.is_(None) | (_b.state != "cancelled")
+        is_open = ~_b.is_expanded & (_b.total.is_(None) | (_b.state != str(BroadcastState.CANCELLED)))
+        open_ones = (
+            sa.select(_b.client, _b.topics, _b.starts_at).where(is_open).cte().prefix_with("MATERIALIZED")
         )
-        before = sa.func.least(NOW - sa.literal_column("interval '1 minute'"), earliest.scalar_subquery())
-        past = sa.select(_CTID).where(_m.removed_at < sa.literal_column("'infinity'"), _m.removed_at < before)
+        is_needed = sa.exists().where(
+            open_ones.c.client == _m.client,
+            _m.topic == sa.any_(open_ones.c.topics),
+            open_ones.c.starts_at < _m.removed_at,
+        )
+        # The margin is for a broadcast that has started and is not committed yet.
+        is_past = _m.removed_at < NOW - sa.literal_column("interval '1 minute'")
+        past = sa.select(_CTID).select_from(topic_members).correlate(None)
+        past = past.where(_m.removed_at < sa.literal_column("'infinity'"), is_past, ~is_needed)
         delete = topic_members.delete().where(among(_CTID, past.limit(_STEP))).returning(_m.recipient)
         while await self._count(delete) == _STEP:
             pass
