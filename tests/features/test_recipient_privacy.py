@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from shared.db.database import Database
+from shared.features.dead_letters.replay import _REPLIED_STOP
 from shared.features.notifications.callbacks import CallbackStore
 from shared.features.notifications.rows import Submitter
 from shared.features.recipients.topics import Topics
@@ -22,6 +23,7 @@ from shared.settings import DatabaseSettings
 from tests.console.visitor import Visitor
 from tests.features.test_privacy import FUTURE, everything_stored
 from tests.support.people import People, email, unique
+from tests.support.providers import Answer, TwilioStandIn
 from tests.support.receiver import HOLD
 from tests.support.system import SECRET_KEY
 from tests.support.waiting import eventually, run
@@ -178,7 +180,9 @@ async def test_delete_keeps_opt_outs_and_drops_callbacks_even_if_cut_short(
         await runtime.recipients.save("default", each, {"contacts": contacts}, replaces=True)
     await set_preferences(runtime, person, {"offers": {"webhook": False}})
     client = Client("default", callback_url=receiver.url)
-    assert await Callbacks(CallbackStore(runtime.database), runtime.acceptor, (), client).accept_due(10)
+    job = Callbacks(CallbackStore(runtime.database), runtime.acceptor, (), client, runtime.preferences)
+    await job.accept_due(10)
+    assert await local.sql("SELECT 1 FROM notifications WHERE body ~ $1", person)
     preferences = {
         "offers": {"webhook": False},
         "*": {"webhook": False},
@@ -414,6 +418,15 @@ async def test_a_sensitive_repeat_is_recognised_after_the_key_is_rotated(in_proc
         )
     assert [each.repeated for each in answers[:3]] == [False, True, True]
     assert isinstance(answers[3], ConflictError)
+
+
+async def test_a_stop_is_still_known_when_the_reply_is_not_kept(in_process):
+    with TwilioStandIn() as twilio:
+        local = await in_process(**twilio.settings)
+        twilio.script.append(Answer(400, {"code": 21610, "message": "Not sent: Code 161803"}))
+        await local.deliver(await local.accept(twilio.contact, message="Code 161803", sensitive=True))
+    [(detail,)] = await local.sql("SELECT detail FROM suppressions WHERE channel = 'sms'")
+    assert (_REPLIED_STOP in detail, "161803" in detail) == (True, False)
 
 
 def test_a_sensitive_queue_message_has_no_content(new_system, receiver):

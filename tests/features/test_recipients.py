@@ -7,6 +7,8 @@ from urllib.parse import quote
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from shared.features.notifications.rows import Submitter
+from shared.model.client import Client
 from tests.console.visitor import Visitor
 from tests.support.people import People, email, unique
 from tests.support.providers import Answer
@@ -90,6 +92,36 @@ def test_a_burst_of_inline_upserts_makes_one_recipient_and_loses_no_notification
     [saved] = people.call("GET", "/recipients", contact=address["value"])["items"]
     assert len(saved["data"]) == 20
     eventually(lambda: len(smtp.accepted_for(address["value"])) == 20)
+
+
+async def test_an_array_does_not_undo_a_change_that_overtakes_its_first_item(in_process, monkeypatch):
+    runtime, person = (await in_process()).runtime, unique()
+    await runtime.recipients.save("default", person, {}, replaces=True)
+    address = runtime.acceptor.addressing.address
+
+    async def address_then_rename(*arguments):
+        errors = await address(*arguments)
+        await runtime.recipients.save("default", person, {"name": "Ana"}, replaces=False)
+        return errors
+
+    monkeypatch.setattr(runtime.acceptor.addressing, "address", address_then_rename)
+    items = [{"to": {"id": person, "data": {"last": n}}, "message": "Hi"} for n in range(3)]
+    await runtime.acceptor.accept(list(map(runtime.validate, items)), Submitter(Client("default")))
+    saved = await runtime.recipients.get("default", person)
+    assert (saved.name, bytes(saved.data)) == ("Ana", b'{"last":2}')
+
+
+def test_an_item_can_name_a_recipient_that_an_earlier_item_brings(people, smtp):
+    person, address, reused = unique(), email(), unique()
+    template = people.template(text="{{ recipient.name }}")
+    items = [
+        {"to": {"id": person, "name": "Ana", "contacts": [address]}, "template": template},
+        {"id": reused, "to": person, "template": template},
+        {"id": reused, "contacts": [address], "message": "Other"},
+    ]
+    results = people.call("POST", "/notifications", items)["results"]
+    assert [each["code"] for each in results] == [202, 202, 409]
+    assert [people.ended(each["id"])["message"] for each in results[:2]] == ["Ana", "Ana"]
 
 
 def test_a_refused_or_repeated_notification_changes_no_recipient(people):

@@ -90,6 +90,15 @@ def test_the_guide_to_broadcasts(people, smtp, script):
     assert people.finished("comment-981")["total"] == 1
 
 
+@runs(script="recipients sh")
+def test_the_recipient(system, smtp, script):
+    shell(system, script)
+    assert [each.text for each in smtp.accepted_for("user-7@example.com")] == ["Your code is 481516"]
+    [sent] = json.loads((system.directory / "user-7.json").read_text())["notifications"]
+    assert (sent["status"], sent["message"]) == ("sent", "")
+    assert system.api.get("/recipients/user-7").status_code == 404
+
+
 @runs(script="cli sh")
 def test_the_command_line(system, smtp, script):
     shell(system, script)

@@ -11,7 +11,7 @@ from shared.delivery.dispatch import Dispatcher
 from shared.delivery.throttling.rates import RateLimits
 from shared.features.capacity.shares import Shares
 from shared.features.capacity.threads import in_thread
-from shared.features.notifications.addressing import Addressing
+from shared.features.notifications.addressing import NEXT_ROUND, Addressing
 from shared.features.notifications.inline import Accepted, InlineSender
 from shared.features.notifications.rows import Rows, Submitter, message_of
 from shared.features.notifications.store import Lookup
@@ -84,15 +84,11 @@ class Acceptor:
             try:
                 if submitter.client.rate:
                     await self._refuse_over_rate(notifications, submitter, answers)
-                if any(each.to or each.category or each.sensitive for each in notifications):
-                    submitter = submitter._replace(addressed_at=time.monotonic())
-                    await self._address(notifications, submitter, answers)
             except StoreUnavailableError as error:
                 return [error] * len(notifications)
-            if not any(notification.needs_rendering for notification in notifications):
-                await self._store(notifications, submitter, answers)
-            else:
-                await self._render_and_store(notifications, submitter, answers, budget or Budget())
+            while len(answers) < len(notifications):
+                await self._accept_round(notifications, submitter, answers, budget)
+                answers = {n: answer for n, answer in answers.items() if answer is not NEXT_ROUND}
             return [answers[position] for position in range(len(notifications))]
 
     async def accept_one(self, notification: Notification, submitter: Submitter) -> Accepted:
@@ -101,6 +97,26 @@ class Acceptor:
         if not isinstance(answer, Accepted):
             raise answer
         return answer
+
+    async def _accept_round(
+        self,
+        notifications: Sequence[Notification],
+        submitter: Submitter,
+        answers: dict[int, Answer],
+        budget: Budget | None,
+    ) -> None:
+        """Answers each that has no answer yet, if only with NEXT_ROUND."""
+        if any(each.to or each.category or each.sensitive for each in notifications):
+            submitter = submitter._replace(addressed_at=time.monotonic())
+            try:
+                await self._address(notifications, submitter, answers)
+            except StoreUnavailableError as error:
+                answers.update({n: error for n in range(len(notifications)) if n not in answers})
+                return
+        if not any(notification.needs_rendering for notification in notifications):
+            await self._store(notifications, submitter, answers)
+        else:
+            await self._render_and_store(notifications, submitter, answers, budget or Budget())
 
     async def _refuse_over_rate(
         self, notifications: Sequence[Notification], submitter: Submitter, answers: dict[int, Answer]
@@ -124,6 +140,7 @@ class Acceptor:
         found = await self.addressing.address(client, list(pending.values()))
         errors = {n: error for n, error in zip(pending, found, strict=True) if error}
         ready = {n: each for n, each in pending.items() if n not in errors and not each.needs_rendering}
+        answers.update({n: errors.pop(n) for n in list(errors) if errors[n] is NEXT_ROUND})
         errors |= await self._check_part(client, ready)
         if errors:
             # It may be the repeat of one that was accepted before its recipient or its category changed.

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from msgspec.structs import replace
-
 from shared.features.categories.service import Categories
 from shared.features.recipients import changes
 from shared.features.recipients.store import RecipientStore
@@ -18,6 +16,8 @@ from shared.model.notification import Contact, Notification, Strategy
 from shared.model.recipient import Recipient
 
 SENSITIVE_LIFETIME = timedelta(hours=24)
+#: In place of an answer: an earlier item changes its recipient, so it is addressed once that one is stored.
+NEXT_ROUND = InvalidInputError.of("to", "is being changed")
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC)
 
 
@@ -32,7 +32,7 @@ class Addressing:
     async def address(
         self, client: str, notifications: Sequence[Notification]
     ) -> list[InvalidInputError | None]:
-        """A change to a recipient is only made in memory here, where the later of these see it."""
+        """A change to a recipient is only made in memory here, and may yet be refused or overtaken."""
         # All are asked for before any is awaited, so that they share statements.
         people = {each: self.recipients.get((client, each)) for each in {n.to for n in notifications} if each}
         rules = {
@@ -43,14 +43,22 @@ class Addressing:
         asked: list[asyncio.Future[Any]] = [*people.values(), *rules.values()]
         if asked:
             await (asked[0] if len(asked) == 1 else asyncio.gather(*asked))
-        latest: dict[str, Recipient] = {}
+        changed: set[str] = set()
+        put_off: set[str] = set()
         errors: list[InvalidInputError | None] = []
         for notification in notifications:
+            # Of two items with one id, the first must be stored.
+            if notification.to in changed or (notification.id and notification.id in put_off):
+                put_off.add(notification.id)
+                errors.append(NEXT_ROUND)
+                continue
             try:
                 if notification.category:
                     notification.rules = rules[notification.category].result()
                 if to := notification.to:
-                    _give_recipient(notification, people[to].result(), latest)
+                    _give_recipient(notification, people[to].result())
+                    if notification.changes_recipient:
+                        changed.add(to)
                 self._mark_sensitive(notification)
                 errors.append(None)
             except InvalidInputError as error:
@@ -92,20 +100,12 @@ def contacts_of(notification: Notification) -> list[Contact]:
     return [Contact(type=each.type, value=each.value, name=each.name) for each in wanted]
 
 
-def _give_recipient(
-    notification: Notification, stored: Recipient | None, latest: dict[str, Recipient]
-) -> None:
-    to = notification.to or ""
-    recipient = old = latest.get(to, stored)
+def _give_recipient(notification: Notification, stored: Recipient | None) -> None:
+    recipient = stored
     if notification.change:
-        recipient = changes.next_version(old, changes.changed(old, notification.change))
+        recipient = changes.next_version(stored, changes.changed(stored, notification.change))
     if recipient is None:
-        raise unknown_recipients([to], "to")
-    if recipient is old and to in latest:
-        # It is written again, so that it cannot be sent before the change that it depends on is committed.
-        recipient = replace(recipient, version=recipient.version + 1)
+        raise unknown_recipients([notification.to or ""], "to")
     notification.recipient, notification.changes_recipient = recipient, recipient is not stored
-    if recipient is not stored:
-        latest[to] = recipient
     notification.contacts = contacts_of(notification)
     take_strategy(notification)
