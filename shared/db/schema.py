@@ -7,7 +7,7 @@ rewrites a narrow row and few indexes. There are no foreign keys: one statement 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-REVISION = "0007"
+REVISION = "0008"
 
 metadata = sa.MetaData()
 
@@ -222,7 +222,12 @@ recipients = sa.Table(
     sa.Column("updated_at", _Time, nullable=False, server_default=_NOW),
     sa.Column("address_hashes", ARRAY(sa.Uuid), nullable=False),
     sa.Column("body", sa.Text, nullable=False),
-    sa.Index("recipients_by_address", "address_hashes", postgresql_using="gin"),
+    sa.Index(
+        "recipients_by_address",
+        "address_hashes",
+        postgresql_using="gin",
+        postgresql_with={"fastupdate": "off"},
+    ),
 )
 
 categories = sa.Table(
