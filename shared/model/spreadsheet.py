@@ -27,9 +27,9 @@ def csv_rows(rows: Iterable[Iterable[Any]]) -> bytes:
 
 def unescaped(cell: str) -> str:
     """Without the apostrophe that `csv_rows` adds, or the `="…"` that other programs do."""
-    if formula := _TEXT_FORMULA.fullmatch(cell):
-        return formula[1]
-    return cell[1:] if cell.startswith("'") and _needs_apostrophe(cell) else cell
+    if cell.startswith("'") and _needs_apostrophe(cell):
+        return cell[1:]
+    return formula[1] if cell.startswith("=") and (formula := _TEXT_FORMULA.fullmatch(cell)) else cell
 
 
 def _cell(value: Any) -> Any:
