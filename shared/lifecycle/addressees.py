@@ -18,17 +18,30 @@ class _Amended(NamedTuple):
     address_hashes: str  # distinct, with commas between
 
 
+def unindex(entries: str) -> str:
+    """Deletes from `address_index`. `entries` is a query for an `address_hash`, a `client` and a `key`."""
+    # A join would scan the whole index for each, if its plan was cached while the table was tiny.
+    return f"""
+    DELETE FROM address_index WHERE ctid = ANY(ARRAY(
+        SELECT found.place FROM ({entries}) e, LATERAL (
+            SELECT ctid AS place FROM address_index
+            WHERE (address_hash, client, key) = (e.address_hash, e.client, e.key) LIMIT 1
+        ) found
+    ))"""
+
+
+_REMOVED = """
+SELECT key, client, address_hash FROM allowed, unnest(old_hashes) AS address_hash WHERE address_hash <> ALL(hashes)
+"""
 _AMEND = Statement(
-    """
+    f"""
 WITH locked AS (
     SELECT key, version FROM states WHERE key = ANY(@amended.key) ORDER BY key FOR NO KEY UPDATE
 ), allowed AS MATERIALIZED (
     SELECT key, body, string_to_array(amended.address_hashes, ',')::uuid[] AS hashes, n.*
     FROM locked JOIN @amended USING (key, version),
     LATERAL (SELECT client, address_hashes AS old_hashes FROM notifications WHERE key = locked.key LIMIT 1) n
-), unindexed AS (
-    DELETE FROM address_index i USING (SELECT key, client, hashes, unnest(old_hashes) AS old FROM allowed) a
-    WHERE (i.address_hash, i.client, i.key) = (a.old, a.client, a.key) AND old <> ALL(hashes)
+), unindexed AS ({unindex(_REMOVED)}
 ), indexed AS (
     INSERT INTO address_index (address_hash, client, key) SELECT unnest(hashes), client, key FROM allowed
     ON CONFLICT DO NOTHING

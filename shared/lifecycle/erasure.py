@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from shared.db.database import LONG_TIMEOUT, Store
 from shared.db.schema import MAY_HOLD_AN_ADDRESS
+from shared.lifecycle.addressees import unindex
 from shared.lifecycle.attachments import DELETE_UNUSED_FILES, delete_attachments
 from shared.model.notification import ERASED
 from shared.model.recipient import recipient_hash
@@ -60,9 +61,7 @@ WITH scrubbed AS (
         recipient = CASE WHEN NOT whole THEN recipient END,
         callback_url = CASE WHEN NOT drops_callback THEN callback_url END
     FROM scrubbed s WHERE n.key = s.key
-), unindexed AS (
-    DELETE FROM address_index r USING dropped d
-    WHERE (r.address_hash, r.client, r.key) = (d.address_hash, d.client, d.key)
+), unindexed AS ({unindex("TABLE dropped")}
 ), calls AS (
     UPDATE attempts SET detail = '{ERASED}', provider_id = NULL WHERE key = ANY($1)
 ), errors AS (

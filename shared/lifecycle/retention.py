@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from shared.db.database import LONG_TIMEOUT, Store
+from shared.lifecycle.addressees import unindex
 from shared.lifecycle.attachments import DELETE_UNUSED_FILES, delete_attachments
 from shared.lifecycle.sql import DONE
 from shared.lifecycle.states import UNFINISHED, Status
@@ -31,9 +32,7 @@ WITH page AS (
     RETURNING key
 ), contents AS (
     DELETE FROM notifications WHERE key = ANY(ARRAY(SELECT key FROM old)) RETURNING key, client, address_hashes
-), unindexed AS (
-    DELETE FROM address_index r USING (SELECT key, client, unnest(address_hashes) AS address_hash FROM contents) gone
-    WHERE (r.address_hash, r.client, r.key) = (gone.address_hash, gone.client, gone.key)
+), unindexed AS ({unindex("SELECT key, client, unnest(address_hashes) AS address_hash FROM contents")}
 ), calls AS (
     DELETE FROM attempts WHERE key = ANY(ARRAY(SELECT key FROM old))
 ), steps AS (

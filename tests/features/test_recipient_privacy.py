@@ -245,10 +245,19 @@ def test_erase_takes_the_contact_from_recipients(people):
     first, second = people.add(address, kept), people.add(address)
     people.send(first, sendAt=FUTURE)
     plain(people, kept, cc=address["value"], sensitive=True, sendAt=FUTURE)
-    erased = people.call("POST", "/erase", {"contact": address["value"].upper()})
+    erased = json.loads(people.system.cli("erase", address["value"].upper(), "--yes", "--json").stdout)
     assert erased == {"notifications": 2, "cancelled": 1, "deadLetters": 0, "recipients": 2}
     assert [people.call("GET", f"/recipients/{each}")["contacts"] for each in (first, second)] == [[kept], []]
     assert address["value"] not in everything_stored(people.system)
+
+
+def test_erasing_a_former_address_spares_what_went_to_the_new_one(people):
+    person = people.add(former := email())
+    sent = people.send(person, sendAt=FUTURE)
+    people.call("PATCH", f"/recipients/{person}", {"contacts": [email()]})
+    people.system.sql("UPDATE states SET due_at = now() WHERE key = $1::text::uuid", sent)
+    assert people.ended(sent)["status"] == "sent"
+    assert people.call("POST", "/erase", {"contact": former["value"]})["notifications"] == 0
 
 
 def test_retention_keeps_a_broadcasts_counts_until_its_last_notification_goes(people, new_receiver):
