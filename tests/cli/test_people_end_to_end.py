@@ -15,6 +15,7 @@ def test_an_import_counts_alike_in_a_dry_run_and_creates_nobody_twice(people):
     topic = unique()
     known = people.add(email(f"known@{topic}.example"), name="Kept", data={"a": 1})
     people.call("POST", "/suppressions", email(f"known@{topic}.example"))
+    choices = people.call("PATCH", f"/recipients/{known}/preferences", {"*": {"email": False}})
     opt_outs = people.call("GET", "/suppressions")
     rows = [f"{n}@{topic}.example;;" for n in range(BATCH)]
     rows += ["broken;;", f"KNOWN@{topic}.example;;pro", f"0@{topic}.example;Zero;"]
@@ -31,11 +32,13 @@ def test_an_import_counts_alike_in_a_dry_run_and_creates_nobody_twice(people):
     stored = people.call("GET", f"/recipients/{known}")
     assert (stored["name"], stored["data"]) == ("Kept", {"a": 1, "Plan": "pro"})
     assert people.call("GET", "/suppressions") == opt_outs
+    assert people.call("GET", f"/recipients/{known}/preferences") == choices
 
     exported = tidings(people, f"recipients export --format csv --topic {topic}").stdout
-    assert (
-        json.loads(tidings(people, "recipients import - --json", exported).stdout)["unchanged"] == BATCH + 1
-    )
+    people.call("DELETE", f"/recipients/{known}")
+    counts = json.loads(tidings(people, "recipients import - --json", exported).stdout)
+    assert (counts["created"], counts["changed"], counts["unchanged"]) == (1, 0, BATCH)
+    assert people.call("GET", f"/recipients/{known}") == stored
 
 
 def test_a_broadcast_is_counted_sent_and_summed_up(people, smtp):

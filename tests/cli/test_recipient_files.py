@@ -51,7 +51,10 @@ def person(email=None, sms=None, **fields):
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     heading=st.sampled_from(["email", "E-Mail", " Email Address "]),
     above=st.lists(
-        st.sampled_from([[], ["Contacts"], ["Email", "", ""], ["Mail", "boss@example.com"]]), max_size=2
+        st.sampled_from(
+            [[], ["Contacts"], ["Phone", "555 0100"], ["Email", "", ""], ["Mail", "boss@example.com"]]
+        ),
+        max_size=2,
     ),
     is_declared=st.booleans(),
 )
@@ -121,6 +124,8 @@ def test_another_encoding_can_be_named():
         ("Title\nid,User ID\n1,2", "line 2: `id` and `User ID` could both be id; choose with --column"),
         ("id,Plan,Plan\n1,2,3", "rename one"),
         ("id,Telegram\n1,\n2,34", "line 3: the telegram channel is not configured"),
+        ('# People\n{"id": "1"}', "line 1: the file is not JSON"),
+        (" \n", "is empty"),
         (b"PK\x03\x04", "save a workbook as CSV"),
     ],
 )

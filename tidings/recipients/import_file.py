@@ -58,12 +58,18 @@ class FileImport:
         try:
             with bar, closing(read_rows(source, naming, encoding, _show_columns)) as items:
                 while batch := await self._read_batch(items):
-                    await saving
+                    await asyncio.shield(saving)
                     saving = asyncio.create_task(self._save(batch))
+                    if size is None:
+                        # A pipe may block the event loop for longer than a statement may take.
+                        await asyncio.shield(saving)
                     bar.update(task, completed=source.tell() if size else 0, description=str(summary))
-                await saving
+                await asyncio.shield(saving)
         except StoreUnavailableError as error:
             summary.unavailable = str(error)
+        finally:
+            # After Ctrl-C, the batch under way is finished and counted.
+            await asyncio.gather(saving, return_exceptions=True)
         if not (summary.saved or summary.refused or summary.unreadable or summary.unavailable):
             summary.unreadable = "the file holds no recipients"
 
@@ -114,5 +120,9 @@ def _field(path: str, item: Item) -> str:
 
 
 def _show_columns(columns: list[Column]) -> None:
-    named = (f"{header} → {'data' if field == KEY else field}" for header, field in columns if header)
+    last = max(number for number, column in enumerate(columns, 1) if column.header)
+    named = (
+        f"{header or f'column {number}'} → {'data' if field == KEY else field}"
+        for number, (header, field) in enumerate(columns[:last], 1)
+    )
     warn(f"Columns: {', '.join(named)}")

@@ -12,7 +12,8 @@ from tidings.client.items import Item, UnreadableError, decoded, json_items
 from tidings.recipients.columns import SKIP, Column, Naming, fields_of
 from tidings.recipients.table import read_table
 
-_STARTS_AS_JSON = re.compile(r"\s*(?:\{|\[\s*(?:[{\]]|\Z))")
+#: It starts as JSON, or a later line does.
+_JSON = re.compile(r'\A\s*(?:\{|\[\s*(?:[{\]]|\Z))|\n\{"\w')
 
 
 def read_rows(
@@ -22,7 +23,7 @@ def read_rows(
     on_header: Callable[[list[Column]], None] = lambda _: None,
 ) -> Generator[Item]:
     with decoded(source, encoding) as text:
-        is_json = _STARTS_AS_JSON.match(source.peek().decode(text.encoding, "ignore").lstrip("\ufeff"))
+        is_json = _JSON.search(source.peek().decode(text.encoding, "ignore").lstrip("\ufeff"))
         yield from _objects(text, naming) if is_json else _table(text, naming, on_header)
 
 
@@ -44,6 +45,7 @@ def _table(
     header, line, rows = read_table(text, naming.identifies)
     naming.check_choices(header)
     try:
+        # A column with no name, such as the row numbers that pandas writes, is not read.
         columns = [each if each.header else Column("", SKIP) for each in naming.columns(header)]
     except InvalidInputError as error:
         raise UnreadableError(f"line {line}: {error}") from None

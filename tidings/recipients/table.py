@@ -13,6 +13,7 @@ from tidings.client.items import NOT_TEXT, UNDECODED, Item, Position, Unreadable
 
 _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+_EMAIL = re.compile(r"\w@\w")
 _LINES_ABOVE_HEADER = 50
 _LONGEST_LINE = 250_000
 
@@ -30,12 +31,14 @@ def read_table(text: io.TextIOBase, identifies: Callable[[str], bool]) -> Table:
     head = list(islice(lines, _LINES_ABOVE_HEADER))
     if head and (head[0].startswith(("PK\x03\x04", "\udcd0\udccf")) or "\x00" in head[0]):
         raise UnreadableError("the file is not text; save a workbook as CSV")
+    if not "".join(head).strip():
+        raise UnreadableError("the file is empty")
     declared = _DECLARED.fullmatch(head[0]) if head else None
     found = [
-        (len(set(cells) - {""}) == 1, position.number, -len(cells), separator)
+        (sum(any(map(str.isalpha, cell)) for cell in cells) == 1, position.number, -len(cells), separator)
         for separator in (declared[1] if declared else _SEPARATORS)
         for position, cells, _ in _records(head, separator)
-        if cells and any(map(identifies, cells)) and not any("@" in cell for cell in cells)
+        if cells and any(map(identifies, cells)) and not any(map(_EMAIL.search, cells))
     ]
     if not found:
         if any(map(UNDECODED.search, head)):
@@ -44,7 +47,7 @@ def read_table(text: io.TextIOBase, identifies: Callable[[str], bool]) -> Table:
             f"no header with a column such as `id`, `email` or `phone` is in the first {_LINES_ABOVE_HEADER} "
             "lines; add one, or name a column with --column 'HEADER=email'"
         )
-    # A lone cell may be a title, so it is the header only if no longer row is.
+    # A row with one word may be a title, or a line such as `Phone,555 0100`; any other comes first.
     _, line, _, separator = min(found)
     records = _records(chain(head[line - 1 :], lines), separator, line)
     header = next(records).value
@@ -86,7 +89,7 @@ def _records(lines: Iterable[str], separator: str, number: int = 1) -> Iterator[
 
 
 def _rows(records: Iterator[Item], header: list[str], separator: str) -> Iterator[Item]:
-    # A spreadsheet pads every row to the widest, and pandas leaves its first column, of row numbers, unnamed.
+    # A spreadsheet pads every row to the widest.
     width = max(index for index, name in enumerate(header, 1) if name)
     for record in records:
         position, cells, fault = record
