@@ -27,7 +27,7 @@ CREATE TABLE broadcasts (
     starts_at timestamptz NOT NULL, due_at timestamptz, expires_at timestamptz,
     topics {NAMES} NOT NULL, named {NAMES} NOT NULL,
     excluded {NAMES} NOT NULL, channels text[],
-    last_recipient {NAME} NOT NULL DEFAULT '', expanded integer NOT NULL DEFAULT 0, oldest_queued uuid,
+    last_recipient {NAME} NOT NULL DEFAULT '', expanded integer NOT NULL DEFAULT 0,
     is_expanded boolean NOT NULL DEFAULT false, total integer, final_counts jsonb,
     flow {NAME} NOT NULL, lane {NAME} NOT NULL, correlation_id {NAME}, category {NAME}, callback_url text,
     traceparent text, request_hash text NOT NULL, row_body text NOT NULL, body text NOT NULL,

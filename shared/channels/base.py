@@ -45,10 +45,10 @@ class Channel(ABC):
         return hash_address(self.name, self.identity(address))
 
     def check(self, notification: Notification) -> None:  # noqa: B027 - optional
-        """Raises InvalidInputError if this channel can never carry the content.
+        """Raises InvalidInputError if this channel can never carry the content. It does what `clean` does too."""
 
-        It may also put the fields that only it uses into their clean form.
-        """
+    def clean(self, notification: Notification) -> None:  # noqa: B027 - optional
+        """Puts the fields that only this channel uses into their clean form, or raises InvalidInputError."""
 
     def copies(self, notification: Notification) -> Sequence[str]:
         """The clean addresses that get a copy. Each keeps its place for good, even once it is erased."""

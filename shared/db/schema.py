@@ -270,7 +270,6 @@ broadcasts = sa.Table(
     # How far its expansion has got. It goes in order of the recipients' ids.
     sa.Column("last_recipient", _Name, nullable=False, server_default=""),
     sa.Column("expanded", sa.Integer, nullable=False, server_default="0"),
-    sa.Column("oldest_queued", sa.Uuid),
     sa.Column("is_expanded", sa.Boolean, nullable=False, server_default="false"),
     sa.Column("total", sa.Integer),
     # Taken before retention deletes the first of its notifications.

@@ -89,7 +89,7 @@ class Delivery:
         notification = current.claim.notification
         due = [index for index, contact in enumerate(current.progress) if contact.status is Status.QUEUED]
         groups = _groups(current)
-        if len(due) < len(current.progress) and _decision(current, groups) is Status.SENT:
+        if was_reached := len(due) < len(current.progress) and _decision(current, groups) is Status.SENT:
             if not notification.to:
                 return Status.SENT, []
             if notification.strategy is Strategy.FIRST:
@@ -103,7 +103,8 @@ class Delivery:
             await self._send_together(current, [index for group in groups for index in group if index in due])
         decision = _decision(current, groups)
         # A replay that can send nothing must leave a dead letter again.
-        if current.claim.epoch and {current.progress[index].status for index in due} == {Status.SUPPRESSED}:
+        is_replay = current.claim.epoch and not was_reached
+        if is_replay and {current.progress[index].status for index in due} == {Status.SUPPRESSED}:
             return Status.FAILED if decision in (Status.SENT, Status.SUPPRESSED) else decision, []
         if decision is Status.SENT and notification.to and len(current.progress) > 1:
             return decision, left_to_send(notification, groups, _statuses(current))

@@ -9,10 +9,9 @@ from shared.model.broadcast import BroadcastState, paused_name
 from shared.model.keys import Key, broadcast_keys
 from shared.model.notification import FORMAT
 
-#: Expansion stays this many notifications ahead of delivery: about a second's work.
+#: Expansion stays this many notifications ahead of delivery: about a second's work. Only the latest so many are
+#: looked at, so that those which wait for one channel or address hold up no others, unless nearly all do.
 AHEAD = 3000
-#: A tenth of the audience may be parked besides, up to this, so that addresses that hang hold up no others.
-_MAX_PARKED = 20_000
 #: If nobody has worked on a broadcast for this long, a worker takes it over.
 _TAKE_OVER_AFTER = 1.0
 
@@ -27,6 +26,11 @@ AUDIENCE = """
     ) members
     UNION SELECT name FROM unnest(b.named) AS n (name) WHERE name > b.last_recipient"""
 
+
+def _key_number(number: str) -> str:
+    return f"(left(b.key::text, -8) || lpad(to_hex({number}), 8, '0'))::uuid"
+
+
 _EXPAND = Statement(
     f"""
 WITH b AS MATERIALIZED (
@@ -34,16 +38,14 @@ WITH b AS MATERIALIZED (
     WHERE key = @key AND state = '{BroadcastState.RUNNING}' AND NOT is_expanded AND starts_at <= now()
     FOR NO KEY UPDATE SKIP LOCKED
 ), ahead AS MATERIALIZED (
-    SELECT min(key::text COLLATE "C")::uuid AS oldest, count(*) FILTER (WHERE phase <> {PARKED}) + @size <= {AHEAD}
-       AND count(*) FILTER (WHERE phase = {PARKED}) < least({AHEAD} + (SELECT expanded / 10 FROM b), {_MAX_PARKED})
-           AS has_room
-    FROM states WHERE status = {QUEUED} AND key BETWEEN (SELECT coalesce(oldest_queued, key) FROM b) AND @last
+    SELECT count(*) + @size <= {AHEAD} AS has_room FROM states
+    WHERE status = {QUEUED} AND key > (SELECT {_key_number(f"greatest(0, expanded - {AHEAD})")} FROM b) AND key <= @last
 ), page AS MATERIALIZED (
     SELECT next.recipient FROM b, LATERAL ({AUDIENCE.format("LIMIT @size")} ORDER BY 1 LIMIT @size) next
     WHERE (SELECT has_room FROM ahead)
 ), people AS MATERIALIZED (
-    SELECT (left(b.key::text, -8) || lpad(to_hex(b.expanded + row_number() OVER (ORDER BY recipient)), 8, '0'))::uuid
-           AS key, recipient, coalesce(contacts, '[]') AS contacts, coalesce(hashes, '{{}}') AS hashes
+    SELECT {_key_number("b.expanded + row_number() OVER (ORDER BY recipient)")} AS key,
+           recipient, coalesce(contacts, '[]') AS contacts, coalesce(hashes, '{{}}') AS hashes
     FROM b, page, LATERAL (
         SELECT body FROM recipients WHERE (client, id) = (b.client, recipient) AND created_at <= b.starts_at LIMIT 1
     ) r, LATERAL (
@@ -74,7 +76,6 @@ WITH b AS MATERIALIZED (
 UPDATE broadcasts SET
     last_recipient = coalesce(reached, b.last_recipient), expanded = b.expanded + made, is_expanded = is_last,
     total = CASE WHEN is_last THEN b.expanded + made ELSE broadcasts.total END,
-    oldest_queued = coalesce(oldest, b.oldest_queued),
     due_at = CASE WHEN NOT is_last THEN {sql.after(str(_TAKE_OVER_AFTER))} END
 FROM b, counted WHERE broadcasts.key = b.key
 RETURNING seen

@@ -62,7 +62,13 @@ class Recipient(_Stored):
         return [contact for channel in channels for contact in self.contacts if contact.type == channel]
 
     def contact(self, channel: str, value: str) -> StoredContact | None:
-        return next((each for each in self.contacts if each.value == value and each.type == channel), None)
+        for each in self.contacts:
+            # An email address is the same in any letter case.
+            if each.type == channel and (
+                each.value == value or (channel == "email" and each.value.lower() == value.lower())
+            ):
+                return each
+        return None
 
 
 class Category(_Stored):

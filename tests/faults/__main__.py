@@ -20,9 +20,12 @@ LIMITS = {
     "exit after SIGTERM": 15,
     "slowest reply without the broker": 1,
     "delivery resumed after the broker's return": 10,
+    # A new notification waits behind its flow's backlog from the outage, which gets a third of the turns.
+    "caught up after the broker's return": 30,
     "delivery resumed after the loss of a leader": 10,
     "slowest reply without the database": 5,
     "delivery resumed after the database's return": 10,
+    "caught up after the database's return": 10,
 }
 
 

@@ -8,6 +8,7 @@ import signal
 import time
 from contextlib import contextmanager
 
+from tests.faults.ledger import kind_of
 from tests.support.waiting import eventually
 
 
@@ -96,9 +97,14 @@ def _replies_between(ledger, begin, end, code, count):
 def _time_recovery(ledger, server, replies):
     back_at = time.monotonic()
     ledger.wait_for_progress(count=1)
+    caught_up = time.monotonic() - back_at
+    queued = (
+        call.at for call in list(ledger.receiver.calls) if call.at > back_at and kind_of(call.id) == "plain"
+    )
     return {
         f"slowest reply without the {server}": max((each.seconds for each in replies), default=0),
-        f"delivery resumed after the {server}'s return": time.monotonic() - back_at,
+        f"delivery resumed after the {server}'s return": next(queued, back_at) - back_at,
+        f"caught up after the {server}'s return": caught_up,
     }
 
 

@@ -134,6 +134,37 @@ def test_a_person_whose_data_cannot_render_fails_alone_and_is_sent_once_it_is_me
     assert mail.text == "Your gold plan costs 5"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{% for order in recipient.data.orders %}{{ order.title }}{% endfor %}.",
+        "{% for key, value in recipient.data.totals.items() %}{{ value }}{% endfor %}.",
+        "{{ recipient.data.address.city }}",
+    ],
+)
+def test_a_trial_gets_past_a_recipients_data_to_a_fault_in_the_requests(people, text):
+    body = {"topics": "nobody", "template": people.template(text=text + "{{ price }}")}
+    assert "`price` is undefined" in people.request("POST", "/broadcasts", body).json()["detail"]
+    assert people.request("POST", "/broadcasts", body | {"data": {"price": 1}}).status_code == 202
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["{{ recipient.data.points + 1 }}", "{% set d = recipient.data %}{{ d.plan }}", "{{ names[locale] }}"],
+)
+def test_a_trial_does_not_refuse_what_a_real_recipient_may_render(people, text):
+    body = {"topics": "nobody", "template": people.template(text=text), "data": {"names": {"pt": "Olá"}}}
+    assert people.request("POST", "/broadcasts", body).status_code == 202
+
+
+def test_cancelling_its_campaign_stops_it(people, receiver):
+    topic, campaign = people.topic(audience(receiver, 3)), unique()
+    sent = broadcast(people, topics=topic, correlationId=campaign, sendAt=FUTURE)
+    assert people.call("DELETE", "/notifications", correlationId=campaign)["cancelled"] == 3
+    view = people.call("GET", f"/broadcasts/{sent}")
+    assert (view["state"], counts(view)) == ("cancelled", {"cancelled": 3})
+
+
 def test_an_event_with_no_message_goes_only_to_webhooks(people, receiver, smtp):
     person = people.add(address := email(), receiver.contact())
     assert counts(people.finished(broadcast(people, to=person, type="invoice.paid", data={"n": 1}))) == {

@@ -5,6 +5,7 @@ from base64 import b64encode
 from standardwebhooks import Webhook
 
 from tests.support.people import PUBLIC_URL, email, unique
+from tests.support.waiting import eventually
 
 FILE = [{"filename": "a.bin", "content": b64encode(bytes(range(256)) * 200).decode()}]
 
@@ -45,6 +46,15 @@ def test_a_scheduled_send_uses_the_address_of_its_time(people, smtp):
     people.system.sql("UPDATE states SET due_at = now() WHERE key = $1::text::uuid", sent)
     assert people.ended(sent)["contacts"] == [new | {"status": "sent"}]
     assert len(smtp.accepted_for(new["value"])) == 1
+
+
+def test_a_retry_goes_to_an_address_whose_letter_case_has_changed(people, smtp):
+    address = f"Mixed.{unique()}@example.com"
+    smtp.script("RCPT", "451 4.7.1 Greylisted", "451 4.7.1 Greylisted", to=address)
+    sent = people.send(person := people.add(email(address)))
+    eventually(lambda: address in smtp.recipients)
+    people.call("PATCH", f"/recipients/{person}", {"contacts": [email(address.lower())]})
+    assert people.ended(sent)["status"] == "sent"
 
 
 def test_a_code_is_sent_and_wiped_and_its_repeat_is_recognised(people, smtp):

@@ -100,6 +100,8 @@ def erase(
         f"Scrubbed {erased.notifications:,} notifications, cancelled {erased.cancelled:,} of them,"
         f" and took them out of {erased.dead_letters:,} dead letters."
     )
+    if erased.recipients:
+        text += f" Removed the contact from {erased.recipients:,} recipients."
     print_result(erased, as_json, text)
 
 

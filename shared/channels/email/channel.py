@@ -45,11 +45,14 @@ class Email(Channel):
     def identity(self, address: str) -> str:
         return address.lower()
 
-    def check(self, notification: Notification) -> None:
+    def clean(self, notification: Notification) -> None:
         self.senders.check(notification)
         check_recipients(notification)
         if notification.attachments:
             check_attachments(notification.attachments)
+
+    def check(self, notification: Notification) -> None:
+        self.clean(notification)
         if notification.may_unsubscribe and self.links.unavailable:
             raise InvalidInputError.of("category", self.links.unavailable)
         if notification.may_unsubscribe and (notification.cc or notification.bcc):

@@ -79,7 +79,18 @@ class Broadcasts:
         with suppress(StoreUnavailableError):
             if await self.expander.expand(key, _FIRST_PAGE) == _FIRST_PAGE:
                 self.expander.wake()
-        return await self._view(await self._find(client, broadcast_id), may_count=False)
+            return await self._view(await self._find(client, broadcast_id), may_count=False)
+        # It is committed. After a 503 its sender would post it again.
+        starts_at = max(filter(None, (created_at(key), notification.send_at)))
+        return BroadcastView(
+            id=broadcast_id,
+            state=BroadcastState.RUNNING if starts_at == created_at(key) else BroadcastState.SCHEDULED,
+            created_at=created_at(key),
+            starts_at=starts_at,
+            topics=new.topics,
+            total=None,
+            counts=dict.fromkeys(Status, 0),
+        )
 
     async def dry_run(self, raw: Any, client: str) -> DryRun:
         """Refuses what `accept` would, and stores nothing."""
@@ -93,9 +104,6 @@ class Broadcasts:
 
     async def get(self, client: str, broadcast_id: str) -> BroadcastView:
         return await self._view(await self._find(client, broadcast_id))
-
-    async def key_of(self, client: str, broadcast_id: str) -> str:
-        return (await self._find(client, broadcast_id)).key
 
     async def page(self, client: str, before: str | None, limit: int) -> Page[BroadcastView]:
         found = await self.store.page(client, before, limit + 1)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -136,6 +136,17 @@ class BroadcastStore(Store):
         return bool(
             await self._database.run(update.values(state=str(state), due_at=due_at).returning(_b.key))
         )
+
+    async def cancel_campaign(self, client: str | None, correlation_id: str) -> int:
+        """Returns how many people's notifications will now not be made. A worker ends the others."""
+        update = broadcasts.update().where(
+            _b.correlation_id == correlation_id, ~_b.is_expanded, _b.state != str(BroadcastState.CANCELLED)
+        )
+        update = update.where(_b.client == client) if client else update
+        # The caller ends them first, and counts them.
+        cancel = update.values(state=str(BroadcastState.CANCELLED), due_at=NOW + timedelta(seconds=10))
+        rows = await self._database.run(cancel.returning(_b.key, _b.expanded), LONG_TIMEOUT)
+        return sum([max(0, await self.count_audience(key) - expanded) for key, expanded in rows])
 
     async def note_swept(self, key: str) -> None:
         await self._database.run(

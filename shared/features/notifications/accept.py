@@ -303,10 +303,7 @@ class Acceptor:
             answers[position] = await answer
         for position, _, _ in offered:
             if (change := notifications[position].change) and isinstance(answers[position], Accepted):
-                try:
-                    await self.devices.take_from_others(submitter.client.name, change.contacts)
-                except StoreUnavailableError as error:
-                    answers[position] = error
+                await self.devices.take_from_others_or_later(submitter.client.name, change.contacts)
 
     async def _store_again(self, notification: Notification, row: NewRow, submitter: Submitter) -> Answer:
         """It is a repeat, or its recipient has changed since it was read."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from shared.db.database import Database
+from shared.features.broadcasts.store import BroadcastStore
 from shared.features.dead_letters.queue import Sweep
 from shared.features.notifications.store import Lookup, Search
 from shared.lifecycle.cancellation import Cancellation
@@ -23,6 +24,7 @@ class Canceller:
     def __init__(self, database: Database, send_timeout: float, sweep: Sweep) -> None:
         self._cancellation = Cancellation(database, send_timeout)
         self._lookup = Lookup(database)
+        self._broadcasts = BroadcastStore(database)
         self._sweep = sweep
 
     async def cancel(self, client: str, notification_id: str, sweep_timeout: float = 2.0) -> None:
@@ -42,7 +44,8 @@ class Canceller:
         self, client: str | None, correlation_id: str, advance: Callable[[int], object] = int
     ) -> Stopped:
         """Newest first, since the workers send the oldest first."""
-        stopped, before = Stopped(), AFTER_ALL_KEYS
+        stopped = Stopped(cancelled=await self._broadcasts.cancel_campaign(client, correlation_id))
+        before = AFTER_ALL_KEYS
         while keys := await self._lookup.keys_of_campaign(client, correlation_id, before):
             for found in await self._cancellation.stop(keys):
                 if found.claimed:

@@ -89,16 +89,19 @@ class Preparation:
         wanted = recipient.contacts_on(notification.wanted_channels) if recipient else ()
         had = {(contact.type, contact.value) for contact in notification.contacts}
         has = {(contact.type, contact.value) for contact in wanted}
-        # Attempts name contacts by their place, and there may be some after the first claim.
-        kept = notification.contacts if claim.number > 1 else []
-        if has == had or (kept and has < had):
+        if has == had:
             return None
         if not all(channel in self.channels for channel, _ in has):
             return wait_after(StoreFaultError())  # a newer version's
-        contacts = [
-            *kept,
-            *(each for each in contacts_of(notification) if not kept or (each.type, each.value) not in had),
-        ]
+        contacts = contacts_of(notification)
+        # Attempts name contacts by their place, and there may be some after the first claim.
+        if claim.number > 1:
+            known = {self.channels[each.type].address_hash(each.value) for each in notification.contacts}
+            if not (
+                added := [new for new, each in zip(contacts, wanted, strict=True) if each.hash not in known]
+            ):
+                return None
+            contacts = [*notification.contacts, *added]
         is_apart = notification.broadcast or notification.sensitive
         stored = (notification.without_content() if is_apart else notification).model_copy(
             update={"contacts": contacts}

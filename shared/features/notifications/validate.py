@@ -28,6 +28,9 @@ def validate(
     if len(distinct) < len(notification.contacts):
         notification.contacts = list(distinct.values())
     check_fields(notification, channels, lanes)
+    if notification.to and not channels["email"].unconfigured(""):
+        # Whatever contacts the person has now, so that a repeat compares equal.
+        channels["email"].clean(notification)
     if notification.change:
         clean(notification.change, channels, "to.")
     if (

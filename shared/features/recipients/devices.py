@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from shared.channels.base import Channel
 from shared.db.batcher import Batcher
+from shared.db.database import persistently
 from shared.features.recipients.store import RecipientStore
 from shared.model.errors import StoreUnavailableError
 from shared.model.notification import Contact
@@ -18,11 +19,21 @@ class Devices:
         self._store = store
         self._channels = channels
         self._settle = Batcher(self._settle_all, 500).submit
+        self._put_off: set[asyncio.Task[None]] = set()
 
     async def take_from_others(self, client: str, given: list[GivenContact] | None) -> None:
         """After the commit that registers them, so that of two who register at once, one sees both."""
         if hashes := [each.hash for each in given or () if each.is_device]:
             await asyncio.gather(*(self._settle((client, each)) for each in hashes))
+
+    async def take_from_others_or_later(self, client: str, given: list[GivenContact] | None) -> None:
+        """For a notification that is committed. After a 503 its sender would post it again."""
+        try:
+            await self.take_from_others(client, given)
+        except StoreUnavailableError:
+            task = asyncio.create_task(persistently(lambda: self.take_from_others(client, given)))
+            self._put_off.add(task)
+            task.add_done_callback(self._put_off.discard)
 
     async def forget(self, client: str, recipient_id: str, contact: Contact) -> None:
         # It is suppressed in any case.

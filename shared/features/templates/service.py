@@ -14,7 +14,7 @@ from shared.features.templates.model import Channels, Precondition, Sample, Stor
 from shared.features.templates.process import TEXT_OF_HTML
 from shared.features.templates.sandbox import CHECK_SYNTAX, Budget, Rendered, Sandbox, job
 from shared.features.templates.store import Current, TemplateStore
-from shared.features.templates.variables import locale_of, variables_of
+from shared.features.templates.variables import locale_of, may_be_recipients_fault, variables_of
 from shared.model import exact_json
 from shared.model.errors import InvalidInputError, NotRenderedError
 from shared.model.notification import Notification, Wording
@@ -175,10 +175,10 @@ class Templates:
 def _fill(notification: Notification, template: Current | None, wordings: Rendered) -> RenderError | None:
     if template:
         notification.template_version, notification.push_data = template.version, template.push_data
+    if isinstance(wordings, InvalidInputError) and template:
+        return None if may_be_recipients_fault(wordings, notification, template.mentions) else wordings
     if isinstance(wordings, Exception):
-        # What the recipient's own data lacks fails that person's notification, and not the request.
-        is_recipients = notification.recipient and "recipient" not in (notification.data or ())
-        return None if is_recipients and "`recipient." in str(wordings) else wordings
+        return wordings
     if template is None:
         notification.message = wordings[""]["message"]
         return None

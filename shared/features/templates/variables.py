@@ -7,23 +7,50 @@ from shared.channels.links import Links, link_for
 from shared.model import exact_json
 from shared.model.errors import InvalidInputError
 from shared.model.notification import Notification
+from shared.model.values import MAX_DATA_DEPTH
 
 _LINKS = ("unsubscribe_url", "preferences_url")
-_RECIPIENT_DATA = re.compile(rb"recipient\.data\.(\w+)")
-#: Serves as text and as a number.
-_ANY_VALUE = "1"
+_RECIPIENT_DATA = re.compile(rb"(\bin\s+)?recipient\.data((?:\.\w+)+)(\()?")
+#: The names that a template binds itself.
+_BOUND = re.compile(rb"\b(?:for|set|with)\s+([\w\s,]{1,200}?)\s*(?:\bin\b|=|%)|\bmacro\s+\w+\(([^)]{0,200})")
+#: The start of an error about one plain name or path.
+_ABOUT = re.compile(r"`(\w+)[\w.]*` ")
 
 
 class Mentions(NamedTuple):
-    """The names that occur in a template. The others are not worth making."""
-
+    #: Those of these variables that occur in a template. The others are not worth making.
     names: frozenset[str]
-    recipient_data: frozenset[str]
+    #: Its own variables, which may hold anything.
+    bound: frozenset[str]
+    #: A recipient's data that would take it past each use of that.
+    made_up_data: dict[str, Any]
 
 
 def mentions_in(body: bytes) -> Mentions:
     names = frozenset(name for name in ("recipient", "locale", *_LINKS) if name.encode() in body)
-    return Mentions(names, frozenset(key.decode() for key in _RECIPIENT_DATA.findall(body)))
+    if not names:
+        return Mentions(names, frozenset(), {})
+    bound = re.findall(r"\w+", b" ".join(map(b" ".join, _BOUND.findall(body))).decode(errors="replace"))
+    made_up: dict[str, Any] = {}
+    for is_looped, path, is_called in _RECIPIENT_DATA.findall(body):
+        *parents, last = path.decode().split(".")[1:MAX_DATA_DEPTH]
+        place = made_up
+        for key in parents:
+            if not isinstance(place.get(key), dict):
+                place[key] = {}
+            place = place[key]
+        if not is_called:
+            place.setdefault(last, [] if is_looped else "1")
+    return Mentions(names, frozenset(bound), made_up)
+
+
+def may_be_recipients_fault(error: InvalidInputError, notification: Notification, mentions: Mentions) -> bool:
+    """Such an error fails that person's notification. Any other refuses the request."""
+    personal = (mentions.names & {"recipient", "locale"}).difference(notification.data or ())
+    if not (notification.recipient and personal):
+        return False
+    about = _ABOUT.match(error.faults[0].cause)
+    return not about or about[1] in personal or about[1] in mentions.bound
 
 
 def locale_of(notification: Notification) -> str | None:
@@ -35,7 +62,7 @@ def locale_of(notification: Notification) -> str | None:
 def variables_of(
     client: str, notification: Notification, mentions: Mentions, links: Links, *, is_trial: bool
 ) -> dict[str, Any]:
-    """A trial checks the request's own data, so it makes up what the recipient lacks."""
+    """A broadcast's trial checks the request's own data, so it makes up a recipient's."""
     data, recipient = notification.data or {}, notification.recipient
     if not (wanted := mentions.names - data.keys()):
         return data
@@ -43,10 +70,10 @@ def variables_of(
     if "locale" in wanted and ((locale := locale_of(notification)) or recipient):
         made["locale"] = locale or ""
     if recipient and "recipient" in wanted:
-        own = exact_json.loads(recipient.data)
+        own = (
+            mentions.made_up_data if is_trial and notification.broadcast else exact_json.loads(recipient.data)
+        )
         made["recipient"] = {"id": recipient.id, "name": recipient.name or "", "data": own}
-        if is_trial:
-            made["recipient"]["data"] = dict.fromkeys(mentions.recipient_data, _ANY_VALUE) | own
     if named := [name for name in _LINKS if name in wanted]:
         made |= _links(client, notification, links, named[0])
     return made | data
