@@ -163,13 +163,21 @@ async def disk(run, scenario):
     template = {"text": "Hello {{ recipient.name }}", "html": f"<p>{{{{ recipient.name }}}} {words}</p>"}
     await start(run, scenario := replace(scenario, template=template, fields={"attachments": [file]}))
     numbers = await add_people(run, scenario, scenario.rows)
+    async with database_of(run) as database:
+        await database.execute("VACUUM FULL")
     async with database_of(run) as database, run.measured() as usage:
         before = await database.fetchval(SIZE)
         await broadcast(run, scenario, numbers)
         await run.arrivals()
         grown = int(await database.fetchval(SIZE) - before)
+    async with database_of(run) as database:
+        await database.execute("VACUUM FULL")
+        live = int(await database.fetchval(SIZE) - before)
     return Result(
-        len(numbers), usage, rate=run.tally.rate(numbers), extra={"bytes each": grown / len(numbers)}
+        len(numbers),
+        usage,
+        rate=run.tally.rate(numbers),
+        extra={"bytes each": grown / len(numbers), "after VACUUM FULL": live / len(numbers)},
     )
 
 
