@@ -32,6 +32,7 @@ gc.set_threshold(50_000, 20, 20)  # as `tidings` does
 
 #: These start first, so that no worker is left with a long file at the end.
 _LONGEST_FILES = [
+    "gateway/test_openapi.py",
     "faults/test_broker_faults.py",
     "faults/test_under_load.py",
     "monitoring/test_alerts.py",
@@ -41,13 +42,14 @@ _LONGEST_FILES = [
     "delivery/test_throttling.py",
     "local/test_dev.py",
     "features/test_dead_letters.py",
-    "gateway/test_openapi.py",
     "local/test_compose.py",
     "local/test_servers.py",
     "features/test_installation.py",
     "system/test_upgrade.py",
     "delivery/test_refusals.py",
     "delivery/test_delivery.py",
+    "features/test_broadcasts.py",
+    "features/test_recipient_privacy.py",
     "features/test_timing.py",
     "features/test_privacy.py",
     "monitoring/test_failing_writes.py",

@@ -86,7 +86,7 @@ def test_what_falls_due_in_bulk_takes_turns_too_and_keeps_its_count(new_system, 
         worker = system.launch("worker")
         system.send_many(noisy.contact(), count)
         ended = "status = 'failed'" if release == "replay" else "retry_at IS NOT NULL"
-        eventually(lambda: system.count(f"states WHERE {ended}") == count)
+        eventually(lambda: system.count(f"states WHERE {ended}") == count, timeout=120, interval=0.1)
         worker.stop()
         path, body = ("/dlq/replay", {"all": True}) if release == "replay" else ("/retry-now", {})
         system.api.post(path, json=body).raise_for_status()

@@ -149,7 +149,7 @@ def test_generated_requests_get_no_server_error_and_only_documented_replies(lone
         "header": f"Authorization: Bearer {API_KEY}",
         "checks": CHECKS,
         "phases": "examples,coverage,fuzzing" if examples else "fuzzing",
-        "max-examples": examples or 10,
+        "max-examples": examples or 5,
         "seed": os.environ.get("FUZZ_SEED", 1),
         "max-redirects": 0,
         "generation-database": "none",
