@@ -10,6 +10,8 @@ from shared.model.html.nesting import cheap_to_parse, well_nested
 from shared.model.html.text import text_of_html
 from shared.model.notification import MAX_MESSAGE_LENGTH
 
+MANY_ATTRIBUTES = " ".join(f'{"a" * n}=""' for n in range(1, 100))
+
 
 def text(html):
     """Long or badly nested HTML is rewritten first, which must not change the result."""
@@ -304,6 +306,25 @@ def test_every_row_of_a_long_table_has_its_hidden_text_left_out():
 def test_long_well_nested_html_is_parsed_as_it_is():
     html = "<table>" + '<tr><td><a href="x"><img src="y"></a><br></td><td>1</td></tr>' * 3000 + "</table>"
     assert cheap_to_parse(html) is html
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "<div>" * 150,
+        "<p>" + "".join(f"<b a={n}>" for n in range(50)) + "<p> " * 50,
+        f"<p {MANY_ATTRIBUTES}>",
+        f"</p {MANY_ATTRIBUTES}>",
+        f"<p title='>' {MANY_ATTRIBUTES}>",
+        f"<style></STYLE><p {MANY_ATTRIBUTES}></style>",
+        f"<table><tr><td><b {MANY_ATTRIBUTES}>a</b></td></tr></table>",
+        "<TITLE/>",
+    ],
+    ids=["depth", "copies", "attributes", "end tag", "false end", "after a style", "in a row", "upper case"],
+)
+def test_html_with_few_tags_is_rewritten_if_it_may_be_costly(start):
+    html = f"{start}Hello"
+    assert cheap_to_parse(html) == well_nested(html) != html
 
 
 PIECES = [

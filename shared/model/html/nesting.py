@@ -35,17 +35,24 @@ _ATTRIBUTE = (
 )
 _ATTRIBUTES = rf"{_ATTRIBUTE}{{0,{_MAX_ATTRIBUTES}}}+"
 _COMMENT = r"!--(?:-?>|(?:[^-]++|-(?!-!?>))*+(?:--!?>)?)|[!?/][^>]*+>?"
-#: Common elements with only text in them. They leave nothing open, so a search can pass over them.
-_LEAF = "|".join(
-    rf"{name}(?:{_USUAL_ATTRIBUTE}){{0,{_MAX_ATTRIBUTES}}}+>[^<]*+</{name}>"
-    for name in ("td", "a", "b", "li", "p", "span", "strong", "th", "script", "title")
-)
-#: In lower case: a tag's name, its attributes, its `>`, and its end tag if only text and leaves come before that.
+_USUAL_ATTRIBUTES = rf"(?>(?=>)|(?:{_USUAL_ATTRIBUTE}){{0,{_MAX_ATTRIBUTES}}}+)"
+_STYLE = rf"style{_NAME_ENDS}{_ATTRIBUTES}>(?:[^<]++|<(?!/(?ai:style){_NAME_ENDS}))*+"
+
+
+def _closed(names: str, child: str = "") -> str:
+    """A pattern for these elements up to their end tags. They leave nothing open, so a search can pass over them."""
+    children = rf"(?:<(?!/)(?:{child})[^<]*+)*+" if child else ""
+    return "|".join(rf"{name}{_USUAL_ATTRIBUTES}>[^<]*+{children}</{name}>" for name in names.split())
+
+
+_INLINE = rf"{_closed('a b span strong')}|(?:br|img){_USUAL_ATTRIBUTES} ?/?>"
+_CELL = _closed("td th", _INLINE)
+_CLOSED = "|".join((_closed("tr", _CELL), _CELL, _closed("li p", _INLINE), _INLINE, _closed("script title")))
+#: In lower case: a tag's name, its attributes, its `>`, and its end tag if only text and `_CLOSED` come before that.
 #: A comment and a `<style>` give none of these.
 _TAG = re.compile(
-    rf"<(?:style{_NAME_ENDS}{_ATTRIBUTES}>(?:[^<]++|<(?!/style{_NAME_ENDS}))*+"
-    rf"|(/?[a-z][^{_SPACE}/>]*+)(?:(?=>)|({_ATTRIBUTES})[{_SPACE}/]*+)(>?+)|{_COMMENT})"
-    rf"[^<]*+(?:<(?:{_LEAF})[^<]*+)*+(?:</\1(>)|)"
+    rf"<(?:{_STYLE}|(/?[a-z][^{_SPACE}/>]*+)(?:(?=>)|({_ATTRIBUTES})[{_SPACE}/]*+)(>?+)|{_COMMENT})"
+    rf"[^<]*+(?:<(?:{_CLOSED})[^<]*+)*+(?:</\1(>)|)"
 )
 _TOKEN = re.compile(
     rf"<(?P<end>/)?(?P<name>(?(end)|(?P<raw>(?:{_RAW_TEXT}){_NAME_ENDS})?+)(?(raw)|[a-z][^{_SPACE}/>]*+))"
@@ -60,6 +67,11 @@ _PLAIN_IN_SELECTOR = re.compile(
 )
 #: The parser reads what is inside these by other rules.
 _UNUSUAL = {*_RAW_TEXT.split("|"), "frameset", "math", "select", "svg", "template"}
+#: A whole document in which no tag is unusual, has a name in upper case or has too many attributes.
+_USUAL_TAGS = re.compile(
+    rf"[^<]*+(?:<(?:/[a-z0-9]++>|{_STYLE}|{_closed('title')}|(?!{'|'.join(_UNUSUAL)})[a-z][a-z0-9]*+"
+    rf"(?:{_USUAL_ATTRIBUTES}>|{_NAME_ENDS}{_ATTRIBUTES}[{_SPACE}/]*+>)|(?!/)(?:{_COMMENT}))[^<]*+)*+"
+)
 _MAY_BE_COPIED = {*_FORMATTING, "body", "html"}
 #: Their end tags may leave them open.
 _NEVER_CLOSED = {"body", "form", "html"}
@@ -77,9 +89,14 @@ _IMPLIED_ENDS: dict[str, list[tuple[str, tuple[str, ...]]]] = {
 
 def cheap_to_parse(html: str) -> str:
     """The HTML itself if even its worst case is cheap, as with most emails. Otherwise a well-nested rewrite."""
+    count = html.count("<")
+    # At worst, half of the tags are copied at each of the others. So with few tags, their order does not matter.
+    is_few = count <= _COPIED_BYTES_PER_CHARACTER and (count // 2) ** 2 <= len(html)
+    if is_few and count - html.count("</") <= MAX_DEPTH and _USUAL_TAGS.fullmatch(html):
+        return html
     # An element counts as open until its own end tag comes in order, so the parser never has more open.
     lower_case = html.encode(errors="replace").lower().decode("latin-1")
-    bytes_left = _COPIED_BYTES_PER_CHARACTER * len(html) // (html.count("<") + 1)
+    bytes_left = _COPIED_BYTES_PER_CHARACTER * len(html) // (count + 1)
     outer: list[tuple[str, int]] = []
     end_tag = "/"
     for name, attributes, bracket, is_closed in _TAG.findall(lower_case):
