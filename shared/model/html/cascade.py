@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import compress
 from math import comb
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
@@ -39,20 +40,24 @@ class Cascade:
         self._sheets = (_cached_sheets if is_short else css.StyleSheets)(*sheets)
         closed = [node for node in document.tags("dialog") if "open" not in node.attrs]
         self._hidden = {node.mem_id for node in document.css("[hidden]") + closed}
-        inline = {node.mem_id: node.attrs["style"] or "" for node in document.css("[style]")}
-        blocks = frozenset(inline.values())
+        styled = document.css("[style]")
+        inline = [node.attrs["style"] or "" for node in styled]
+        blocks = frozenset(inline)
         is_short = len(blocks) < _MAX_CACHED_BLOCKS and sum(map(len, blocks)) < _MAX_CACHED_SHEETS_LENGTH
         notable = (_cached_notable_among if is_short else css.notable_among)(blocks)
         #: The `mem_id` of each element that may be hidden or have another layout than its tag's. Few do.
-        self.notable = self._hidden | {element for element, block in inline.items() if block in notable}
+        self.notable = self._hidden | {
+            node.mem_id for node in compress(styled, map(notable.__contains__, inline))
+        }
         for selector in dict.fromkeys(self._sheets.notable_selectors):
             self.notable.update(self._select(selector) or ())
 
     def style(self, node: LexborNode) -> css.Style:
         """Joins the declarations that apply, the weakest first. Past the limit on work, there are none."""
         element, attributes = node.mem_id, node.attributes
-        classes = [f".{name}" for name in (attributes.get("class") or "").split()]
-        names = {"*", node.tag or "", f"#{attributes.get('id') or ''}", *classes}
+        names = {"*", node.tag or "", f"#{attributes.get('id') or ''}"}
+        if classes := attributes.get("class"):
+            names.update([f".{name}" for name in classes.split()])
         applied = [(_specificity("*"), -1, "display:none")] if element in self._hidden else []
         for name in self._sheets.rules.keys() & map(str.lower, names):
             for position, selector, block in self._sheets.rules[name]:
@@ -65,7 +70,9 @@ class Cascade:
                     block = re.sub(r":[^;!]*+", ":initial", css.without_hiding(f";{block}"))
                 if elements is None or element in elements:
                     applied.append((_specificity(selector[: css.MAX_SELECTOR_LENGTH]), position, block))
-        text = "\n;".join([*[rule[-1] for rule in sorted(applied)], attributes.get("style") or ""])
+        text = attributes.get("style") or ""
+        if applied:
+            text = "\n;".join([*[rule[-1] for rule in sorted(applied)], text])
         if text not in self._styles:
             self._steps_to_apply -= _STEPS_PER_CSS_CHARACTER * len(text)
             self._styles[text] = (_cached_style if len(text) < _MAX_CACHED_STYLE_LENGTH else css.Style)(text)

@@ -47,6 +47,8 @@ _IMPORTANCE = itemgetter(-1)
 _VALUE = r"\s*+:\s*+([^;!]{0,60}+)[^;!]*+(?:(!)\s*+important)?"
 _DECLARATION = re.compile(rf";\s*+({'|'.join((*_UNSET, *_ALIASES, 'font'))}){_VALUE}")
 _SPACING = re.compile(rf";\s*+(margin|padding)(?:-([\w-]*+))?{_VALUE}")
+#: A quote or a comment may come before a property's name.
+_MAY_MATTER = re.compile(rf""";\s*+(?:{"|".join((*_UNSET, *_ALIASES))}|font|margin|padding|["'/])""")
 _SIDES = {"": "top right bottom left", "inline": "left right", "inline-start": "left", "inline-end": "right"}
 
 #: Its text may hold a brace.
@@ -62,8 +64,7 @@ _MEDIA = {
     **dict.fromkeys(("", "all", "screen", "(orientation:landscape)", "(prefers-color-scheme:light)"), _YES),
     **dict.fromkeys(("print", "speech", "(orientation:portrait)", "(prefers-color-scheme:dark)"), _NO),
 }
-#: Most rules have one name for a selector: that name and the block. Otherwise the whole rule.
-_RULE = re.compile(r"\s*+([.#]?[a-zA-Z][a-zA-Z0-9_-]{0,99}+)\s*+\{([^{}]*+)\}|([^}]++)")
+_NAME = re.compile(r"[.#]?[a-zA-Z][a-zA-Z0-9_-]{0,99}+")
 _SELECTOR = re.compile(r"(?:[^,(\[]++|\([^)]*+\)*+|\[[^\]]*+\]?)++")
 _COMPOUND_REST = r"(?:[^\s>+~()\[\]\\]|\([^()]*+\)|\[[^\]]*+\])*+"
 _LAST_NAME = re.compile(rf"(?s:.*[\s>+~])?([.#]?[a-zA-Z][\w-]*+){_COMPOUND_REST}")
@@ -75,11 +76,13 @@ class Style(dict[str, str]):
     def __init__(self, block: str) -> None:
         super().__init__(_UNSET)
         self._block = ";" + _COMMENT_OR_STRING.sub("", block.lower())
+        declared = {}
         for name, value, _ in sorted(_DECLARATION.findall(self._block), key=_IMPORTANCE):
             if name == "font":
                 name, value = "font-size", size[0] if (size := _FONT_SIZE.search(value)) else value
-            self[_ALIASES.get(name, name)] = value.rstrip()
-        hiding = {name for name, hides in _HIDES.items() if self[name] and hides(self[name])}
+            declared[_ALIASES.get(name, name)] = value.rstrip()
+        self.update(declared)
+        hiding = {name for name, value in declared.items() if name in _HIDES and _HIDES[name](value)}
         hiding -= {"color"} if self["background-clip"] == "text" else set()
         #: The properties whose value may hide text. An animation may end with other values.
         self.hiding = frozenset(hiding if self["animation"] in ("", "none") else ())
@@ -103,16 +106,18 @@ class StyleSheets:
         self.rules: dict[str, list[tuple[int, str, str]]] = {}
         self.notable_selectors: list[str] = []
         texts = [(_media_holds(media), _CONTENT.sub("", _COMMENT.sub("", css))) for css, media in sheets]
-        rules = _RULE.findall("}".join(_rules_under(*text) for text in texts))
-        for position, (name, block, rule) in enumerate(rules):
-            selectors = [name]
-            if not name:
-                prelude, _, block = rule.rpartition("{")
+        for position, rule in enumerate("}".join(_rules_under(*text) for text in texts).split("}")):
+            prelude, _, block = rule.rpartition("{")
+            if not _MAY_MATTER.search(";" + block.lower()):
+                continue
+            if _NAME.fullmatch(name := prelude.strip()):
+                selectors = [name]
+                self.rules.setdefault(name.lower(), []).append((position, name, block))
+            else:
                 prelude = prelude.rpartition(";")[2].replace("<!--", "").replace("-->", "")
                 selectors = list(map(str.strip, _SELECTOR.findall(prelude)))
-            for selector in selectors:
-                key = (name or last_name(selector)).lower()
-                self.rules.setdefault(key, []).append((position, selector, block))
+                for selector in selectors:
+                    self.rules.setdefault(last_name(selector).lower(), []).append((position, selector, block))
             if is_notable(block):
                 self.notable_selectors += selectors
 
