@@ -6,10 +6,10 @@ from functools import partial
 from typing import cast
 
 from aiormq import Channel
-from pamqp.commands import Basic
 
 from shared.broker.acks import Acks, Verdict
 from shared.broker.failures import BugLog
+from shared.broker.frames import AnyProperties
 from shared.broker.messages import Incoming
 from shared.broker.reconnect import CONNECT_TIMEOUT, Reconnector, wait_while_open
 from shared.broker.wire import Connection
@@ -126,7 +126,7 @@ class Consumer:
             while len(tags) > wanted:
                 await channel.basic_cancel(tags.pop())
 
-    def _receive(self, acks: Acks, tag: int, properties: Basic.Properties, body: bytes) -> None:
+    def _receive(self, acks: Acks, tag: int, properties: AnyProperties, body: bytes) -> None:
         acks.begin(tag)
         self._latest = message = Incoming(body, properties)
         if self._needs_body(message):

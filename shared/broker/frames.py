@@ -28,8 +28,10 @@ _JSON_FLAGS = sum(
     Basic.Properties.flags[name]
     for name in ("content_type", "headers", "delivery_mode", "correlation_id", "message_id")
 )
-
-Receive = Callable[[int, Basic.Properties, bytes], None]
+_PRIORITY_FLAG = Basic.Properties.flags["priority"]
+_JSON_TYPE = len(_JSON).to_bytes() + _JSON.encode()
+#: The types of a header's value.
+_TEXT, _NUMBER = b"SI"
 
 
 class JsonProperties(NamedTuple):
@@ -52,9 +54,31 @@ class JsonProperties(NamedTuple):
                 table += _name(name) + b"S" + len(text := value.encode()).to_bytes(4) + text
         flags, modes = _JSON_FLAGS, [PERSISTENT]
         if self.priority:
-            flags, modes = flags | Basic.Properties.flags["priority"], [PERSISTENT, self.priority]
-        start = flags.to_bytes(2) + _name(_JSON) + len(table).to_bytes(4)
+            flags, modes = flags | _PRIORITY_FLAG, [PERSISTENT, self.priority]
+        start = flags.to_bytes(2) + _JSON_TYPE + len(table).to_bytes(4)
         return start + table + bytes(modes) + _short_text(self.correlation_id) + _short_text(self.message_id)
+
+    @classmethod
+    def unmarshal(cls, data: bytes) -> JsonProperties | None:
+        """None unless `marshal` could have written them. pamqp takes three times as long."""
+        flags, table = int.from_bytes(data[:2]), 2 + len(_JSON_TYPE) + 4
+        if flags & ~_PRIORITY_FLAG != _JSON_FLAGS or not data.startswith(_JSON_TYPE, 2):
+            return None
+        mode = table + int.from_bytes(data[table - 4 : table])
+        try:
+            headers = _read_headers(data[table:mode])
+            priority = data[mode + 1] if flags & _PRIORITY_FLAG else None
+            first = mode + 1 if priority is None else mode + 2
+            second = first + 1 + data[first]
+            if data[mode] != PERSISTENT or second + 1 + data[second] != len(data):
+                return None
+            return cls(headers, priority, data[first + 1 : second].decode(), data[second + 1 :].decode())
+        except ValueError, IndexError:
+            return None
+
+
+type AnyProperties = Basic.Properties | JsonProperties
+type Receive = Callable[[int, AnyProperties, bytes], None]
 
 
 def publish_frames(channel: int, queue: str, properties: bytes, body: bytes, max_part: int) -> bytes:
@@ -82,7 +106,7 @@ class DeliveryReader:
         self._unread = b""
         #: Of the delivery that is being read.
         self._tag = 0
-        self._header = ContentHeader()
+        self._properties: AnyProperties = Basic.Properties()
         self._parts: list[bytes] = []
         self._missing = 0
 
@@ -110,17 +134,40 @@ class DeliveryReader:
 
     def _add_content(self, kind: int, payload: bytes) -> None:
         if kind == FRAME_HEADER:
-            self._header = ContentHeader()
-            # The size is read first. Properties that cannot be read must not block the queue.
-            with suppress(Exception):
-                self._header.unmarshal(payload)
-            self._missing = self._header.body_size
+            _, _, self._missing = _CONTENT.unpack_from(payload)
+            self._properties = JsonProperties.unmarshal(payload[_CONTENT.size :]) or _read_any(payload)
         else:
             self._parts.append(payload)
             self._missing -= len(payload)
         if not self._missing:
             tag, body, self._tag, self._parts = self._tag, b"".join(self._parts), 0, []
-            self._receive(tag, self._header.properties, body)
+            self._receive(tag, self._properties, body)
+
+
+def _read_headers(table: bytes) -> dict[str, Any]:
+    """Raises ValueError or IndexError unless it has only text and whole numbers from 0 up."""
+    headers: dict[str, Any] = {}
+    start = 0
+    while start < len(table):
+        kind = start + 1 + table[start]
+        name, start = table[start + 1 : kind].decode(), kind + 5
+        number = int.from_bytes(table[kind + 1 : start])
+        if table[kind] == _TEXT:
+            headers[name] = table[start : start + number].decode()
+            start += number
+        elif table[kind] == _NUMBER and number < 2**31:
+            headers[name] = number
+        else:
+            raise ValueError(name)
+    return headers
+
+
+def _read_any(payload: bytes) -> Basic.Properties:
+    header = ContentHeader()
+    # Properties that cannot be read must not block the queue.
+    with suppress(Exception):
+        header.unmarshal(payload)
+    return header.properties
 
 
 @lru_cache(256)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pamqp.commands import Basic
 from pamqp.header import ContentHeader
 
-from shared.broker.frames import PERSISTENT, JsonProperties
+from shared.broker.frames import PERSISTENT, AnyProperties, JsonProperties
 from shared.broker.lenient import writable
 from shared.broker.topology import DEAD_QUEUE, Lane
 from shared.model.fields import printable
@@ -47,7 +47,7 @@ class Outgoing[Properties: (Basic.Properties, JsonProperties) = Basic.Properties
 class Incoming:
     __slots__ = ("body", "epoch", "headers", "key", "properties", "retry_count", "size")
 
-    def __init__(self, body: bytes, properties: Basic.Properties) -> None:
+    def __init__(self, body: bytes, properties: AnyProperties) -> None:
         self.body, self.size = body, len(body)
         self.properties = properties
         self.headers: Mapping[str, Any] = properties.headers or {}
@@ -86,7 +86,8 @@ class Incoming:
         kept = writable(
             {name: value for name, value in self.headers.items() if not _NOT_FORWARDED.fullmatch(name)}
         )
-        properties = {name: getattr(self.properties, name) for name in _FORWARDED_PROPERTIES}
+        full = self.properties.in_full() if isinstance(self.properties, JsonProperties) else self.properties
+        properties = {name: getattr(full, name) for name in _FORWARDED_PROPERTIES}
         properties |= {"headers": kept | dict(headers), "delivery_mode": PERSISTENT}
         return Outgoing(queue, self.body, Basic.Properties(**properties))
 
@@ -130,7 +131,7 @@ def work_message(
 def dead_letter_message(dead: DeadLetter, message: QueueMessage | None) -> Outgoing:
     """A dead letter on its way to `dlq`, or back to its work queue."""
     if message:
-        original = Incoming(message.body, work_message(message, message.traceparent).properties.in_full())
+        original = Incoming(message.body, work_message(message, message.traceparent).properties)
     else:
         header = ContentHeader()
         header.unmarshal(dead.properties or b"")

@@ -26,6 +26,40 @@ def frames_in(data):
         yield found
 
 
+def in_full(properties):
+    return properties.in_full() if isinstance(properties, JsonProperties) else properties
+
+
+@given(PROPERTIES)
+def test_own_properties_are_read_back(properties):
+    assert JsonProperties.unmarshal(properties.marshal()) == properties
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"content_type": "application/jsox"},
+        {"delivery_mode": 1},
+        {"reply_to": "elsewhere"},
+        {"message_id": None},
+        {"headers": {"x-retry-count": -70_000}},
+        {"headers": {"x-death": [{"reason": "expired"}]}},
+    ],
+)
+def test_other_properties_are_left_to_pamqp(change):
+    properties = JsonProperties({"name": "text"}, None, "order", "id").in_full()
+    assert JsonProperties.unmarshal(properties.marshal())
+    for name, value in change.items():
+        setattr(properties, name, value)
+    assert JsonProperties.unmarshal(properties.marshal()) is None
+
+
+def test_text_that_is_not_utf_8_is_left_to_pamqp():
+    written = JsonProperties({"name": "text"}, None, "order", "id").marshal()
+    for text in (b"name", b"text", b"order"):
+        assert JsonProperties.unmarshal(written.replace(text, b"\xff" + text[1:])) is None
+
+
 @given(PROPERTIES, st.binary(), st.sampled_from([-8, 1, 7, 4088]))
 def test_pamqp_reads_what_is_published(properties, body, max_part):
     method, header, *parts = frames_in(publish_frames(3, "retry-1", properties.marshal(), body, max_part))
@@ -47,7 +81,9 @@ def test_deliveries_are_taken_out_wherever_the_bytes_are_split(messages, chunk):
     reader = DeliveryReader(passed.append, lambda *delivery: received.append(delivery))
     for piece in batched(stream, chunk, strict=False):
         reader.feed(bytes(piece))
-    assert received == [(tag, each.in_full(), body) for tag, (each, body) in enumerate(messages, 1)]
+    assert [(tag, in_full(each), body) for tag, each, body in received] == [
+        (tag, each.in_full(), body) for tag, (each, body) in enumerate(messages, 1)
+    ]
     assert [each for each in passed if each != Heartbeat.marshal()] == [other] * len(messages)
 
 
