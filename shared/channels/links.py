@@ -8,7 +8,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
-from itsdangerous import BadData, URLSafeSerializer, base64_encode
+from itsdangerous import BadData, Signer, URLSafeSerializer, base64_encode
 from pydantic_core import to_json
 from yarl import URL
 
@@ -43,9 +43,7 @@ _SALTS: dict[type[OptOut | RecipientLink], str] = {
 class Links:
     def __init__(self, settings: ChannelSettings) -> None:
         self._root = str(URL(settings.public_url or "")).rstrip("/")
-        self._signers = {
-            kind: _serializer([key], kind).make_signer() for key in settings.keys[:1] for kind in _SALTS
-        }
+        self._signers = {kind: _signer(key, kind) for key in settings.keys[:1] for kind in _SALTS}
         # An email needs the same one for its header and for each link in its text.
         self.token = lru_cache(maxsize=2000)(self._token)
         needed = {"TIDINGS_PUBLIC_URL": self._root, "TIDINGS_SECRET_KEY": self._signers}
@@ -83,6 +81,12 @@ def read_link(keys: Sequence[str], token: str) -> OptOut | RecipientLink | None:
         except BadData:
             continue
     return None
+
+
+def _signer(key: str, kind: type[OptOut | RecipientLink]) -> Signer:
+    """The serializer's own would derive its key again for each signature."""
+    derived = _serializer([key], kind).make_signer().derive_key()
+    return Signer(derived, key_derivation="none", digest_method=sha256)
 
 
 def _serializer(keys: Sequence[str], kind: type[OptOut | RecipientLink]) -> URLSafeSerializer:
