@@ -7,6 +7,7 @@ from time import perf_counter
 
 from tests.benchmarks.receivers import NUMBER
 
+END_OF_BODY = b"\r\n.\r\n"
 EXTENSIONS = b"250-sink\r\n250-PIPELINING\r\n250-8BITMIME\r\n250-AUTH PLAIN\r\n250 SMTPUTF8"
 
 
@@ -45,8 +46,11 @@ class SmtpSink(asyncio.Protocol):
         self.buffer += data
         replies = b""
         while True:
-            unit, end, rest = self.buffer.partition(b"\r\n.\r\n" if self.in_data else b"\r\n")
+            unit, end, rest = self.buffer.partition(END_OF_BODY if self.in_data else b"\r\n")
             if not end:
+                if self.in_data:
+                    # Only the end of a body matters, and a long one must not be searched again and again.
+                    self.buffer = self.buffer[-len(END_OF_BODY) :]
                 break
             self.buffer = rest
             replies += (self.on_body() if self.in_data else self.on_command(unit)) + b"\r\n"
