@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime
-from operator import itemgetter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
@@ -53,7 +52,11 @@ class Statement:
 
 def _arrays(rows: Iterable[tuple[Any, ...]], positions: list[int]) -> Iterable[Any]:
     columns = list(zip(*rows, strict=True))
-    return itemgetter(*positions)(columns) if columns else [()] * len(positions)
+    if not columns:
+        return [()] * len(positions)
+    first, *others = (columns[position] for position in positions)
+    # `unnest` fills a short array with nulls, and asyncpg takes a while for each element.
+    return first, *(() if each[0] is None and each.count(None) == len(each) else each for each in others)
 
 
 def _sql_type(hint: Any) -> str:
