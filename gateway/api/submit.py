@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from gateway.http.auth import client_of, clients_named, identify
+from gateway.http.connections import BODY_HAS_ARRIVED
 from gateway.http.key_checks import KeyChecks
 from gateway.http.limits import Load, Reservation, check_array_length
 from gateway.http.problems import EXPECTED, HttpError, problem_of, problem_response
@@ -72,7 +73,10 @@ class Submit:
         with Reservation(self.load, client.name) as reservation:
             if headers.get(b"content-encoding", b"identity").lower() != b"identity":
                 raise HttpError(415, "A compressed body is not supported; send plain JSON.")
-            body = await reservation.read_body(receive, int(headers.get(b"content-length", 0)))
+            if BODY_HAS_ARRIVED in scope:
+                body = await reservation.read_arrived_body(receive)
+            else:
+                body = await reservation.read_body(receive, int(headers.get(b"content-length", 0)))
             idempotency_key = headers.get(b"idempotency-key")
             light = is_light(body)
             if not is_array(body):

@@ -15,6 +15,8 @@ MAX_HEADERS = 200
 HEADER_TIMEOUT = 10.0
 #: Longer than a load balancer's usual 60 s, so that it never sends on a connection that we are closing.
 KEEP_ALIVE = 75
+#: In a request's scope once all of its body has been received.
+BODY_HAS_ARRIVED = "tidings.body_has_arrived"
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -47,6 +49,10 @@ class BoundedProtocol(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self.scope[BODY_HAS_ARRIVED] = True  # type: ignore[literal-required]
+        super().on_message_complete()
 
     def send_400_response(self, msg: str) -> None:
         if self._is_too_large():

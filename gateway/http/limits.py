@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from starlette.types import Receive
+from starlette.types import Message, Receive
 
 from gateway.http.problems import RETRY_SOON, HttpError
 from shared.features.capacity.decoding import Decoding
@@ -60,6 +60,10 @@ class Reservation:
     def add_notifications(self, count: int) -> None:
         self._notifications += self._take(self._load.notifications, count)
 
+    async def read_arrived_body(self, receive: Receive) -> bytes:
+        """For one that has arrived in full, and so needs no timer."""
+        return self._body_of(await receive(), MAX_BODY_BYTES)
+
     async def read_body(self, receive: Receive, content_length: int, limit: int = MAX_BODY_BYTES) -> bytes:
         _check_size(content_length, limit)
         chunks = []
@@ -69,12 +73,7 @@ class Reservation:
                     self._load.unfinished[self] = timeout
                 while True:
                     message = await receive()
-                    if message["type"] != "http.request":
-                        raise HttpError(400, "The connection closed before the end of the body.")
-                    chunks.append(message["body"])
-                    _check_size(self._bytes + len(chunks[-1]), limit)
-                    taken = self._take(self._load.bytes, len(chunks[-1]))
-                    self._bytes += taken
+                    chunks.append(self._body_of(message, limit))
                     if not message.get("more_body"):
                         return b"".join(chunks)
         except TimeoutError:
@@ -83,6 +82,15 @@ class Reservation:
             # An error's traceback may outlive the request.
             chunks.clear()
             self._load.unfinished.pop(self, None)
+
+    def _body_of(self, message: Message, limit: int) -> bytes:
+        if message["type"] != "http.request":
+            raise HttpError(400, "The connection closed before the end of the body.")
+        body: bytes = message["body"]
+        _check_size(self._bytes + len(body), limit)
+        taken = self._take(self._load.bytes, len(body))
+        self._bytes += taken
+        return body
 
     def _take(self, shares: Shares, amount: int) -> int:
         while not shares.fits(self._client, amount):
