@@ -43,7 +43,7 @@ def serve(memory_bytes: int, cpu_seconds: float, limits: Sequence[int]) -> None:
         for job in jobs:
             # Unhandled, the signal ends the process even inside Rust. A busy machine uses up no CPU time.
             signal.setitimer(signal.ITIMER_PROF, cpu_seconds if template else HTML_CPU_SECONDS)
-            size += replies.write(json.dumps(_answer(template, job), ensure_ascii=False).encode() + b"\n")
+            size += replies.write(exact_json.dumps(_answer(template, job)) + b"\n")
             if job is not jobs[-1]:
                 replies.flush()
             if time.monotonic() > end or size > BATCH_BYTES:
