@@ -27,6 +27,7 @@ _LINE_LENGTH = 76
 _FIRST_HALF = re.compile(rb".{38,40}(?<!=)(?<!=.)")
 # Whole lines of base64, and few enough that no step keeps the interpreter from other threads for long.
 _SLICE = 57 * 1024
+_MAX_KEPT_FILE_BYTES = 1024 * 1024
 
 #: Headers and content in pieces, which are joined once since they may hold megabytes.
 _Entity = list[bytes]
@@ -79,7 +80,8 @@ def _body(envelope: Envelope) -> _Entity:
     for attachment, content in zip(attachments, envelope.attachments, strict=True):
         inline = bool(attachment.content_id and attachment.content_id.lower() in used)
         headers = attachment_headers(attachment, content, inline=inline)
-        (images if inline else files).append(_file(headers, content))
+        is_kept = notification.broadcast and len(content) <= _MAX_KEPT_FILE_BYTES
+        (images if inline else files).append((_kept_file if is_kept else _file)(headers, content))
     if notification.html:
         html = _text("html", notification.html)
         if images:
@@ -101,6 +103,10 @@ def _file(headers: str, content: bytes) -> _Entity:
     for start in range(0, len(content), _SLICE):
         entity.append(encodebytes(content[start : start + _SLICE]).replace(b"\n", b"\r\n"))
     return entity
+
+
+#: Each email of a broadcast has the same files.
+_kept_file = lru_cache(maxsize=4)(_file)
 
 
 def _first_line(text: str) -> str:

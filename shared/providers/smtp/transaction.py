@@ -79,13 +79,20 @@ async def send_envelope(connection: Connection, mail: Mail) -> dict[str, Outcome
 
 async def send_body(connection: Connection, mail: Mail) -> Reply:
     """Raises RefusedError or ConnectionError."""
-    await connection.send(mail.content.replace(b"\n.", b"\n..") + b".\r\n", 1)
+    await connection.send(_as_data(mail.content), 1)
     if not connection.replies:
         raise ConnectionError(connection.why_closed)
     if (reply := connection.replies[0]).code != 250:
         raise RefusedError(Stage.DATA, reply)
     connection.needs_reset = False
     return reply
+
+
+def _as_data(content: bytes) -> bytes:
+    """Doubles a dot that starts a line, and ends with a dot alone."""
+    # The search is slow, and can leave out the base64 of a file at the end.
+    text, dot, rest = content.rpartition(b".")
+    return b"".join([(text + dot).replace(b"\n.", b"\n.."), rest, b".\r\n"])
 
 
 def _options(connection: Connection, mail: Mail) -> str:
