@@ -5,7 +5,7 @@ import gc
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import uvloop
 
@@ -38,12 +38,16 @@ from shared.features.alertmanager.service import Composer
 from shared.features.broadcasts.expander import Expander
 from shared.features.broadcasts.service import Broadcasts
 from shared.features.broadcasts.store import BroadcastStore
+from shared.features.categories.limits import Limits
 from shared.features.categories.service import Categories
 from shared.features.clients.access import Keys
 from shared.features.clients.store import ClientStore
 from shared.features.dead_letters.queue import DeadLetterQueue
 from shared.features.dead_letters.service import DeadLetters
 from shared.features.dead_letters.store import DeadLetterStore
+from shared.features.digests.closer import DigestCloser
+from shared.features.digests.content import DigestContent
+from shared.features.inbox.store import InboxStore
 from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.addressing import Addressing
 from shared.features.notifications.cancel import Canceller
@@ -53,6 +57,7 @@ from shared.features.notifications.inline import InlineSender
 from shared.features.notifications.prepare import Preparation
 from shared.features.notifications.report import Reporter
 from shared.features.notifications.rows import Rows
+from shared.features.notifications.seen import Seen
 from shared.features.notifications.store import Lookup
 from shared.features.notifications.validate import validate
 from shared.features.preferences.service import PreferenceService
@@ -73,15 +78,20 @@ from shared.lifecycle.acceptance import Acceptance
 from shared.lifecycle.addressees import Addressees
 from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.claims import Claims
+from shared.lifecycle.digest_items import DigestItems
 from shared.lifecycle.expansion import Expansion
+from shared.lifecycle.open_digests import OpenDigests
 from shared.lifecycle.outbox import Outbox
+from shared.lifecycle.seen import SeenStore
 from shared.model.errors import BrokerUnavailableError, StoreUnavailableError
+from shared.model.recipient import INBOX
 from shared.monitoring.evaluator import AlertEvaluator
 from shared.monitoring.gauges import scrape
 from shared.monitoring.incidents import Incidents
 from shared.monitoring.notifier import AlertNotifier
 from shared.net.open_files import raise_limit, socket_budget
 from shared.providers.base import Provider
+from shared.providers.inbox import InboxProvider
 from shared.providers.registry import open_providers
 from shared.settings import load
 from shared.telemetry.logs import configure_logs
@@ -135,7 +145,22 @@ class Runtime:
         devices = Devices(people, channels)
         self.recipients = Recipients(people, devices, channels)
         self.cancellation = cancellation = Cancellation(database, delivery.send_timeout)
-        preparation = Preparation(channels, contents, Addressees(database), cancellation, templates, capacity)
+        self.seen = Seen(SeenStore(database), self.lookup, cancellation)
+        self.inbox_store = InboxStore(database)
+        cast(InboxProvider, providers[INBOX]).store = self.inbox_store.add
+        self.digest_items = DigestItems(database)
+        digests = DigestContent(self.digest_items, contents, templates, channels)
+        preparation = Preparation(
+            channels,
+            contents,
+            Addressees(database),
+            cancellation,
+            templates,
+            capacity,
+            Limits(database),
+            digests,
+            delivery.time_zone,
+        )
         self.delivery = Delivery(
             channels,
             providers,
@@ -156,6 +181,10 @@ class Runtime:
         self.eraser = Eraser(database, channels, delivery.send_timeout, sweep)
         self.deletion = Deletion(DeletionStore(database), people, opt_outs, self.eraser)
         self.inline = InlineSender(self.delivery, dispatcher)
+        rows = Rows(channels, claims.lease, self.secret_keys)
+        self.digest_closer = DigestCloser(
+            OpenDigests(database), people, categories, rows, delivery.time_zone, dispatcher.wake
+        )
         self.acceptor = Acceptor(
             channels,
             Acceptance(database),
@@ -165,7 +194,7 @@ class Runtime:
             self.templates,
             dispatcher,
             self.inline,
-            Rows(channels, claims.lease, self.secret_keys),
+            rows,
             Addressing(people, categories, bool(self.secret_keys), self.deletion.erase_orphans),
             devices,
             metrics,
@@ -176,7 +205,8 @@ class Runtime:
         self.broadcasts = Broadcasts(
             broadcasts, self.expander, expansion, people, categories, templates, rates, channels, broker.lanes
         )
-        self.reporter = Reporter(self.lookup, channels, Display(contents, people, templates).fill_in)
+        display = Display(contents, people, templates, categories, digests)
+        self.reporter = Reporter(self.lookup, channels, display.fill_in)
         self.recipient_export = RecipientExport(people, self.topics, opt_outs, self.reporter, channels)
         self.canceller = Canceller(database, delivery.send_timeout, sweep)
         self.dead_letters = DeadLetters(database, self.reporter, channels, broker.lanes, broker, sweep)

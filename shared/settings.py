@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, Settin
 
 from shared.model.env_file import Unreadable, read_env_file
 from shared.model.errors import SetupError
+from shared.model.local_time import parse_zone
 from shared.model.units import Rate, parse_duration, parse_rate
 
 PREFIX = "TIDINGS_"
@@ -142,6 +143,7 @@ class BrokerSettings(LaneSettings):
 class DeliverySettings(Section):
     send_timeout: Duration = 15.0
     max_wait: Duration = 3600.0
+    time_zone: Annotated[str, _from_text(parse_zone)] = Field(default="UTC", validate_default=False)
     claim_lease: Duration = Field(default=10.0, ge=1)
     rate_limits: Annotated[dict[str, Rate | None], NoDecode, _from_text(_rates)] = {}
 

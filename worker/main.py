@@ -15,6 +15,7 @@ from shared.broker.topology import Lane, lanes_of
 from shared.features.notifications.callbacks import CallbackStore
 from shared.lifecycle.replay import Replays
 from shared.lifecycle.retries import Retries
+from shared.lifecycle.schedule_changes import ScheduleChanges
 from shared.model.errors import SetupError
 from shared.monitoring.health import Probe, check_health
 from shared.runtime import Loop, Runtime, in_background, open_runtime, run_service
@@ -27,7 +28,7 @@ from worker.consumers.retry import RetryConsumer
 from worker.jobs.callbacks import Callbacks
 from worker.jobs.dlq import keep_dlq_in_agreement
 from worker.jobs.outbox import publishing_dead_letters, releasing
-from worker.jobs.poller import Poller, in_pages, waking
+from worker.jobs.poller import PAGE, Job, Poller, in_pages, waking
 from worker.jobs.retention import prune
 from worker.probes import serving_probes
 
@@ -138,6 +139,7 @@ def _jobs(runtime: Runtime, wanted: Consumers) -> list[Loop]:
         runtime.broker_settings.lanes,
         runtime.keys.default_client,
         runtime.preferences,
+        runtime.digest_items,
     )
     jobs = [
         waking(lambda due: due.outbox, runtime.dispatcher.wake),
@@ -147,6 +149,8 @@ def _jobs(runtime: Runtime, wanted: Consumers) -> list[Loop]:
         in_pages(lambda due: due.sensitive_contents, runtime.cancellation.wipe_expired),
         in_pages(lambda due: due.callbacks, callbacks.accept_due),
         in_pages(lambda due: due.doubted_refusals, Replays(database).revert_refusals),
+        Job(lambda due: due.digests, lambda _: runtime.digest_closer.step(PAGE)),
+        in_pages(lambda due: due.schedule_changes, ScheduleChanges(database).apply),
     ]
     if wanted.batch:
         jobs.append(releasing(runtime.releaser, runtime.dispatcher, broker))

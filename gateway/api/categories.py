@@ -9,7 +9,7 @@ from gateway.http.bodies import api_router, example, json_like
 from gateway.http.parameters import ONLY_CLIENT, Paging
 from gateway.http.problems import NO_SUCH_CLIENT, TOO_LARGE, documented
 from gateway.http.services import CategoriesDep
-from shared.features.categories.service import CategoryView, NewCategory
+from shared.features.categories.model import CategoryView, NewCategory
 from shared.model.views import Page
 
 router = api_router("categories", "/categories")

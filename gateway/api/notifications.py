@@ -1,15 +1,16 @@
 """Reading and cancelling notifications."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import Path, Query, Response
+from pydantic import Field
 
 from gateway.api.submit_docs import SUBMIT_RESPONSES, IdempotencyKey, SubmitBody
 from gateway.http.auth import BEARER, ClientName
 from gateway.http.bodies import NO_BODY, api_router, exact
 from gateway.http.parameters import ONLY_CLIENT
 from gateway.http.problems import NO_SUCH_CLIENT, documented
-from gateway.http.services import CancellerDep, KeysDep, ReporterDep
+from gateway.http.services import CancellerDep, KeysDep, ReporterDep, SeenDep
 from shared.features.notifications.cancel import Stopped
 from shared.features.notifications.report import Detail, NotificationQuery, Summary
 from shared.features.notifications.store import Search
@@ -41,7 +42,9 @@ class Counts(View):
 
 class Cancelled(View):
     id: str
-    status: Literal[Status.CANCELLED] = Status.CANCELLED
+    status: Status = Field(
+        description="`cancelled`, or `sent` if some of it had gone and the rest was stopped."
+    )
 
 
 @router.get("", summary="List notifications, newest first")
@@ -96,11 +99,23 @@ async def show_notification(
     "/{id:path}",
     summary="Cancel a notification",
     dependencies=[ONLY_CLIENT],
-    responses=_NOT_FOUND | documented({409: "It is on its way, or was sent, suppressed or expired."}),
+    responses=_NOT_FOUND
+    | documented({409: "It is on its way or in a digest, or was sent, suppressed or expired."}),
 )
 async def cancel_notification(
     client: ClientName, canceller: CancellerDep, notification_id: NotificationId
 ) -> Cancelled:
     """A 200 means that nothing more will be sent. A failed one is cancelled too, and its dead letter discarded."""
-    await canceller.cancel(client, notification_id)
-    return Cancelled(id=notification_id)
+    return Cancelled(id=notification_id, status=await canceller.cancel(client, notification_id))
+
+
+@router.post(
+    "/{id:path}/seen",
+    summary="Record that the person has seen a notification",
+    status_code=204,
+    dependencies=[ONLY_CLIENT, NO_BODY],
+    responses=_NOT_FOUND,
+)
+async def mark_seen(client: ClientName, seen: SeenDep, notification_id: NotificationId) -> None:
+    """Once this has been answered, no later step of `send_until_seen` starts. Safe to repeat."""
+    await seen.mark_by_id(client, notification_id)

@@ -29,6 +29,9 @@ _EVENTS = {
     "cancelled": ("quiet", "Cancelled"),
     "expired": ("quiet", "Expired before it could be sent"),
     "copies-stopped": ("quiet", "Copies that had not gone were stopped"),
+    "steps-stopped": ("quiet", "Its later steps were stopped"),
+    "seen": ("good", "Seen"),
+    "withdrawn": ("quiet", "Withdrawn from the inbox"),
     "replayed": ("info", "Replayed by an operator"),
     "discarded": ("quiet", "Discarded by an operator"),
     "released": ("info", "Released early by an operator"),
@@ -46,7 +49,13 @@ def timeline_of(detail: Detail) -> list[Entry]:
         Entry(detail.created_at, "info", "Accepted", f"From {detail.client}, in the {detail.lane} lane"),
         *(entry for _, entry in sorted(past, key=lambda pair: pair[0])),
     ]
-    if detail.status in UNFINISHED:
+    if detail.digest_id:
+        entries.append(Entry(None, "info", "Merged into a digest", detail.digest_id))
+    elif detail.next_step_at:
+        entries.append(Entry(detail.next_step_at, "next", "Next step, unless it is seen"))
+    elif detail.status is Status.SCHEDULED and not detail.next_try_at:
+        entries.append(Entry(None, "next", "Waiting for its digest"))
+    elif detail.status in UNFINISHED:
         due = "Scheduled to be sent" if detail.status is Status.SCHEDULED else "Next try"
         title = due if detail.next_try_at else "Waiting for its turn"
         entries.append(Entry(detail.next_try_at, "next", title))
@@ -73,6 +82,8 @@ def _event(event: EventView) -> Entry:
             return Entry(event.at, "quiet", f"Waits {duration(seconds)} in {where}")
         case "waiting", {"for": limit}:
             return Entry(event.at, "quiet", f"Waits for {limit}", "Waiting spends no try")
+        case "template-failed", {"cause": cause}:
+            return Entry(event.at, "warn", "Its template failed, so it goes as a plain list", reply=cause)
         case "dead", {"reason": reason}:
             return Entry(event.at, "bad", "Became a dead letter", reason)
         case "receipt", {"status": status, **rest}:

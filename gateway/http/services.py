@@ -18,6 +18,7 @@ from shared.features.dead_letters.service import DeadLetters
 from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.cancel import Canceller
 from shared.features.notifications.report import Reporter
+from shared.features.notifications.seen import Seen
 from shared.features.preferences.service import PreferenceService
 from shared.features.preferences.tokens import Tokens
 from shared.features.privacy.deletion import Deletion
@@ -64,6 +65,7 @@ RecipientsDep = Annotated[Recipients, _from_runtime("recipients")]
 ReporterDep = Annotated[Reporter, _from_runtime("reporter")]
 ScrapeDep = Annotated[Callable[[], Awaitable[bytes]], _from_runtime("scrape")]
 SecretKeysDep = Annotated[list[str], _from_runtime("secret_keys")]
+SeenDep = Annotated[Seen, _from_runtime("seen")]
 StatisticsDep = Annotated[Statistics, _from_runtime("statistics")]
 SuppressionsDep = Annotated[Suppressions, _from_runtime("suppressions")]
 TemplatesDep = Annotated[Templates, _from_runtime("templates")]

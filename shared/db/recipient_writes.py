@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from shared.model.recipient import Recipient
 
+_SCHEDULE = "({0}::json ->> 'timeZone', {0}::json ->> 'quietHours')"
+
 
 class RecipientRow(NamedTuple):
     client: str
@@ -30,11 +32,15 @@ changed AS MATERIALIZED (
     INSERT INTO recipients (client, id, key, version, address_hashes, body)
     SELECT * FROM changed WHERE version = 1 ON CONFLICT DO NOTHING RETURNING client, id
 ), locked AS MATERIALIZED (
-    SELECT changed.* FROM changed, LATERAL (
-        SELECT FROM recipients r WHERE (r.client, r.id) = (changed.client, changed.id)
+    SELECT changed.*, old_body FROM changed, LATERAL (
+        SELECT body AS old_body FROM recipients r WHERE (r.client, r.id) = (changed.client, changed.id)
           AND (r.key, r.version) = (changed.key, changed.version - 1) FOR NO KEY UPDATE
     ) r WHERE version > 1
 ), updated AS (
     UPDATE recipients r SET version = l.version, address_hashes = l.address_hashes, body = l.body, updated_at = now()
     FROM locked l WHERE (r.client, r.id) = (l.client, l.id) RETURNING r.client, r.id
+), rescheduled AS (
+    INSERT INTO schedule_changes (recipient_key) SELECT key FROM locked
+    WHERE {_SCHEDULE.format("body")} IS DISTINCT FROM {_SCHEDULE.format("old_body")}
+    ON CONFLICT (recipient_key) DO UPDATE SET due_at = now(), passes = 0
 ), written AS (TABLE created UNION ALL TABLE updated)"""

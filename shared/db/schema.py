@@ -7,7 +7,7 @@ rewrites a narrow row and few indexes. There are no foreign keys: one statement 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-REVISION = "0008"
+REVISION = "0010"
 
 metadata = sa.MetaData()
 
@@ -93,6 +93,10 @@ states = sa.Table(
     sa.Column("channel", _Name),
     sa.Column("destination", _Name),
     sa.Column("error", sa.Text),
+    # Of an escalation: no later step starts before this.
+    sa.Column("next_step_at", _Time),
+    sa.Column("seen_at", _Time),
+    sa.Index("states_escalating", "key", postgresql_where=sa.text("status = 'sent' AND phase <> 'done'")),
     sa.Index("states_outbox", "flow", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
     sa.Index(
         "states_expiring",
@@ -284,9 +288,78 @@ broadcasts = sa.Table(
     # What each notification's body has in common; and the whole notification, with its content.
     sa.Column("row_body", sa.Text, nullable=False),
     sa.Column("body", sa.Text, nullable=False),
+    # Set if its notifications wait for digests. Each person's series is their key and this.
+    sa.Column("digest_series", _Name),
     sa.UniqueConstraint("id", "client", name="broadcasts_by_id"),
     sa.Index("broadcasts_by_client", "client", "key"),
     sa.Index("broadcasts_due", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
+)
+
+digest_items = sa.Table(
+    "digest_items",
+    metadata,
+    sa.Column("key", sa.Uuid, primary_key=True),
+    sa.Column("digest", sa.Uuid),  # empty until it has been made
+    sa.Column("joins_at", _Time, nullable=False),
+    # When a worker is to look at its series.
+    sa.Column("due_at", _Time),
+    # It went by itself, and its row only keeps the window open.
+    sa.Column("went_first", sa.Boolean, nullable=False, server_default="false"),
+    # The same for items that may merge: their recipient's key, a space and a hash.
+    sa.Column("series", _Name, nullable=False),
+    sa.Index(
+        "digest_items_open", "series", "went_first", "joins_at", postgresql_where=sa.text("digest IS NULL")
+    ),
+    sa.Index("digest_items_due", "due_at", postgresql_where=sa.text("due_at IS NOT NULL")),
+    sa.Index(
+        "digest_items_by_digest", "digest", "joins_at", "key", postgresql_where=sa.text("digest IS NOT NULL")
+    ),
+)
+
+# The notifications that count toward a category's `limit` for one person, oldest first.
+limit_windows = sa.Table(
+    "limit_windows",
+    metadata,
+    sa.Column("name", _Name, primary_key=True),
+    sa.Column("ends_at", _Time, nullable=False),
+    sa.Column("keys", ARRAY(sa.Uuid), nullable=False),
+    sa.Column("times", ARRAY(_Time), nullable=False),
+)
+
+# Recipients whose zone or quiet hours have changed, until what waits for them has been woken.
+schedule_changes = sa.Table(
+    "schedule_changes",
+    metadata,
+    sa.Column("recipient_key", _Name, primary_key=True),
+    sa.Column("due_at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("passes", sa.SmallInteger, nullable=False, server_default="0"),
+    sa.Index("schedule_changes_due", "due_at"),
+)
+
+inboxes = sa.Table(
+    "inboxes",
+    metadata,
+    sa.Column("key", _Name, primary_key=True),  # its recipient's
+    sa.Column("version", sa.BigInteger, nullable=False),  # raised by each change to its items
+    sa.Column("last_number", sa.BigInteger, nullable=False),
+    sa.Column("unread", sa.BigInteger, nullable=False),  # and not archived
+)
+
+inbox_items = sa.Table(
+    "inbox_items",
+    metadata,
+    sa.Column("key", sa.Uuid, primary_key=True),  # its notification's
+    sa.Column("number", sa.BigInteger, nullable=False),  # within its inbox
+    sa.Column("at", _Time, nullable=False, server_default=_NOW),
+    sa.Column("read", sa.Boolean, nullable=False, server_default="false"),
+    sa.Column("archived", sa.Boolean, nullable=False, server_default="false"),
+    sa.Column("inbox", _Name, nullable=False),
+    sa.Column("id", _Name, nullable=False),
+    sa.Column("category", _Name),
+    sa.Column("url", sa.Text),
+    sa.Column("subject", sa.Text),
+    sa.Column("message", sa.Text, nullable=False),
+    sa.Index("inbox_items_in_order", "inbox", "archived", "number"),
 )
 
 callbacks = sa.Table(

@@ -1,6 +1,7 @@
 """The transition with which a claim ends."""
 
 import random
+import time
 from collections.abc import Container, Mapping
 
 from shared.channels.base import Channel
@@ -10,6 +11,7 @@ from shared.lifecycle.outbox import PUBLISH_GRACE
 from shared.lifecycle.records import INLINE_TRY, Claim, Transition
 from shared.lifecycle.states import Phase, Status
 from shared.model.messages import DeadReason
+from shared.model.notification import Strategy
 from shared.model.outcome import Result
 
 _ROUTING_GRACE = 2 * PUBLISH_GRACE
@@ -66,11 +68,22 @@ def conclude(current: Try, decision: Status, channels: Mapping[str, Channel]) ->
     return ended._replace(phase=Phase.READY, try_number=queued_try + 1, due_in=_ROUTING_GRACE)
 
 
+def after_reaching(claim: Claim, transition: Transition) -> Transition:
+    """For a row that goes on though its person has been reached. An escalation is `sent` from then on."""
+    if claim.notification.strategy is not Strategy.UNTIL_SEEN:
+        return transition._replace(contacts_reached=True)
+    next_step_in = claim.next_step_at and claim.next_step_at - time.monotonic()
+    return transition._replace(
+        contacts_reached=True, status=Status.SENT, error=None, next_step_in=next_step_in
+    )
+
+
 def unsendable(claim: Claim, delivery_limit: int, channels: Container[str]) -> Transition | None:
     """The end of a claim that must make no call."""
     if claim.is_newer or not all(contact.type in channels for contact in claim.notification.contacts):
         parked = Transition(claim.key, claim.version, claim.status, Phase.PARKED, claim.try_number)
-        return parked._replace(due_in=random.uniform(*_WAIT_FOR_NEWER_WORKER), waits_for="newer-version")
+        parked = parked._replace(due_in=random.uniform(*_WAIT_FOR_NEWER_WORKER), waits_for="newer-version")
+        return parked._replace(contacts_reached=claim.status is Status.SENT)
     if not (claim.notification.contacts or claim.notification.to):
         reason, error = DeadReason.INVALID, "the stored notification is damaged"
     elif claim.crashes > delivery_limit:
@@ -80,6 +93,8 @@ def unsendable(claim: Claim, delivery_limit: int, channels: Container[str]) -> T
         )
     else:
         return None
+    if claim.status is Status.SENT:
+        return Transition(claim.key, claim.version, Status.SENT, Phase.DONE, claim.try_number)
     return Transition(
         claim.key, claim.version, Status.FAILED, Phase.DONE, claim.try_number, error=error, dead_reason=reason
     )

@@ -1,31 +1,26 @@
 """The one delivery path, for the gateway's inline sends and the BatchConsumer alike."""
 
 import asyncio
-import math
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from shared.channels.base import Channel
 from shared.db.database import persistently
 from shared.delivery.call import PlannedCall
-from shared.delivery.conclusion import conclude
-from shared.delivery.groups import Group, groups_of, left_to_send, status_of
-from shared.delivery.policies import WaitCause
+from shared.delivery.conclusion import after_reaching, conclude
+from shared.delivery.order import Decision, has_been_reached, send_by_strategy
 from shared.delivery.recorder import AttemptRecorder, InlineWaiter, Try
 from shared.delivery.refusals import RefusalChecker
 from shared.delivery.sender import Sender
-from shared.delivery.strategy import decide, with_copies
+from shared.delivery.strategy import with_copies
 from shared.lifecycle.claims import Claims
 from shared.lifecycle.progress import progress_of
 from shared.lifecycle.records import Claim, Transition
 from shared.lifecycle.states import Status
-from shared.model.notification import Contact, Strategy
+from shared.model.notification import Contact
+from shared.model.outcome import Result
 from shared.providers.base import Envelope, Provider
 from shared.telemetry.traces import Tracer
-
-#: The seconds before its expiry at which a notification stops waiting for one contact, and tries the next.
-_TIME_FOR_NEXT_CONTACT = 10.0
 
 
 @dataclass
@@ -55,7 +50,8 @@ class Delivery:
                 current, notification = await self._begin(claim, waiter), claim.notification
                 needs_preparing = notification.to or notification.sensitive or notification.needs_rendering
                 if needs_preparing and (decision := await self.prepare(current)):
-                    of_contacts = Status.SENT if _has_been_reached(current) else decision
+                    is_reached = claim.status is Status.SENT or has_been_reached(current)
+                    of_contacts = Status.SENT if is_reached else decision
                     decision = decision if decision is Status.QUEUED else of_contacts
                 else:
                     of_contacts, left = await self._send_to_contacts(current)
@@ -64,7 +60,7 @@ class Delivery:
                     current.is_reported = await waiter.is_waiting()
                 transition = conclude(current, decision, self.channels)
                 if of_contacts is Status.SENT and decision is not Status.SENT:
-                    transition = transition._replace(contacts_reached=True)
+                    transition = after_reaching(claim, transition)
                 span.note(key=claim.key, retry_count=claim.try_number, status=transition.status)
                 return transition if await self.recorder.commit(current, transition) else None
         finally:
@@ -82,52 +78,21 @@ class Delivery:
         current = Try(claim, progress, waiter)
         if history:
             current.is_first = all(attempt.epoch != claim.epoch for attempt in history)
+            current.was_called = any(attempt.outcome != Result.SUPPRESSED for attempt in history)
         return current
 
-    async def _send_to_contacts(self, current: Try) -> tuple[Status, list[Status]]:
-        """The decision; and for a person who has been reached, the statuses of the contacts that may yet be."""
-        notification = current.claim.notification
-        due = [index for index, contact in enumerate(current.progress) if contact.status is Status.QUEUED]
-        groups = _groups(current)
-        if was_reached := len(due) < len(current.progress) and _decision(current, groups) is Status.SENT:
-            if not notification.to:
-                return Status.SENT, []
-            if notification.strategy is Strategy.FIRST:
-                statuses = _statuses(current)
-                groups = [group for group in groups if status_of(group, statuses) is Status.SENT]
-        if notification.strategy is Strategy.FIRST and len(groups) > 1:
-            await self._send_in_order(
-                current, [group for group in groups if any(each in due for each in group)]
-            )
-        else:
-            await self._send_together(current, [index for group in groups for index in group if index in due])
-        decision = _decision(current, groups)
-        # A replay that can send nothing must leave a dead letter again.
-        is_replay = current.claim.epoch and not was_reached
-        if is_replay and {current.progress[index].status for index in due} == {Status.SUPPRESSED}:
-            return Status.FAILED if decision in (Status.SENT, Status.SUPPRESSED) else decision, []
-        if decision is Status.SENT and notification.to and len(current.progress) > 1:
-            return decision, left_to_send(notification, groups, _statuses(current))
-        return decision, []
-
-    async def _send_in_order(self, current: Try, groups: Sequence[Group]) -> None:
-        for group in groups:
-            await self._send_together(
-                current, [each for each in group if current.progress[each].status is Status.QUEUED]
-            )
-            status = status_of(group, _statuses(current))
-            if status is Status.SENT or (
-                status is Status.QUEUED and group != groups[-1] and _stays_with_contact(current)
-            ):
-                return
-            if status is not Status.QUEUED and not current.waits:
-                # The next contact must not pay for the time that this one held the try back.
-                current.claim.held_seconds = 0.0
+    async def _send_to_contacts(self, current: Try) -> Decision:
+        if len(current.progress) > 1 or current.claim.epoch:
+            return await send_by_strategy(current, self._send_together)
+        # With one contact, every strategy is the same.
+        if current.progress[0].status is Status.QUEUED:
+            await self._send_to_contact(current, 0)
+        return current.progress[0].status, []
 
     async def _send_together(self, current: Try, due: Sequence[int]) -> None:
         if len(due) == 1:
             await self._send_to_contact(current, due[0])
-        else:
+        elif due:
             await asyncio.gather(*(self._send_and_commit(current, index) for index in due))
 
     async def _send_and_commit(self, current: Try, index: int) -> None:
@@ -179,37 +144,3 @@ class Delivery:
                 current.waits += (wait,)
             if progress.parts_sent <= part:
                 return
-
-
-def _stays_with_contact(current: Try) -> bool:
-    """Whether to wait for the contact that has just been put off. If so, the wait ends in time for the next."""
-    wait, left = current.waits[-1], current.claim.expires_by - time.monotonic() - _TIME_FOR_NEXT_CONTACT
-    if wait.cause is WaitCause.REQUEUE:
-        return True
-    if wait.skips_to_next_contact or wait.at_least >= left:
-        return False
-    if left < (math.inf if wait.seconds is None else wait.seconds):
-        current.waits = (*current.waits[:-1], wait._replace(seconds=left))
-    return True
-
-
-def _statuses(current: Try) -> list[Status]:
-    return [contact.status for contact in current.progress]
-
-
-def _groups(current: Try) -> Sequence[Group]:
-    """Each plain contact is a group of its own."""
-    if current.claim.notification.to and len(current.progress) > 1:
-        return groups_of(current.claim.notification)
-    return [(index,) for index in range(len(current.progress))]
-
-
-def _decision(current: Try, groups: Sequence[Group]) -> Status:
-    statuses = _statuses(current)
-    if len(groups) != len(statuses):
-        statuses = [status_of(group, statuses) for group in groups]
-    return decide(current.claim.notification.strategy, statuses)
-
-
-def _has_been_reached(current: Try) -> bool:
-    return bool(current.progress) and _decision(current, _groups(current)) is Status.SENT

@@ -11,10 +11,19 @@ Group = Sequence[int]
 
 
 def groups_of(notification: Notification) -> list[Group]:
-    """In the order in which they are tried. Channels that are no longer wanted come last."""
-    recipient = notification.recipient
-    wanted = recipient.contacts_on(notification.wanted_channels) if recipient else ()
-    groups: dict[str, list[int]] = {contact.type: [] for contact in wanted}
+    """In the order in which they are tried. Channels that are no longer wanted come last.
+
+    An escalation goes on after the last channel reached, so there a channel keeps its place, or else comes first.
+    """
+    recipient, channels = notification.recipient, notification.wanted_channels
+    if notification.strategy is Strategy.UNTIL_SEEN:
+        order = [
+            *(each.type for each in notification.contacts if each.type not in (channels or ())),
+            *(channels or ()),
+        ]
+    else:
+        order = [each.type for each in recipient.contacts_on(channels)] if recipient else []
+    groups: dict[str, list[int]] = {name: [] for name in order}
     for index, contact in enumerate(notification.contacts):
         groups.setdefault(contact.type, []).append(index)
     return [group for group in groups.values() if group]

@@ -26,6 +26,8 @@ class WaitCause(IntEnum):
     PAUSE = auto()  # the destination asked for one
     OUTAGE = auto()  # the account is at fault or down, and its circuit is open
     TIMEOUTS = auto()  # the destination has as many calls as it is allowed, and its last one timed out
+    QUIET_HOURS = auto()
+    NEXT_STEP = auto()  # of an escalation
 
 
 class Wait(NamedTuple):

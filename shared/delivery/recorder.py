@@ -14,7 +14,8 @@ from shared.delivery.throttling.rates import RATE_PREFIX
 from shared.lifecycle.claims import Claims, Commit
 from shared.lifecycle.progress import Progress
 from shared.lifecycle.records import Attempt, Claim, Transition
-from shared.lifecycle.states import Phase
+from shared.lifecycle.sql import QUIET_HOURS
+from shared.lifecycle.states import UNFINISHED
 from shared.model.keys import new_key
 from shared.model.outcome import Outcome, Result
 from shared.model.suppression import Suppression, SuppressionReason
@@ -45,6 +46,7 @@ class Try:
     dead_contacts: tuple[Suppression, ...] = ()
     waits: tuple[Wait, ...] = ()
     is_first: bool = True  # no contact has been tried yet, or none since its replay
+    was_called: bool = False  # an earlier claim made a call
     cause: str | None = None  # of an end that has no attempt
     is_reported: bool = False  # its failure goes to the waiter, and so needs no dead letter
 
@@ -129,9 +131,9 @@ class AttemptRecorder:
 
         applied = await persistently(write, current.release_waiter)
         if applied and transition:
-            if transition.phase is Phase.DONE:
+            if transition.status not in UNFINISHED and transition.status is not current.claim.status:
                 self._statistics.ended(current.claim.client, transition.status)
-            elif transition.waits_for:
+            if transition.waits_for and not transition.waits_for.startswith(QUIET_HOURS):
                 limited = transition.waits_for.startswith(RATE_PREFIX)
                 self._metrics.parked("rate-limit" if limited else "destination").inc()
             if transition.dead_reason and not current.is_reported:

@@ -15,7 +15,7 @@ from shared.delivery.policies import (
     skip_suppressed,
     wait_after,
 )
-from shared.delivery.preferences import skip_unwanted
+from shared.delivery.preferences import skip_unwanted, wait_in_quiet_hours
 from shared.delivery.throttling.breakers import Breakers
 from shared.delivery.throttling.capacity import Capacity
 from shared.delivery.throttling.destinations import Destinations, slot_timeout, wait_for_slot
@@ -47,6 +47,7 @@ class Sender:
             self.shutdown.requeue,
             skip_suppressed,
             skip_unwanted,
+            wait_in_quiet_hours,
             breakers.wait_if_open,
             destinations.wait_if_congested,
             capacity.reserve,

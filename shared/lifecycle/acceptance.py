@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cache
 from operator import attrgetter
 from typing import Annotated, NamedTuple
 
@@ -17,6 +18,14 @@ from shared.lifecycle.sql import CLAIMED, DONE, EXPIRED, PARKED, QUEUED, READY, 
 from shared.lifecycle.states import Phase, Status
 from shared.model.keys import Key
 from shared.model.notification import FORMAT
+
+
+class DigestItem(NamedTuple):
+    key: Key
+    series: str
+    send_at: datetime | None
+    #: The seconds after it has joined in which a worker need not look at its series.
+    look_after: float
 
 
 class NewRow(NamedTuple):
@@ -43,17 +52,22 @@ class NewRow(NamedTuple):
     files: Annotated[Sequence[File], NOT_SENT] = ()
     #: A change to its recipient, to be committed with it.
     changed: Annotated[RecipientRow | None, NOT_SENT] = None
+    item: Annotated[DigestItem | None, NOT_SENT] = None
 
 
-# Sorted, so that the arrays [a, b] and [b, a] cannot deadlock. The database's clock says what is due or expired,
-# since the clock of a gateway may be wrong.
-_STORE = f"""
+def store_rows(rows: str, is_item: str = "false") -> str:
+    """Common table expressions, for a query of `NewRow`s. `is_item` says which of them wait for a digest.
+
+    The rows are sorted, so that the arrays [a, b] and [b, a] cannot deadlock. The database's clock says what is due
+    or expired, since the clock of a gateway may be wrong.
+    """
+    return f"""
 offered AS (
     SELECT *, string_to_array(address_hashes, ',')::uuid[] AS hashes, CASE
-        WHEN expires_at <= now() THEN {DONE} WHEN send_at > now() THEN {PARKED}
+        WHEN expires_at <= now() THEN {DONE} WHEN send_at > now() OR {is_item} THEN {PARKED}
         WHEN is_inline THEN {CLAIMED} ELSE {READY}
     END AS phase
-    FROM {{rows}}
+    FROM {rows}
 ), stored AS (
     INSERT INTO notifications (
         key, client, id, correlation_id, lane, traceparent, category, callback_url, address_hashes, recipient,
@@ -67,7 +81,8 @@ offered AS (
 ), accepted AS MATERIALIZED (
     SELECT key, client, category, hashes AS address_hashes, phase, flow, try_number, expires_at,
            CASE phase WHEN {DONE} THEN {EXPIRED} WHEN {PARKED} THEN {SCHEDULED} ELSE {QUEUED} END AS status,
-           CASE phase WHEN {DONE} THEN NULL WHEN {PARKED} THEN send_at ELSE {sql.after("due_in")} END AS due_at,
+           CASE WHEN phase = {DONE} OR {is_item} THEN NULL WHEN phase = {PARKED} THEN send_at
+                ELSE {sql.after("due_in")} END AS due_at,
            callback_url IS NOT NULL AS calls_back
     FROM offered WHERE (key IN (SELECT key FROM stored)) IS TRUE
 ), started AS (
@@ -79,32 +94,52 @@ offered AS (
     FROM accepted
 ), indexed AS (
     INSERT INTO address_index (address_hash, client, key) SELECT unnest(address_hashes), client, key FROM accepted
-), set_apart AS (
+)"""
+
+
+_STORE_CONTENTS = f"""
+set_apart AS (
     INSERT INTO sensitive_contents (key, expires_at, body)
     SELECT key, expires_at, convert_from(sensitive_body, 'UTF8') FROM offered
     WHERE sensitive_body IS NOT NULL AND (key IN (SELECT key FROM stored)) IS TRUE
-), {add_attachments("stored")}, called_back AS ({sql.add_callbacks("accepted")})
+), {add_attachments("stored")}, called_back AS ({sql.add_callbacks("accepted", "''")})"""
+
+_ADD_ITEMS = f"""
+joined AS (
+    INSERT INTO digest_items (key, series, joins_at, due_at)
+    SELECT key, series, joins_at, joins_at + look_after * interval '1 second'
+    FROM @items, greatest(now(), send_at) AS joins_at
+    WHERE (key IN (SELECT key FROM accepted WHERE phase = {PARKED})) IS TRUE
+)"""
+
+_ANSWERS = f"""
 SELECT key::text, NULL, NULL, NULL, NULL FROM unnest(@new.key) AS key WHERE key NOT IN (SELECT key FROM stored)
 UNION ALL
 SELECT key::text, status, phase, date_part('epoch', expires_at - now()),
        CASE WHEN phase = {CLAIMED} THEN {sql.SUPPRESSED_HASHES} END
 FROM accepted n WHERE phase <> {READY}
 """
-_INSERT = Statement(f"WITH {_STORE.replace('{rows}', '@new')}", new=NewRow, attached=AttachmentRow)
 
 # A repeat changes no recipient, and a change that has been overtaken stores no notification.
 _UNREPEATED = """(
     SELECT people.* FROM @people JOIN @new ON (new.client, recipient) = (people.client, people.id)
     WHERE NOT EXISTS (SELECT FROM notifications WHERE (id, client) = (new.id, new.client) OFFSET 0)
 ) unrepeated"""
-_INSERT_WITH_RECIPIENTS = Statement(
-    f"""
-WITH {write_recipients(_UNREPEATED)},
-{_STORE.replace("{rows}", "@new WHERE (client, recipient) IN (TABLE written)")}""",
-    new=NewRow,
-    attached=AttachmentRow,
-    people=RecipientRow,
-)
+
+
+@cache
+def _insert_statement(*, with_people: bool, with_items: bool) -> Statement:
+    """A part that has no rows would still cost time in each call."""
+    rows = "@new WHERE (client, recipient) IN (TABLE written)" if with_people else "@new"
+    is_item = "(key IN (SELECT unnest(@items.key))) IS TRUE" if with_items else "false"
+    parts = [store_rows(rows, is_item), _STORE_CONTENTS]
+    inputs: dict[str, type] = {"new": NewRow, "attached": AttachmentRow}
+    if with_people:
+        parts, inputs["people"] = [write_recipients(_UNREPEATED), *parts], RecipientRow
+    if with_items:
+        parts, inputs["items"] = [*parts, _ADD_ITEMS], DigestItem
+    return Statement(f"WITH {', '.join(parts)} {_ANSWERS}", **inputs)
+
 
 _FIND = Statement(
     """
@@ -151,13 +186,11 @@ class Acceptance:
 
     async def _insert(self, rows: list[NewRow]) -> list[Inserted | None]:
         attached = attachment_rows((row.key, row.files) for row in rows if row.files)
-        if rows[0].changed:
-            statement = _INSERT_WITH_RECIPIENTS(
-                new=rows, attached=attached, people=[row.changed for row in rows]
-            )
-        else:
-            statement = _INSERT(new=rows, attached=attached)
-        returned = await self._database.fetch(*statement)
+        people, items = [row.changed for row in rows if row.changed], [row.item for row in rows if row.item]
+        statement = _insert_statement(with_people=bool(people), with_items=bool(items))
+        returned = await self._database.fetch(
+            *statement(new=rows, attached=attached, people=people, items=items)
+        )
         not_queued = {
             key: Inserted(Status(status), Phase(phase), expires_in, suppressed or ()) if status else None
             for key, status, phase, expires_in, suppressed in returned

@@ -1,23 +1,33 @@
 """Ends notifications unsent, wherever they wait. Their queue messages are then stale."""
 
+import asyncio
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from shared.db.batcher import Batcher
 from shared.db.database import Database
+from shared.db.inbox_writes import remove_items
 from shared.lifecycle import sql
 from shared.lifecycle.sql import CANCELLED, CLAIMED, DONE, EXPIRED, FAILED, SENT
-from shared.lifecycle.states import Status
+from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.messages import DeadReason
+from shared.model.outcome import Result
+from shared.model.recipient import INBOX
 
 #: In seconds, added to the send timeout: the time for a call's outcome to be committed.
 _COMMIT_GRACE = 5.0
+#: On top of the time that a call may take, for its lease to end if its process has died.
+_LEASE_MARGIN = 10.0
 
 # A replayed row is a dead letter again.
 _AFTER_EXPIRY = f"""CASE
     WHEN contacts_reached THEN {SENT} WHEN cancel_requested THEN {CANCELLED} WHEN epoch > 0 THEN {FAILED} ELSE {EXPIRED}
 END"""
-_EVENT = f"CASE status WHEN {FAILED} THEN 'dead' WHEN {SENT} THEN 'copies-stopped' ELSE status END"
+_EVENT = f"""CASE
+    WHEN status = {FAILED} THEN 'dead' WHEN status <> {SENT} THEN status
+    WHEN previous_state LIKE '{Status.SENT}/%' THEN 'steps-stopped' ELSE 'copies-stopped'
+END"""
 
 _EXPIRED = f"""
     SELECT key FROM states WHERE expires_at <= now() AND phase <> {DONE} AND phase <> {CLAIMED}
@@ -74,7 +84,7 @@ WITH locked AS (
     UPDATE states s SET cancel_requested = true
     FROM locked l WHERE s.key = l.key AND (l.open OR l.status = {FAILED}) AND $2
 )
-SELECT key::text, status, open, found_version FROM locked
+SELECT key::text, status, open, found_version, phase <> {DONE} FROM locked
 """
 
 # Apart from _CANCEL, whose snapshot lacks a dead letter that was committed while it waited for the row. It locks
@@ -90,6 +100,23 @@ INSERT INTO events (key, kind, detail) SELECT key, status, '{{}}' FROM cancelled
 RETURNING EXISTS (SELECT FROM discarded)
 """
 
+# An item is marked as seen before it is marked as read, so the row's lock decides between that and this.
+_WITHDRAW = f"""
+WITH locked AS MATERIALIZED (
+    SELECT key FROM states s WHERE key = ANY(ARRAY(SELECT key FROM inbox_items WHERE key = ANY($1::uuid[])))
+      AND phase = {DONE} AND seen_at IS NULL AND NOT EXISTS (
+          SELECT FROM attempts WHERE key = s.key AND channel <> '{INBOX}'
+            AND (outcome = '{Result.SENT}' OR may_have_arrived) OFFSET 0
+      )
+    ORDER BY key FOR NO KEY UPDATE
+), {remove_items("TABLE locked")}, cancelled AS (
+    UPDATE states s SET {sql.end_as(CANCELLED)}
+    WHERE key = ANY(ARRAY(SELECT key FROM items_removed)) AND status || '' = {SENT}
+    RETURNING *
+), called_back AS ({sql.add_callbacks("cancelled")})
+INSERT INTO events (key, kind, detail) SELECT key, 'withdrawn', '{{}}' FROM items_removed RETURNING key::text
+"""
+
 
 class Found(NamedTuple):
     """A row as a cancel found it."""
@@ -97,7 +124,12 @@ class Found(NamedTuple):
     status: Status
     claimed: bool
     version: int
+    was_unfinished: bool  # even if it was `sent`: it had a copy, a channel or a step left
     letter_discarded: bool = False
+
+    @property
+    def is_in_digest(self) -> bool:
+        return self.claimed and self.status is Status.SCHEDULED
 
 
 class Cancellation:
@@ -113,9 +145,25 @@ class Cancellation:
                 return found._replace(letter_discarded=discarded)
         return found
 
-    async def stop(self, keys: Sequence[str]) -> list[Found]:
+    async def stop(self, keys: Sequence[str]) -> dict[str, Found]:
         """Cancels the rows. One that is claimed is cancelled when its try ends, unless that try finishes it."""
-        return list((await self._cancel(keys, even_if_claimed=True)).values())
+        return await self._cancel(keys, even_if_claimed=True)
+
+    async def stop_and_wait(self, keys: Sequence[str]) -> int:
+        """Until no call for them is under way. Returns how many were cancelled, or raises TimeoutError."""
+        cancelled, deadline = 0, time.monotonic() + self.call_seconds + _LEASE_MARGIN
+        while True:
+            found = await self.stop(keys)
+            cancelled += sum(each.status in UNFINISHED and not each.claimed for each in found.values())
+            if not (keys := [key for key, each in found.items() if each.claimed and not each.is_in_digest]):
+                return cancelled
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            await asyncio.sleep(0.05)
+
+    async def withdraw(self, keys: Sequence[str]) -> set[str]:
+        """Cancels those that have ended with no delivery but an inbox item that nobody has seen."""
+        return {key for (key,) in await self._database.fetch(_WITHDRAW, keys)}
 
     async def expire(self, limit: int) -> int:
         """Also carries out the cancels that had to wait for a claim."""
@@ -129,4 +177,4 @@ class Cancellation:
 
     async def _cancel(self, keys: Sequence[str], *, even_if_claimed: bool) -> dict[str, Found]:
         rows = await self._database.fetch(_CANCEL, keys, even_if_claimed, self.call_seconds)
-        return {key: Found(Status(status), claimed, version) for key, status, claimed, version in rows}
+        return {key: Found(Status(status), *rest) for key, status, *rest in rows}

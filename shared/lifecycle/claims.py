@@ -14,7 +14,7 @@ from shared.db.batcher import Batcher
 from shared.db.database import Database
 from shared.db.statement import NOT_SENT, Statement
 from shared.lifecycle import sql
-from shared.lifecycle.flow import read_flow
+from shared.lifecycle.flow import Source, read_flow
 from shared.lifecycle.records import Attempt, Claim, Transition
 from shared.lifecycle.sql import CLAIMED, DONE, FAILED, READY, SENT
 from shared.lifecycle.states import Status
@@ -70,7 +70,7 @@ WITH locked AS (
     RETURNING s.*
 )
 SELECT key::text, denial, version, claims, epoch, try_number, status, flow, crashes, held_seconds, waits_for,
-       date_part('epoch', expires_at - now()) AS expires_in, n.*
+       date_part('epoch', expires_at - now()) AS expires_in, now(), next_step_at, n.*
 FROM (SELECT *, NULL AS denial FROM won) won, LATERAL (
     SELECT client, traceparent, body, format, {sql.SUPPRESSED_HASHES} AS suppressed,
            CASE WHEN recipient IS NOT NULL THEN
@@ -80,7 +80,7 @@ FROM (SELECT *, NULL AS denial FROM won) won, LATERAL (
     FROM notifications n WHERE key = won.key LIMIT 1
 ) n
 UNION ALL
-SELECT key::text, denial{", NULL" * 17} FROM judged WHERE denial IS NOT NULL
+SELECT key::text, denial{", NULL" * 19} FROM judged WHERE denial IS NOT NULL
 """,
     requests=ClaimRequest,
     lease=float,
@@ -99,7 +99,8 @@ RETURNING s.key::text, s.version
     lease=float,
 )
 
-# A `sent` wins even when its claim was lost, and deletes a dead letter written in the meantime.
+# A `sent` wins even when its claim was lost, and deletes a dead letter written in the meantime. A row that has
+# ended by then takes no later step.
 _COMMIT = Statement(
     f"""
 WITH audited AS (
@@ -115,13 +116,15 @@ WITH audited AS (
     FROM locked l JOIN @transitions USING (key)
     WHERE l.version = transitions.version OR (transitions.status = {SENT} AND l.status <> {SENT})
 ), moved AS (
-    UPDATE states s SET {sql.move_to("a.phase", "a.status")},
-        try_number = a.try_number, crashes = a.crashes, due_at = {sql.after("a.due_in")}, waits_for = a.waits_for,
+    UPDATE states s SET {sql.move_to(f"CASE s.phase WHEN {DONE} THEN {DONE} ELSE a.phase END", "a.status")},
+        due_at = CASE WHEN s.phase <> {DONE} THEN {sql.after("a.due_in")} END, waits_for = a.waits_for,
+        try_number = a.try_number, crashes = a.crashes, next_step_at = {sql.after("a.next_step_in")},
+        flow = CASE WHEN a.{sql.IS_QUIET} THEN regexp_replace(s.flow, '[a-z]+:', '{Source.RESUMED}:') ELSE s.flow END,
         held_seconds = a.held_seconds, held_since = CASE WHEN a.held_by_destination THEN now() END,
         channel = a.channel, destination = a.destination, error = a.error,
         contacts_reached = a.contacts_reached, retry_at = NULL, updated_at = now()
     FROM allowed a WHERE s.key = a.key
-), called_back AS ({sql.add_callbacks("allowed")}
+), called_back AS ({sql.add_callbacks("allowed", "old_status")}
 ), dead_lettered AS ({sql.add_dead_letters("allowed")}
 ), {sql.wipe(f"SELECT key FROM allowed WHERE phase = {DONE} AND dead_reason IS NULL")}, no_longer_dead AS (
     DELETE FROM dead_letters WHERE key = ANY(ARRAY(SELECT key FROM allowed WHERE old_status = {FAILED}))
@@ -129,8 +132,8 @@ WITH audited AS (
     INSERT INTO events (key, kind, detail)
     SELECT key, 'dead', jsonb_build_object('reason', dead_reason) FROM allowed WHERE dead_reason IS NOT NULL
     UNION ALL
-    SELECT key, 'waiting', jsonb_build_object('for', waits_for) FROM allowed
-    WHERE waits_for IS NOT NULL AND waits_for IS DISTINCT FROM old_waits_for
+    SELECT key, 'waiting', jsonb_build_object('for', CASE WHEN {sql.IS_QUIET} THEN 'quiet-hours' ELSE waits_for END)
+    FROM allowed WHERE waits_for IS NOT NULL AND waits_for IS DISTINCT FROM old_waits_for
 )
 SELECT key::text FROM allowed
 """,
@@ -204,6 +207,7 @@ class Claims:
                 Notification.model_construct(contacts=[]),
                 isinstance(error, NewerFormatError),
             )
+        now, next_step_at = row["now"], row["next_step_at"]
         return Claim(
             key=row["key"],
             version=row["version"],
@@ -222,6 +226,8 @@ class Claims:
             traceparent=row["traceparent"],
             suppressed=row["suppressed"],
             expires_by=math.inf if row["expires_in"] is None else started + row["expires_in"],
+            claimed_at=now,
+            next_step_at=next_step_at and started + (next_step_at - now).total_seconds(),
             is_newer=is_newer,
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from shared.db.database import LONG_TIMEOUT, Store
+from shared.db.inbox_writes import remove_items
 from shared.db.schema import MAY_HOLD_AN_ADDRESS
 from shared.lifecycle.addressees import unindex
 from shared.lifecycle.attachments import DELETE_UNUSED_FILES, delete_attachments
@@ -85,6 +86,9 @@ WITH scrubbed AS (
 SELECT (SELECT count(*) FROM letters) + (SELECT count(*) FROM other_letters)
 """
 
+# Apart from _SCRUB, since an inbox is locked only after a notification's row.
+_EMPTY_INBOXES = f"WITH {remove_items('SELECT unnest($1::uuid[])')} SELECT"
+
 _ROWLESS_BODIES = """
 SELECT id::text, body FROM dead_letters WHERE key IS NULL AND id > $1::uuid ORDER BY id LIMIT $2
 """
@@ -161,6 +165,9 @@ class Erasure(Store):
 
     async def scrub(self, rows: Sequence[Scrubbed], address_hash: str | None) -> int:
         """Returns the number of dead letters that went with them. The hash is for the rows that are not `whole`."""
+        await self._database.fetch(
+            _EMPTY_INBOXES, [row.key for row in rows if row.whole], timeout=LONG_TIMEOUT
+        )
         [(letters,)] = await self._database.fetch(
             _SCRUB, *zip(*rows, strict=True), address_hash, timeout=LONG_TIMEOUT
         )

@@ -3,14 +3,16 @@
 from shared.db.database import LONG_TIMEOUT, Store
 from shared.db.statement import Statement
 from shared.lifecycle import sql
-from shared.lifecycle.sql import PARKED, QUEUED, READY
+from shared.lifecycle.sql import PARKED, QUEUED, READY, SCHEDULED
 from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.broadcast import BroadcastState, paused_name
 from shared.model.keys import Key, broadcast_keys
 from shared.model.notification import FORMAT
+from shared.model.recipient import INBOX
 
 #: Expansion stays this many notifications ahead of delivery: about a second's work. Only the latest so many are
 #: looked at, so that those which wait for one channel or address hold up no others, unless nearly all do.
+#: Those held by quiet hours never count.
 AHEAD = 3000
 #: If nobody has worked on a broadcast for this long, a worker takes it over.
 _TAKE_OVER_AFTER = 1.0
@@ -39,20 +41,28 @@ WITH b AS MATERIALIZED (
     FOR NO KEY UPDATE SKIP LOCKED
 ), ahead AS MATERIALIZED (
     SELECT count(*) + @size <= {AHEAD} AS has_room FROM states
-    WHERE status = {QUEUED} AND key > (SELECT {_key_number(f"greatest(0, expanded - {AHEAD})")} FROM b) AND key <= @last
+    WHERE status = {QUEUED} AND ({sql.IS_QUIET}) IS NOT TRUE
+      AND key > (SELECT {_key_number(f"greatest(0, expanded - {AHEAD})")} FROM b) AND key <= @last
 ), page AS MATERIALIZED (
     SELECT next.recipient FROM b, LATERAL ({AUDIENCE.format("LIMIT @size")} ORDER BY 1 LIMIT @size) next
     WHERE (SELECT has_room FROM ahead)
 ), people AS MATERIALIZED (
     SELECT {_key_number("b.expanded + row_number() OVER (ORDER BY recipient)")} AS key,
-           recipient, coalesce(contacts, '[]') AS contacts, coalesce(hashes, '{{}}') AS hashes
+           recipient, r.key || ' ' || b.digest_series AS series,
+           coalesce(contacts, '[]') AS contacts, coalesce(hashes, '{{}}') AS hashes
     FROM b, page, LATERAL (
-        SELECT body FROM recipients WHERE (client, id) = (b.client, recipient) AND created_at <= b.starts_at LIMIT 1
+        SELECT key, body FROM recipients
+        WHERE (client, id) = (b.client, recipient) AND created_at <= b.starts_at LIMIT 1
     ) r, LATERAL (
         SELECT json_strip_nulls(json_agg(json_build_object('type', type, 'value', value, 'name', name))) AS contacts,
                array_agg(hash) AS hashes
-        FROM json_to_recordset(r.body::json -> 'contacts') AS c (type text, value text, name text, hash uuid)
-        WHERE coalesce(type = ANY(b.channels), true)
+        FROM (
+            SELECT * FROM json_to_recordset(r.body::json -> 'contacts')
+                AS c (type text, value text, name text, hash uuid)
+            WHERE coalesce(type = ANY(b.channels), true)
+            UNION ALL SELECT '{INBOX}', recipient, NULL, md5('{INBOX}:' || recipient)::uuid
+            WHERE '{INBOX}' = ANY(b.channels)
+        ) c
     ) c
 ), stored AS (
     INSERT INTO notifications (
@@ -65,7 +75,13 @@ WITH b AS MATERIALIZED (
     FROM people p, b
 ), started AS (
     INSERT INTO states (key, status, phase, flow, try_number, retry_count, claims, due_at, expires_at, calls_back)
-    SELECT p.key, {QUEUED}, {READY}, flow, 0, 0, 0, now(), expires_at, callback_url IS NOT NULL FROM people p, b
+    SELECT p.key, CASE WHEN series IS NULL THEN {QUEUED} ELSE {SCHEDULED} END,
+           CASE WHEN series IS NULL THEN {READY} ELSE {PARKED} END, flow, 0, 0, 0,
+           CASE WHEN series IS NULL THEN now() END, expires_at, callback_url IS NOT NULL
+    FROM people p, b
+), items AS (
+    INSERT INTO digest_items (key, series, joins_at, due_at)
+    SELECT key, series, now(), now() FROM people WHERE series IS NOT NULL
 ), indexed AS (
     INSERT INTO address_index (address_hash, client, key) SELECT unnest(hashes), client, p.key FROM people p, b
 ), counted AS MATERIALIZED (
@@ -97,6 +113,13 @@ SELECT key::text FROM states WHERE status = $1 AND key > $2::uuid AND key <= $3:
 #: A failed one is stopped too, so that no replay sends it.
 STOPPABLE = (*UNFINISHED, Status.FAILED)
 
+_PAGE = "key > $1::uuid AND key <= $2::uuid ORDER BY key LIMIT $3"
+_REVOCABLE = f"""
+SELECT key::text FROM (
+    (SELECT key FROM states WHERE {sql.ESCALATING} AND {_PAGE}) UNION (SELECT key FROM inbox_items WHERE {_PAGE})
+) found WHERE {_PAGE}
+"""
+
 
 class Expansion(Store):
     async def expand(self, key: str, size: int) -> int:
@@ -112,5 +135,12 @@ class Expansion(Store):
         """A page of a broadcast's notifications."""
         rows = await self._database.fetch(
             _STOPPABLE, status, after, broadcast_keys(after)[1], self._database.batch_size
+        )
+        return [key for (key,) in rows]
+
+    async def revocable_keys(self, after: str) -> list[str]:
+        """A page of those that have been sent, but have a step left or an inbox item."""
+        rows = await self._database.fetch(
+            _REVOCABLE, after, broadcast_keys(after)[1], self._database.batch_size
         )
         return [key for (key,) in rows]

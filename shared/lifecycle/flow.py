@@ -25,6 +25,8 @@ class Source(StrEnum):
     DIRECT = "direct"  # another program published it
     CALLBACK = "callback"
     BROADCAST = "broadcast"
+    DIGEST = "digest"
+    RESUMED = "resumed"  # after quiet hours, which end for many people at once
 
 
 class Flow(str):

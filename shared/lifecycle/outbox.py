@@ -15,7 +15,7 @@ from shared.db.statement import Statement
 from shared.lifecycle import sql
 from shared.lifecycle.flow import Flow, read_flow
 from shared.lifecycle.sql import CLAIMED, PARKED, QUEUED, READY, RETRYING, SCHEDULED
-from shared.lifecycle.states import UNFINISHED, Status
+from shared.lifecycle.states import UNFINISHED
 from shared.model.keys import Key
 from shared.model.messages import QueueMessage
 from shared.model.outcome import Result
@@ -169,10 +169,14 @@ UPDATE states s SET due_at = front FROM released WHERE s.key = released.key
     releases=Release,
 )
 
+#: Each has an index of its own.
+_MAY_RETRY = (f"status = {RETRYING}", sql.ESCALATING)
+_UNDER_WAY = (f"status = {QUEUED}", *_MAY_RETRY)
+
 # A retry keeps its time, and a claimed or parked row is in the outbox already.
 _REQUEUE = f"""
 WITH page AS (
-    SELECT key, phase FROM states WHERE key > $1::uuid AND status = $3 ORDER BY key LIMIT $2 FOR NO KEY UPDATE
+    SELECT key, phase FROM states WHERE key > $1::uuid AND {{which}} ORDER BY key LIMIT $2 FOR NO KEY UPDATE
 ), requeued AS (
     UPDATE states s SET version = version + 1, due_at = greatest(now(), retry_at)
     FROM page WHERE s.key = page.key AND page.phase = {READY}
@@ -189,13 +193,14 @@ WITH page AS (
           AND a.epoch = s.epoch AND a.try_number = s.try_number - 1 AND ($4::text IS NULL OR a.circuit = $4)
         OFFSET 0
     )) AS chosen
-    FROM states s WHERE key > $1::uuid AND status = {RETRYING} ORDER BY key LIMIT $2 FOR NO KEY UPDATE
+    FROM states s WHERE key > $1::uuid AND {{which}} ORDER BY key LIMIT $2 FOR NO KEY UPDATE
 ), requeued AS (
     UPDATE states s SET version = version + 1, due_at = now(), retry_at = NULL
     FROM page WHERE s.key = page.key AND chosen
 ), noted AS (
     INSERT INTO events (key, kind, detail)
-    SELECT key, CASE WHEN $4 IS NULL THEN 'released' ELSE 'outage-ended' END, '{{}}' FROM page WHERE chosen
+    SELECT key, CASE WHEN $4 IS NULL THEN 'released' ELSE 'outage-ended' END, jsonb_build_object()
+    FROM page WHERE chosen
 )
 SELECT key::text, chosen FROM page
 """
@@ -249,28 +254,24 @@ class Outbox:
 
     async def requeue_unfinished(self) -> int:
         """Puts every unfinished notification back in the outbox, and counts them."""
-        return sum(
-            [await self._database.in_pages(_REQUEUE, each) for each in (Status.QUEUED, Status.RETRYING)]
-        )
+        return sum([await self._database.in_pages(_REQUEUE.format(which=each)) for each in _UNDER_WAY])
 
     async def retry_now(self, channel: str | None, circuit: str | None = None) -> int:
         """With `circuit`, only the retries that its outage caused."""
-        return await self._database.in_pages(_RETRY_NOW, channel, circuit)
+        statements = (_RETRY_NOW.format(which=each) for each in _MAY_RETRY)
+        return sum([await self._database.in_pages(each, channel, circuit) for each in statements])
 
     async def count_parked(self, count_up_to: int) -> int:
         """The rows that wait for a rate limit, a destination, a circuit breaker or a worker's capacity."""
         is_parked = states.c.phase == sa.literal_column(PARKED)
-        parked = sa.select(states.c.waits_for).where(is_parked, states.c.waits_for.is_not(None))
+        parked = sa.select(states.c.waits_for).where(is_parked, states.c.waits_for < sql.QUIET_HOURS)
         query = sa.select(sa.func.count()).select_from(parked.limit(count_up_to).subquery())
         return int((await self._database.run(query))[0][0])
 
     async def lanes_in_use(self) -> list[str]:
         lane = notifications.c.lane
-        query = (
-            sa.select(lane)
-            .distinct()
-            .where(states.c.key == notifications.c.key, states.c.status.in_(UNFINISHED))
-        )
+        is_live = sa.or_(states.c.status.in_(UNFINISHED), sa.text(sql.ESCALATING))
+        query = sa.select(lane).distinct().where(states.c.key == notifications.c.key, is_live)
         return [row[0] for row in await self._database.run(query.order_by(lane), LONG_TIMEOUT)]
 
     async def _postpone(self, asked: list[Postponement]) -> list[None]:

@@ -37,6 +37,10 @@ class Claim:
     traceparent: str | None = None
     suppressed: Collection[str] = ()  # the hashes of its addresses that are suppressed
     expires_by: float = math.inf  # on time.monotonic(), as the database's clock says
+    claimed_at: datetime | None = None  # by the database's clock; None for an inline claim
+    #: These two are on time.monotonic(): when its recipient's quiet hours end, and when its next step may start.
+    quiet_until: float | None = None
+    next_step_at: float | None = None
     #: A newer version stored it. Then, and if no version could read it, `notification` has no contacts.
     is_newer: bool = False
     #: With `to`: by channel, why it cannot carry the content.
@@ -86,4 +90,5 @@ class Transition(NamedTuple):
     destination: str | None = None
     error: str | None = None
     dead_reason: DeadReason | None = None
-    contacts_reached: bool = False  # only a `cc` or `bcc` is left
+    contacts_reached: bool = False  # however it ends, it is `sent`
+    next_step_in: float | None = None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shared.db.database import LONG_TIMEOUT, Store
 from shared.db.statement import Statement
 from shared.lifecycle import sql
-from shared.lifecycle.sql import CLAIMED, DONE, FAILED, QUEUED, READY, RETRYING, SUPPRESSED
+from shared.lifecycle.sql import CLAIMED, DONE, FAILED, QUEUED, READY, RETRYING, SENT, SUPPRESSED
 from shared.model.keys import Key
 from shared.model.outcome import Result
 from shared.model.suppression import SuppressionReason
@@ -99,7 +99,7 @@ WITH due AS (
     UPDATE states s SET {sql.move_to(READY, RETRYING)}, {_START_OVER},
         try_number = 1, retry_at = NULL, waits_for = NULL, held_since = NULL, contacts_reached = false
     WHERE key = ANY(ARRAY(
-        SELECT key FROM locked WHERE phase <> {CLAIMED} AND NOT cancel_requested
+        SELECT key FROM locked WHERE phase <> {CLAIMED} AND status <> {SENT} AND NOT cancel_requested
           AND (phase <> {DONE} OR status IN ({FAILED}, {SUPPRESSED}))
           AND key IN (
               SELECT key FROM undone WHERE still_counts

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from shared.db.database import LONG_TIMEOUT, Store
+from shared.db.inbox_writes import remove_items
 from shared.lifecycle.addressees import unindex
 from shared.lifecycle.attachments import DELETE_UNUSED_FILES, delete_attachments
 from shared.lifecycle.sql import DONE
@@ -15,7 +16,7 @@ _IS_OLD = f"""phase = {DONE} AND updated_at < {{}}
           AND NOT EXISTS (SELECT FROM dead_letters WHERE key = s.key OFFSET 0)
           AND NOT EXISTS (SELECT FROM callbacks WHERE key = s.key OFFSET 0)"""
 
-# A broadcast's notifications stay until they have been counted.
+# A broadcast's notifications stay until they have been counted, and items for as long as their digest.
 _PRUNE = f"""
 WITH page AS (
     SELECT key FROM states WHERE status = $1 AND key > $2::uuid AND key < $3::uuid ORDER BY key LIMIT $5
@@ -26,6 +27,9 @@ WITH page AS (
           AND NOT EXISTS (
               SELECT FROM broadcasts WHERE key = (left(s.key::text, -8) || '00000000')::uuid AND final_counts IS NULL
               OFFSET 0
+          )
+          AND NOT EXISTS (
+              SELECT FROM states WHERE key = (SELECT digest FROM digest_items WHERE key = s.key) OFFSET 0
           )
         FOR UPDATE SKIP LOCKED
     ))
@@ -39,7 +43,9 @@ WITH page AS (
     DELETE FROM events WHERE key = ANY(ARRAY(SELECT key FROM old))
 ), unread AS (
     DELETE FROM sensitive_contents WHERE key = ANY(ARRAY(SELECT key FROM old))
-), {delete_attachments("SELECT key FROM old")}
+), undigested AS (
+    DELETE FROM digest_items WHERE key = ANY(ARRAY(SELECT key FROM old)) AND digest IS NOT NULL
+), {remove_items("TABLE old")}, {delete_attachments("SELECT key FROM old")}
 SELECT max(key::text), (SELECT count(*) FROM old) FROM page
 """
 

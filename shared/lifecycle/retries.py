@@ -9,7 +9,7 @@ from shared.db.database import Database
 from shared.db.statement import Statement
 from shared.lifecycle import sql
 from shared.lifecycle.outbox import PUBLISH_GRACE
-from shared.lifecycle.sql import DONE, FAILED, PARKED, READY
+from shared.lifecycle.sql import DONE, FAILED, PARKED, READY, SENT
 from shared.model.keys import Key
 from shared.model.messages import DeadLetter, DeadReason
 
@@ -87,19 +87,22 @@ SELECT key::text FROM first WHERE is_quick
     steps=Step,
 )
 
-# One conditional commit: the status, the dead letter and its outbox entry for `dlq`.
+# One conditional commit: the status, the dead letter and its outbox entry for `dlq`. A later step leaves none.
 _DEAD_LETTER = Statement(
     f"""
 WITH locked AS (
-    SELECT key, epoch, phase, retry_count, channel, destination, error FROM states
+    SELECT key, epoch, status, phase, retry_count, channel, destination, error FROM states
     WHERE key = ANY(@letters.key) ORDER BY key FOR NO KEY UPDATE
 ), allowed AS MATERIALIZED (
-    SELECT letters.*, s.channel, s.destination, coalesce(letters.error, s.error) AS cause
+    SELECT letters.*, s.channel, s.destination, coalesce(letters.error, s.error) AS cause,
+           (s.status = {SENT}) IS TRUE AS is_step
     FROM @letters LEFT JOIN locked s USING (key, epoch)
     WHERE letters.key IS NULL OR s.phase = {READY}
       AND (letters.reason = '{DeadReason.ROUTING_ERROR}' OR s.retry_count <= letters.retry_count)
 ), failed AS (
-    UPDATE states s SET {sql.end_as(FAILED)}, error = allowed.cause FROM allowed WHERE s.key = allowed.key
+    UPDATE states s SET {sql.end_as(f"CASE WHEN is_step THEN {SENT} ELSE {FAILED} END")},
+        error = CASE WHEN NOT is_step THEN allowed.cause END
+    FROM allowed WHERE s.key = allowed.key
     RETURNING s.*
 ), called_back AS ({sql.add_callbacks("failed")}
 ), added AS (
@@ -109,7 +112,7 @@ WITH locked AS (
     SELECT a.id, key, reason, lane, channel, destination, cause, retry_count, headers, body, properties,
            coalesce(n.id, message_id), n.client
     FROM allowed a LEFT JOIN LATERAL (SELECT id, client FROM notifications WHERE key = a.key LIMIT 1) n ON true
-    ON CONFLICT DO NOTHING
+    WHERE NOT is_step ON CONFLICT DO NOTHING
     RETURNING id, key, reason, message_id, client
 ), noted AS (
     INSERT INTO events (key, kind, detail)

@@ -13,6 +13,12 @@ SENT, FAILED, SUPPRESSED = map(_literal, (Status.SENT, Status.FAILED, Status.SUP
 EXPIRED, CANCELLED = map(_literal, (Status.EXPIRED, Status.CANCELLED))
 READY, CLAIMED, PARKED, DONE = map(_literal, (Phase.READY, Phase.CLAIMED, Phase.PARKED, Phase.DONE))
 
+#: The rows of the index `states_escalating`.
+ESCALATING = f"status = {SENT} AND phase <> {DONE}"
+#: With a recipient's key after it, what their rows wait for. It sorts after every wait that is a backlog.
+QUIET_HOURS = "~quiet-hours "
+IS_QUIET = f"waits_for > '{QUIET_HOURS}'"
+
 #: For the notification `n`. The statements that claim include it, so that the check costs no round trip.
 #: Each hash comes alone, and again with a slash and its entry's category.
 SUPPRESSED_HASHES = f"""ARRAY(
@@ -38,12 +44,14 @@ def end_as(status: str) -> str:
     return f"{move_to(DONE, status)}, due_at = NULL, retry_at = NULL, waits_for = NULL, updated_at = now()"
 
 
-def add_callbacks(changed: str) -> str:
-    """For every statement that can end a notification. `changed` has the rows of `states` as it left them."""
+def add_callbacks(
+    changed: str, old_status: str = "split_part(previous_state, '/', 1)", detail: str = ""
+) -> str:
+    """For every statement that can give a final status. `changed` has the rows of `states` as it left them."""
     return f"""
     INSERT INTO callbacks (key, event, detail, client)
-    SELECT key, 'notification.' || status, jsonb_build_object('status', status), split_part(flow, ' ', 1) FROM {changed}
-    WHERE calls_back AND phase = {DONE}"""
+    SELECT key, 'notification.' || status, jsonb_build_object('status', status{detail}), split_part(flow, ' ', 1)
+    FROM {changed} WHERE calls_back AND (phase = {DONE} OR status = {SENT}) AND status <> {old_status}"""
 
 
 def wipe(ended: str) -> str:

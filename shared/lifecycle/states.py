@@ -46,6 +46,12 @@ _READY, _CLAIMED, _PARKED = (
     for phase in (Phase.READY, Phase.CLAIMED, Phase.PARKED)
 )
 _QUEUED, _RETRYING = _READY
+#: An item whose digest has been made. The digest holds the claim.
+_DIGESTED = State(Status.SCHEDULED, Phase.CLAIMED)
+#: An escalation that has reached someone, and has a step left.
+_STEP_READY, _STEP_CLAIMED, _STEP_PARKED = (
+    State(Status.SENT, phase) for phase in (Phase.READY, Phase.CLAIMED, Phase.PARKED)
+)
 _SENT = State(Status.SENT, Phase.DONE)
 _FAILED = State(Status.FAILED, Phase.DONE)
 _SUPPRESSED = State(Status.SUPPRESSED, Phase.DONE)
@@ -54,7 +60,9 @@ _CANCELLED = State(Status.CANCELLED, Phase.DONE)
 _UNCLAIMED = [_SCHEDULED, *_READY, *_PARKED]
 _UNSENT = [_FAILED, _SUPPRESSED, _EXPIRED, _CANCELLED]
 
-STATES = frozenset({*_UNCLAIMED, *_CLAIMED, *_UNSENT, _SENT})
+STATES = frozenset(
+    {*_UNCLAIMED, *_CLAIMED, *_UNSENT, _SENT, _DIGESTED, _STEP_READY, _STEP_CLAIMED, _STEP_PARKED}
+)
 
 #: By cause, each allowed (from, to). None is a notification that is not stored yet.
 TRANSITIONS: dict[str, set[tuple[State | None, State]]] = {
@@ -71,5 +79,19 @@ TRANSITIONS: dict[str, set[tuple[State | None, State]]] = {
     "expire": {(old, _EXPIRED) for old in _UNCLAIMED},
     "cancel": {(old, _CANCELLED) for old in (*_UNCLAIMED, _FAILED)},
     "replay": {(_FAILED, _QUEUED)},
+    "withdraw": {(_SENT, _CANCELLED)},
+    "escalate": {(old, new) for old in _CLAIMED + _READY + _PARKED for new in (_STEP_READY, _STEP_PARKED)},
+    "take a later step": {
+        *((old, _STEP_READY) for old in (_STEP_READY, _STEP_CLAIMED, _STEP_PARKED)),
+        *((old, _STEP_PARKED) for old in (_STEP_READY, _STEP_CLAIMED)),
+        *((old, _SENT) for old in (_STEP_READY, _STEP_CLAIMED, _STEP_PARKED)),
+        (_STEP_READY, _STEP_CLAIMED),
+    },
+    "join or leave a digest": {(_SCHEDULED, _DIGESTED), (_DIGESTED, _SCHEDULED)},
+    "follow a digest": {
+        *((_DIGESTED, new) for new in (*_UNSENT, _SENT)),
+        *((old, _SENT) for old in _UNSENT),
+        *((old, _CANCELLED) for old in (_FAILED, _SENT)),
+    },
     "revert a refusal": {(old, _RETRYING) for old in (*_READY, *_PARKED, _FAILED, _SUPPRESSED)},
 }

@@ -24,13 +24,14 @@ from shared.model.fields import (
 )
 from shared.model.html.text import text_of_html
 from shared.model.moments import parse_moment
-from shared.model.notification import DEFAULT_LANE, MAX_ATTACHMENT_BYTES, Notification
+from shared.model.notification import DEFAULT_LANE, MAX_ATTACHMENT_BYTES, Notification, Strategy
 from shared.model.recipient_change import RecipientChange, read_change, read_recipient_id
 from shared.model.values import (
     MAX_DATA_DEPTH,
     read_channels,
     read_contact,
     read_data,
+    read_delay,
     read_items,
     read_locale,
     read_strategy,
@@ -155,7 +156,11 @@ def read_notification(raw: Any, *, defer_html: bool = False, is_broadcast: bool 
         raise InvalidInputError.of("contacts", "is required, unless there is `to`")
     elif "channels" in fields:
         raise InvalidInputError.of("channels", "needs `to`; plain `contacts` are used in their own order")
+    elif "digestKey" in fields:
+        raise InvalidInputError.of("digestKey", "needs `to`, as a digest belongs to a recipient")
     notification = Notification.model_validate(fields)
+    if notification.escalate_after and notification.contacts:
+        check_escalation(notification)
     # False is the default, which is not stored.
     if notification.sensitive is False:
         notification.sensitive = None
@@ -181,6 +186,11 @@ def read_notification(raw: Any, *, defer_html: bool = False, is_broadcast: bool 
         if notification.expires_at and notification.expires_at <= notification.send_at:
             raise InvalidInputError.of("expiresAt", "must be after `sendAt`")
     return notification
+
+
+def check_escalation(notification: Notification) -> None:
+    if notification.escalate_after and notification.strategy is not Strategy.UNTIL_SEEN:
+        raise InvalidInputError.of("escalateAfter", f"needs the strategy `{Strategy.UNTIL_SEEN}`")
 
 
 def _contacts(raw: Any, field: str) -> list[dict[str, str]]:
@@ -278,6 +288,8 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "sensitive": _flag,
     "isImmediate": _flag,
     "strategy": read_strategy,
+    "escalateAfter": read_delay,
+    "digestKey": read_id,
     "subject": read_line,
     "html": read_text,
     "data": read_data,

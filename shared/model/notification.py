@@ -46,6 +46,7 @@ class Strategy(StrEnum):
     FIRST = "send_to_first_available"
     ANY = "send_to_any_available"
     ALL = "send_to_all_available"
+    UNTIL_SEEN = "send_until_seen"
 
 
 class NewerFormatError(Exception):
@@ -106,6 +107,8 @@ class Notification(CamelModel):
     webhook_type: str | None = Field(default=None, alias="type")
     url: str | None = None
     sensitive: bool | None = None
+    escalate_after: str | None = None
+    digest_key: str | None = None
 
     # Tidings fills in the rest.
     message_from_html: bool | None = None
@@ -119,6 +122,8 @@ class Notification(CamelModel):
     own_strategy: bool | None = None
     #: The id of the broadcast that holds its content.
     broadcast: str | None = None
+    #: Its content is made from its items for each try.
+    is_digest: bool | None = None
     #: Of a sensitive one: the HMAC of its request, and whether that had no `expiresAt`.
     fingerprint: str | None = None
     default_expiry: bool | None = None
@@ -164,9 +169,12 @@ class Notification(CamelModel):
     @property
     def wanted_channels(self) -> Sequence[str] | None:
         """Of its recipient's, in order. None for all."""
-        if not (self.message or self.template or self.html):
-            return ("webhook",)
-        return self.channels or self.rules.channels
+        return (self.channels or self.rules.channels) if self.has_text else ("webhook",)
+
+    @property
+    def has_text(self) -> bool:
+        """False for a webhook that has only a `type`."""
+        return bool(self.message or self.template or self.html or self.is_digest)
 
     def content(self) -> dict[str, Any]:
         """What a sensitive notification and a broadcast store apart."""

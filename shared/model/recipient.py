@@ -4,15 +4,22 @@ msgspec reads these, as every notification with `to` needs them twice, in a tent
 """
 
 from collections.abc import Sequence
+from datetime import datetime
 from functools import lru_cache
+from hashlib import md5
 
 import msgspec
 
 from shared.model.keys import hash_address
+from shared.model.local_time import end_of_period
 
 MAX_RECIPIENT_BYTES = 32_000
 #: In preferences and opt-outs, for every category but the required ones.
 EVERY_CATEGORY = "*"
+#: Every recipient has this channel, but it is used only where it is named.
+INBOX = "inbox"
+#: Quiet hours do not apply to these, since they disturb nobody.
+SILENT_CHANNELS = (INBOX, "webhook")
 
 #: In seconds. A deletion waits this long for notifications that are being accepted; a slower one checks again.
 READ_LIFE = 0.25
@@ -41,6 +48,11 @@ class StoredContact(_Stored):
     registered_at: float | None = None
 
 
+class QuietHours(_Stored):
+    start: str = msgspec.field(name="from")
+    end: str = msgspec.field(name="until")
+
+
 class Recipient(_Stored):
     id: str
     #: New each time that the id is used again, so that no link or token opens the next person's data.
@@ -51,6 +63,7 @@ class Recipient(_Stored):
     name: str | None = None
     locale: str | None = None
     time_zone: str | None = None
+    quiet_hours: QuietHours | None = None
     #: JSON, so that its numbers keep their digits.
     data: msgspec.Raw = _NO_DATA
     preferences: Preferences = {}
@@ -59,7 +72,15 @@ class Recipient(_Stored):
         """In the order of `channels`. All of them, if that is None."""
         if channels is None:
             return self.contacts
-        return [contact for channel in channels for contact in self.contacts if contact.type == channel]
+        contacts = self.contacts
+        if INBOX in channels:
+            contacts += (StoredContact(INBOX, self.id, inbox_hash(self.id)),)
+        return [contact for channel in channels for contact in contacts if contact.type == channel]
+
+    def quiet_until(self, now: datetime, default_zone: str) -> datetime | None:
+        if not (hours := self.quiet_hours):
+            return None
+        return end_of_period(hours.start, hours.end, self.time_zone or default_zone, now)
 
     def contact(self, channel: str, value: str) -> StoredContact | None:
         for each in self.contacts:
@@ -71,6 +92,14 @@ class Recipient(_Stored):
         return None
 
 
+class DigestRule(_Stored):
+    #: One or the other: a duration, or a time of day.
+    window: str | None = None
+    at: str | None = None
+    template: str | None = None
+    first_at_once: bool = False
+
+
 class Category(_Stored):
     label: str | None = None
     description: str | None = None
@@ -79,6 +108,9 @@ class Category(_Stored):
     sensitive: bool = False
     required: bool = False
     opt_in: bool = False
+    escalate_after: str | None = None
+    limit: str | None = None
+    digest: DigestRule | None = None
 
 
 #: Stands for a category that was never defined, and for none.
@@ -91,6 +123,11 @@ read_category = lru_cache(1024)(msgspec.json.Decoder(Category).decode)
 def recipient_hash(recipient_id: str) -> str:
     """What a callback about them is indexed by, as if it were one of its addresses."""
     return hash_address("recipient", recipient_id)
+
+
+def inbox_hash(recipient_id: str) -> str:
+    """MD5, since a broadcast's expansion makes it too, in SQL."""
+    return md5(f"{INBOX}:{recipient_id}".encode(), usedforsecurity=False).hexdigest()
 
 
 def switched_off(preferences: Preferences, name: str | None, category: Category, channel: str) -> str | None:

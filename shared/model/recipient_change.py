@@ -1,17 +1,17 @@
 """A change to a recipient, as people send it. It leaves alone whatever it does not mention."""
 
 import re
-import zoneinfo
 from base64 import b64decode
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from shared.model import exact_json, request
 from shared.model.errors import InvalidInputError
-from shared.model.fields import FieldNames, kind_of, read_id, read_line
+from shared.model.fields import FieldNames, kind_of, read_id, read_line, read_with
+from shared.model.local_time import parse_time_of_day, parse_zone
 from shared.model.notification import MAX_CONTACT_LENGTH
+from shared.model.recipient import QuietHours
 from shared.model.values import read_contact, read_data, read_items, read_locale
 
 #: Of an id as JSON. It goes into a link, in a header line that cannot be folded.
@@ -20,6 +20,7 @@ _MAX_NAME_LENGTH = 200
 _SECRET_BYTES = range(24, 65)
 _ALSO_A_PATH = re.compile(r"(?:^|/)\.\.?(?:/|$)|/(?:contacts|preferences|token|export|secret|)$")
 _FIELDS, _CONTACT_FIELDS = FieldNames(request.Recipient), FieldNames(request.RecipientContact)
+_QUIET_FIELDS = FieldNames(request.QuietHours)
 
 
 @dataclass(slots=True)
@@ -36,8 +37,8 @@ class GivenContact:
 @dataclass(slots=True)
 class RecipientChange:
     id: str
-    #: Those of `name`, `locale` and `time_zone` that were given. None unsets.
-    profile: dict[str, str | None]
+    #: Those of `name`, `locale`, `time_zone` and `quiet_hours` that were given. None unsets.
+    profile: dict[str, Any]
     contacts: list[GivenContact] | None = None
     #: Merged by key, where None removes.
     data: dict[str, Any] | None = None
@@ -116,18 +117,31 @@ def _name(value: Any, field: str) -> str:
 
 
 def _time_zone(value: Any, field: str) -> str:
-    if (text := read_line(value, field).lower().replace(" ", "_")) and text not in _zones():
-        raise InvalidInputError.of(field, "must be an IANA time zone, such as Europe/Lisbon")
-    return text and _zones()[text]
+    return (text := read_line(value, field)) and read_with(parse_zone, text, field)
 
 
-@cache
-def _zones() -> dict[str, str]:
-    return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
+def _quiet_hours(value: Any, field: str) -> QuietHours | None:
+    """Also as one text, `22:00-08:00`, as a spreadsheet has it. Empty for none."""
+    if isinstance(value, str):
+        value = dict(zip(("from", "until"), re.split("[-\u2013]", value, maxsplit=1), strict=False))
+    given = {
+        name: text
+        for name, each in _QUIET_FIELDS.read(value or {}, f"{field}.").items()
+        if (text := read_line(each, f"{field}.{name}"))
+    }
+    if not given:
+        return None
+    start, end = (
+        read_with(parse_time_of_day, given.get(name, ""), f"{field}.{name}") for name in ("from", "until")
+    )
+    if start == end:
+        raise InvalidInputError.of(field, "begin and end at the same time; to have none, give null")
+    return QuietHours(start, end)
 
 
-_PROFILE: dict[str, tuple[str, Callable[[Any, str], str]]] = {
+_PROFILE: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
     "name": ("name", _name),
     "locale": ("locale", read_locale),
     "timeZone": ("time_zone", _time_zone),
+    "quietHours": ("quiet_hours", _quiet_hours),
 }

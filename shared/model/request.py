@@ -42,6 +42,11 @@ class RecipientContact(Contact):
     )
 
 
+class QuietHours(CamelModel):
+    start: str = Field(alias="from", description="As `22:00`.")
+    end: str = Field(alias="until", description="As `08:00`.")
+
+
 class Recipient(CamelModel):
     id: str | None = Field(default=None, max_length=MAX_ID_LENGTH, description="Your own id for the person.")
     name: str | None = None
@@ -52,6 +57,9 @@ class Recipient(CamelModel):
     )
     locale: str | None = Field(default=None, description="Chooses a template's wording, as in `pt-BR`.")
     time_zone: str | None = Field(default=None, description="As in `Europe/Lisbon`.")
+    quiet_hours: QuietHours | None = Field(
+        default=None, description="What is due in them waits until they end."
+    )
     data: dict[str, Any] | None = Field(default=None, description="For templates, as `recipient.data`.")
 
 
@@ -71,7 +79,7 @@ class Content(CamelModel):
         default=None, alias="type", description="A webhook's `type`. With it, a webhook needs no `message`."
     )
     url: str | None = Field(
-        default=None, max_length=MAX_CONTACT_LENGTH, description="Where a click leads. For push and webhooks."
+        default=None, max_length=MAX_CONTACT_LENGTH, description="Where a click leads: inbox, push, webhook."
     )
     message: str = Field(
         default="",
@@ -79,6 +87,13 @@ class Content(CamelModel):
         description="Plain text. It arrives as typed. Required, unless there is `html` or a `template`.",
     )
     strategy: Strategy = Field(default=Strategy.FIRST, description="Which contacts must be reached.")
+    escalate_after: str | None = Field(
+        default=None,
+        description="With `send_until_seen`, the time between steps. By default the category's, or `10m`.",
+    )
+    digest_key: str | None = Field(
+        default=None, description="Keeps one category's digests apart, as by ticket."
+    )
     subject: str | None = Field(default=None, max_length=MAX_SUBJECT_LENGTH, description="One line.")
     html: str | None = Field(default=None, max_length=MAX_HTML_LENGTH, description="An email's HTML part.")
     data: dict[str, Any] | None = Field(default=None, description="For webhooks, push and templates.")

@@ -6,11 +6,13 @@ from typing import Any
 
 from shared.model.errors import InvalidInputError
 from shared.model.exact_json import Number
-from shared.model.fields import FieldNames, kind_of, read_line, read_text
+from shared.model.fields import FieldNames, kind_of, read_line, read_text, read_with
 from shared.model.notification import MAX_CONTACTS
+from shared.model.units import format_duration, parse_duration
 
 MAX_DATA_DEPTH = 32
 MAX_DATA_LENGTH = 250_000
+MAX_DELAY = 31 * 86400
 
 _LOCALE = re.compile(r"[a-z]{2,3}(-[a-z0-9]{1,8}){0,4}")
 
@@ -57,6 +59,14 @@ def read_channels(raw: Any, field: str) -> list[str]:
 
 def read_strategy(value: Any, field: str) -> str:
     return read_line(value, field).lower().replace("-", "_")
+
+
+def read_delay(value: Any, field: str) -> str:
+    """In one spelling, so that a repeat compares equal."""
+    seconds = read_with(parse_duration, read_line(value, field)[:30], field)
+    if not 0.001 <= seconds <= MAX_DELAY:
+        raise InvalidInputError.of(field, f"must be above zero, and at most {format_duration(MAX_DELAY)}")
+    return format_duration(seconds)
 
 
 def _measure(value: Any, depth: int) -> int:

@@ -11,6 +11,7 @@ from shared.providers.base import Provider
 from shared.providers.bitrix import BitrixProvider
 from shared.providers.discord import DiscordProvider
 from shared.providers.fcm.provider import FcmProvider
+from shared.providers.inbox import InboxProvider
 from shared.providers.slack import SlackProvider
 from shared.providers.smtp.provider import SmtpProvider
 from shared.providers.teams import TeamsProvider
@@ -29,6 +30,7 @@ PROVIDERS: tuple[type[Provider], ...] = (
     FcmProvider,
     BitrixProvider,
     AppriseProvider,
+    InboxProvider,
 )
 
 SettingsLoader = Callable[[type[ChannelSettings]], ChannelSettings]

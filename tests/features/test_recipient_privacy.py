@@ -180,7 +180,14 @@ async def test_delete_keeps_opt_outs_and_drops_callbacks_even_if_cut_short(
         await runtime.recipients.save("default", each, {"contacts": contacts}, replaces=True)
     await set_preferences(runtime, person, {"offers": {"webhook": False}})
     client = Client("default", callback_url=receiver.url)
-    job = Callbacks(CallbackStore(runtime.database), runtime.acceptor, (), client, runtime.preferences)
+    job = Callbacks(
+        CallbackStore(runtime.database),
+        runtime.acceptor,
+        (),
+        client,
+        runtime.preferences,
+        runtime.digest_items,
+    )
     await job.accept_due(10)
     assert await local.sql("SELECT 1 FROM notifications WHERE body ~ $1", person)
     preferences = {

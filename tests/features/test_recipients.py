@@ -37,6 +37,7 @@ def test_put_replaces_the_profile_and_patch_merges_and_neither_wipes_the_rest(pe
     path = f"/recipients/{(person := people.add(old, phone, **profile))}"
     patched = people.call("PATCH", path, {"data": {"a": None, "c": 3}, "contacts": [new]})
     assert patched == profile | {
+        "quietHours": None,
         "id": person,
         "timeZone": "Europe/Lisbon",
         "data": {"b": 2, "c": 3},

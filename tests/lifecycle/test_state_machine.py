@@ -16,7 +16,7 @@ from shared.lifecycle.outbox import Postponement
 from shared.lifecycle.records import Claim
 from shared.lifecycle.replay import Replays
 from shared.lifecycle.retries import Step
-from shared.lifecycle.states import STATES, TRANSITIONS, Phase, State, Status
+from shared.lifecycle.states import STATES, TRANSITIONS, UNFINISHED, Phase, State, Status
 from shared.model.messages import DeadReason
 from shared.settings import DatabaseSettings
 from tests.support.rows import Rows, new_row
@@ -29,6 +29,7 @@ CAUSE_OF = {
     "throttled": "wait",
     "permanent": "fail",
     "suppressed": "suppress",
+    "reached": "escalate",
 }
 SNAPSHOT = """
 SELECT s.*, (SELECT count(*) FROM dead_letters WHERE key = s.key) AS letters,
@@ -76,6 +77,7 @@ class OneNotification:
     async def do(self, action, *causes):
         """Awaits it, and checks that any change of state is a transition with one of these causes."""
         result, before = await action, self.state
+        causes += ("take a later step",)
         [self.row] = await self.rows.database.fetch(SNAPSHOT, self.key)
         self.state = State(Status(self.row["status"]), Phase(self.row["phase"]))
         if self.state != before:
@@ -83,7 +85,7 @@ class OneNotification:
             assert explaining, f"{before} -> {self.state} is none of {causes}"
             assert self.row["previous_state"] == (before and str(before))
             self.causes += explaining
-            self.endings += self.state.phase is Phase.DONE
+            self.endings += self.state.status not in (*UNFINISHED, before and before.status)
         return result
 
     def pop(self, items):
@@ -121,9 +123,9 @@ class OneNotification:
     async def finish(self):
         (claim, in_hand), [outcome] = (
             self.pop(self.claims),
-            self.random.choices(list(CAUSE_OF), (1, 8, 2, 2, 1)),
+            self.random.choices(list(CAUSE_OF), (1, 8, 2, 2, 1, 2)),
         )
-        if not await self.do(self.rows.finish(claim, outcome), CAUSE_OF[outcome]):
+        if not await self.do(self.rows.finish(claim, outcome), CAUSE_OF[outcome], "send", "escalate"):
             self.queued += in_hand
         elif outcome == "transient":
             self.rejected += in_hand
@@ -189,8 +191,9 @@ def test_in_any_order_of_steps_a_notification_follows_the_table_and_is_never_los
         play()
     finally:
         run(rows.database.aclose())
-    # Refusals are taken back in tests/delivery/test_refusals.py.
-    assert causes.keys() == TRANSITIONS.keys() - {"revert a refusal"}
+    # The rest take a second row, and are in the tests of refusals, digests and escalation.
+    others = {"revert a refusal", "join or leave a digest", "follow a digest", "withdraw"}
+    assert causes.keys() == TRANSITIONS.keys() - others
 
 
 async def test_postgresql_allows_exactly_the_states_and_transitions_of_the_table(rows, migrated):

@@ -10,6 +10,7 @@ from shared.model.keys import new_key
 from shared.model.outcome import Result
 from shared.net.exchange import MAX_REPLY_BYTES
 from shared.providers.base import Envelope
+from shared.providers.inbox import InboxProvider
 from shared.providers.registry import PROVIDERS
 from shared.providers.telegram import TelegramProvider, TelegramSettings
 from tests.support.providers import HANG, SECRET, STAND_INS, Answer
@@ -59,8 +60,8 @@ async def outcome_of(served, kind, answer, smtp_reply=None):
     return outcome
 
 
-async def test_every_provider_has_a_stand_in(served):
-    assert {type(served(kind)[1]) for kind in (SmtpStandIn, *STAND_INS)} == set(PROVIDERS)
+async def test_every_outside_provider_has_a_stand_in(served):
+    assert {type(served(kind)[1]) for kind in (SmtpStandIn, *STAND_INS)} == set(PROVIDERS) - {InboxProvider}
 
 
 @for_each()

@@ -1,6 +1,7 @@
 """A system with every channel that the tests of recipients need, and short ways to call its API."""
 
 import uuid
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -17,6 +18,12 @@ def unique(prefix="u"):
 
 def email(address=None):
     return {"type": "email", "value": address or f"{unique()}@example.com"}
+
+
+def quiet_now():
+    """Quiet hours that began an hour ago in UTC, and end in two."""
+    start, end = (datetime.now(UTC) + timedelta(hours=hours) for hours in (-1, 2))
+    return {"from": f"{start:%H:%M}", "until": f"{end:%H:%M}"}
 
 
 class People:
@@ -55,12 +62,21 @@ class People:
         content = {} if fields.keys() & {"template", "html", "type"} else {"message": "Hello"}
         return self.call("POST", "/notifications", {"to": to, **content, **fields})["id"]
 
+    def get(self, sent):
+        return self.call("GET", f"/notifications/{sent}")
+
+    def inbox(self, person):
+        """The messages of their items, oldest first."""
+        query = "SELECT message FROM inbox_items JOIN recipients r ON r.key = inbox WHERE r.id = $1 ORDER BY number"
+        return [row[0] for row in self.system.sql(query, person)]
+
     def ended(self, sent):
         """The notification, once it has."""
 
         def detail():
-            found = self.call("GET", f"/notifications/{sent}")
-            return found["status"] not in ("scheduled", "queued", "retrying") and found
+            found = self.get(sent)
+            is_live = found["status"] in ("scheduled", "queued", "retrying") or found["nextStepAt"]
+            return not is_live and found
 
         return eventually(detail)
 

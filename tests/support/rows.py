@@ -57,8 +57,9 @@ def attempt(claim, outcome, detail=""):
 
 def transition(claim, outcome):
     base = Transition(claim.key, claim.version, Status.SENT, Phase.DONE, claim.try_number)
-    return {
+    chosen = {
         "sent": base,
+        "reached": base._replace(phase=Phase.PARKED, due_in=3600.0),
         "suppressed": base._replace(status=Status.SUPPRESSED),
         "transient": base._replace(
             status=Status.RETRYING, phase=Phase.READY, try_number=claim.try_number + 1, due_in=3600.0
@@ -66,6 +67,10 @@ def transition(claim, outcome):
         "throttled": base._replace(status=claim.status, phase=Phase.PARKED, due_in=3600.0),
         "permanent": base._replace(status=Status.FAILED, dead_reason=DeadReason.PERMANENT),
     }[outcome]
+    # An escalation stays `sent`, whatever comes of a later step.
+    if outcome == "reached" or claim.status is Status.SENT:
+        return chosen._replace(status=Status.SENT, contacts_reached=True, dead_reason=None)
+    return chosen
 
 
 class Rows:
@@ -90,7 +95,11 @@ class Rows:
 
     def finish(self, claim, outcome, detail=""):
         return self.claims.commit(
-            Commit(claim.key, [attempt(claim, outcome, detail)], transition(claim, outcome))
+            Commit(
+                claim.key,
+                [attempt(claim, outcome.replace("reached", "sent"), detail)],
+                transition(claim, outcome),
+            )
         )
 
     def route(self, key, count, epoch=0):

@@ -8,6 +8,7 @@ from shared.db.database import Database
 from shared.db.leader_lease import LeaderLease
 from shared.delivery.refusal_store import RefusalStore
 from shared.delivery.statistics.store import Statistics
+from shared.features.categories.limits import Limits
 from shared.features.recipients.topics import Topics
 from shared.lifecycle.retention import Retention
 from shared.lifecycle.states import UNFINISHED, Status
@@ -31,6 +32,7 @@ async def prune(database: Database, retention: float | None) -> None:
                 await Statistics(database).delete_expired()
                 await RefusalStore(database).delete_expired()
                 await Topics(database).prune()
+                await Limits(database).prune()
                 if retention and (deleted := await _prune_once(Retention(database), retention)):
                     log.info("Pruned finished notifications", count=deleted)
         await asyncio.sleep(interval)

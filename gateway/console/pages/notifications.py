@@ -36,7 +36,7 @@ async def search(visit: Visit, reporter: ReporterDep) -> Response:
 @router.get("/notification")
 async def show(visit: Visit, reporter: ReporterDep) -> Response:
     detail = await _find(visit, reporter)
-    unfinished = detail.status in UNFINISHED
+    unfinished = detail.status in UNFINISHED or bool(detail.next_step_at)
     return page(visit.request, "notification", it=detail, timeline=timeline_of(detail), unfinished=unfinished)
 
 

@@ -70,6 +70,11 @@ class Expander:
                     while keys := await self._expansion.keys_with(status, after):
                         await self._cancellation.stop(keys)
                         after = keys[-1]
+                after = key
+                while keys := await self._expansion.revocable_keys(after):
+                    await self._cancellation.stop(keys)
+                    await self._cancellation.withdraw(keys)
+                    after = keys[-1]
                 await self._store.count_audience(key)
                 await self._store.note_swept(key)
         finally:

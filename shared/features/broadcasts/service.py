@@ -13,6 +13,7 @@ from shared.features.broadcasts.model import BroadcastView, DryRun, NewBroadcast
 from shared.features.broadcasts.store import Audience, BroadcastStore, NewRow, Stored
 from shared.features.capacity.threads import in_thread
 from shared.features.categories.service import Categories
+from shared.features.digests.rules import series_of
 from shared.features.notifications.addressing import take_strategy
 from shared.features.notifications.contents import STATE_LIFE
 from shared.features.notifications.rows import Submitter, flow_of
@@ -127,7 +128,8 @@ class Broadcasts:
         """Safe to repeat. What is being sent at that moment may still arrive."""
         stored = await self._find(client, broadcast_id)
         view = await self._view(stored, may_count=False)
-        if view.state is BroadcastState.FINISHED and not view.counts[Status.FAILED]:
+        is_over = view.state is BroadcastState.FINISHED and not view.counts[Status.FAILED]
+        if is_over and not await self.expansion.revocable_keys(stored.key):
             raise ConflictError("It has already finished")
         await self.store.set_state(stored.key, BroadcastState.CANCELLED)
         await asyncio.shield(self.expander.sweep(stored.key))
@@ -224,4 +226,5 @@ def _row_of(key: str, notification: Notification, submitter: Submitter, request_
         # Each notification's body is its own fields and then these.
         common[1:-1],
         notification.to_json().decode(),
+        series_of(notification),
     )

@@ -37,6 +37,7 @@ class NewRow(NamedTuple):
     request_hash: str
     row_body: str
     body: str
+    digest_series: str | None
 
 
 class Audience(NamedTuple):

@@ -1,11 +1,11 @@
 """A client's categories. Each says how its notifications go, and what people may switch off."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
-from pydantic import BeforeValidator, Field
+from msgspec.structs import asdict
 from sqlalchemy.dialects.postgresql import insert
 
 from shared.channels.base import Channel
@@ -14,43 +14,17 @@ from shared.db.batcher import Batcher
 from shared.db.database import Database
 from shared.db.query import Query, unnest
 from shared.db.schema import categories
+from shared.features.categories.model import CategoryView, NewCategory
 from shared.features.suppressions.filters import EVERYTHING
 from shared.model.errors import InvalidInputError, NotFoundError
 from shared.model.fields import build, read_name
-from shared.model.filters import Filters, Text
-from shared.model.notification import Strategy
-from shared.model.recipient import NO_RULES, Category, read_category
-from shared.model.values import read_channels, read_strategy
-from shared.model.views import Page, View, paged
+from shared.model.recipient import INBOX, NO_RULES, Category, read_category
+from shared.model.views import Page, paged
 
 _c = categories.c
 _wanted = unnest("wanted", _c.client, _c.name)
 _body = sa.select(_c.body).where(_c.client == _wanted.c.client, _c.name == _wanted.c.name).scalar_subquery()
 _READ = Query(sa.select(_body).select_from(_wanted))
-
-
-class NewCategory(Filters):
-    name: Text | None = Field(default=None, description="If given, the one in the URL.")
-    label: Annotated[Text, Field(max_length=200)] | None = Field(default=None, description="What people see.")
-    description: Annotated[Text, Field(max_length=1000)] | None = None
-    channels: Annotated[list[str], BeforeValidator(lambda raw: read_channels(raw, "channels"))] | None = (
-        Field(default=None, description="Which of a recipient's to use, in order. By default all.")
-    )
-    strategy: Annotated[Strategy, BeforeValidator(lambda raw: read_strategy(raw, "strategy"))] | None = None
-    sensitive: bool = Field(default=False, description="Its content is never shown, and is wiped once sent.")
-    required: bool = Field(default=False, description="Nobody can switch it off.")
-    opt_in: bool = Field(default=False, description="It goes only to recipients who have switched it on.")
-
-
-class CategoryView(View):
-    name: str
-    label: str | None
-    description: str | None
-    channels: list[str] | None
-    strategy: Strategy | None
-    sensitive: bool
-    required: bool
-    opt_in: bool
 
 
 class Categories:
@@ -67,8 +41,15 @@ class Categories:
             raise InvalidInputError.of("name", "stands for every category in a suppression; choose another")
         if given.name and given.name.lower() != name:
             raise InvalidInputError.of("name", "differs from the name in the URL")
-        if given.required and given.opt_in:
-            raise InvalidInputError.of("optIn", "cannot be given together with `required`")
+        for field, value in (("optIn", given.opt_in), ("limit", given.limit), ("digest", given.digest)):
+            if given.required and value:
+                raise InvalidInputError.of(field, "cannot be given together with `required`")
+        if given.sensitive and INBOX in (given.channels or ()):
+            raise InvalidInputError.of(
+                "sensitive", "cannot go with the `inbox` channel, which keeps its items"
+            )
+        if given.sensitive and given.digest:
+            raise InvalidInputError.of("digest", "cannot be given together with `sensitive`")
         for index, channel in enumerate(given.channels or ()):
             channel_named(channel, self._channels, f"channels[{index}]")
         category = msgspec.convert(given.model_dump(mode="json", by_alias=True, exclude={"name"}), Category)
@@ -111,4 +92,6 @@ def _read_name(name: str) -> str:
 
 
 def _view(named: tuple[str, Category]) -> CategoryView:
-    return CategoryView(name=named[0], **msgspec.structs.asdict(named[1]))
+    name, category = named
+    digest = category.digest and asdict(category.digest)
+    return CategoryView(name=name, **asdict(category) | {"digest": digest})

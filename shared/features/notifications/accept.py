@@ -320,7 +320,9 @@ class Acceptor:
 
     def _admitted(self, row: NewRow) -> NewRow:
         """One that is not to be published at once is due at once, for the dispatcher."""
-        if row.is_inline or (not row.send_at and self.dispatcher.admit(row.flow, len(row.body))):
+        if row.is_inline or (
+            not (row.send_at or row.item) and self.dispatcher.admit(row.flow, len(row.body))
+        ):
             return row
         return row._replace(due_in=0.0)
 

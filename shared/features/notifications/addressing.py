@@ -12,6 +12,7 @@ from shared.features.recipients import changes
 from shared.features.recipients.store import RecipientStore
 from shared.features.recipients.topics import unknown_recipients
 from shared.model.errors import ConflictError, InvalidInputError, StoreUnavailableError
+from shared.model.intake import check_escalation
 from shared.model.notification import Contact, Notification, Strategy
 from shared.model.recipient import Recipient
 
@@ -90,6 +91,7 @@ class Addressing:
 def take_strategy(notification: Notification) -> None:
     if notification.rules.strategy and not notification.own_strategy:
         notification.strategy = Strategy(notification.rules.strategy)
+    check_escalation(notification)
 
 
 def contacts_of(notification: Notification) -> list[Contact]:

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from shared.db.database import Database
 from shared.features.broadcasts.store import BroadcastStore
 from shared.features.dead_letters.queue import Sweep
-from shared.features.notifications.store import Lookup, Search
+from shared.features.notifications.store import Lookup, Search, Stored
 from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.states import UNFINISHED, Status
 from shared.model.errors import ConflictError, NotFoundError
 from shared.model.keys import AFTER_ALL_KEYS
 from shared.model.views import View
+
+_NOT_FOUND = "There is no notification with this id"
 
 
 class Stopped(View):
@@ -27,18 +29,30 @@ class Canceller:
         self._broadcasts = BroadcastStore(database)
         self._sweep = sweep
 
-    async def cancel(self, client: str, notification_id: str, sweep_timeout: float = 2.0) -> None:
-        """If this returns, nothing more will be sent. Its dead letter, if it has one, is discarded."""
-        stored = await self._lookup.search(Search(client=client, id=notification_id, limit=1))
-        found = await self._cancellation.cancel(stored[0].key) if stored else None
-        if found is None:
-            raise NotFoundError("There is no notification with this id")
+    async def cancel(self, client: str, notification_id: str, sweep_timeout: float = 2.0) -> Status:
+        """If this returns, nothing more will be sent. Gives `sent` if some of it had gone, and else `cancelled`.
+
+        Its dead letter is discarded, and an inbox item that is its only delivery is withdrawn.
+        """
+        stored = await self._find(client, notification_id)
+        if stored.digest_id and stored.status is not Status.CANCELLED:
+            raise ConflictError(f"It has been merged into the digest `{stored.digest_id}`")
+        if (found := await self._cancellation.cancel(stored.key)) is None:
+            raise NotFoundError(_NOT_FOUND)
+        if found.is_in_digest:
+            return await self.cancel(client, notification_id, sweep_timeout)
         if found.claimed:
             raise ConflictError("It is already on its way")
-        if found.status not in (*UNFINISHED, Status.FAILED, Status.CANCELLED):
-            raise ConflictError(f"It has already ended as `{found.status}`")
         if found.letter_discarded:
             await self._sweep(sweep_timeout)
+        if stored.has_recipient and await self._cancellation.withdraw([stored.key]):
+            return Status.CANCELLED
+        if found.status in (*UNFINISHED, Status.FAILED, Status.CANCELLED):
+            return Status.CANCELLED
+        # Stopping only a `cc` or `bcc` does not count.
+        if found.was_unfinished and (stored.has_recipient or stored.next_step_at):
+            return Status.SENT
+        raise ConflictError(f"It has already ended as `{found.status}`")
 
     async def cancel_campaign(
         self, client: str | None, correlation_id: str, advance: Callable[[int], object] = int
@@ -47,13 +61,19 @@ class Canceller:
         stopped = Stopped(cancelled=await self._broadcasts.cancel_campaign(client, correlation_id))
         before = AFTER_ALL_KEYS
         while keys := await self._lookup.keys_of_campaign(client, correlation_id, before):
-            for found in await self._cancellation.stop(keys):
+            rows, withdrawn = await self._cancellation.stop(keys), await self._cancellation.withdraw(keys)
+            for key, found in rows.items():
                 if found.claimed:
                     stopped.on_their_way += 1
-                elif found.status in UNFINISHED:
+                elif found.status in UNFINISHED or key in withdrawn:
                     stopped.cancelled += 1
                 else:
                     stopped.already_finished += 1
             before = keys[-1]
             advance(len(keys))
         return stopped
+
+    async def _find(self, client: str, notification_id: str) -> Stored:
+        for stored in await self._lookup.search(Search(client=client, id=notification_id, limit=1)):
+            return stored
+        raise NotFoundError(_NOT_FOUND)

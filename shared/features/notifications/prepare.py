@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from shared.channels.base import Channel
 from shared.delivery.policies import REQUEUE, Wait, WaitCause, backoff, wait_after
-from shared.delivery.preferences import why_unwanted
+from shared.delivery.preferences import is_held, note_quiet_hours, why_unwanted
 from shared.delivery.recorder import Try
 from shared.delivery.throttling.capacity import Capacity, Rendering
+from shared.features.categories.limits import Limits
+from shared.features.digests.content import DigestContent
 from shared.features.notifications.addressing import contacts_of
 from shared.features.notifications.contents import Contents
 from shared.features.notifications.rows import address_hashes_of
@@ -30,6 +32,10 @@ class _UnsendableError(Exception):
     """It becomes a dead letter."""
 
 
+class _SuppressedError(Exception):
+    """Nothing is to be sent, and that is no failure."""
+
+
 @dataclass
 class Preparation:
     channels: Mapping[str, Channel]
@@ -38,6 +44,9 @@ class Preparation:
     cancellation: Cancellation
     templates: Templates
     capacity: Capacity
+    limits: Limits
+    digests: DigestContent
+    time_zone: str
 
     async def prepare(self, current: Try) -> Status | None:
         """None if the try goes on."""
@@ -48,10 +57,14 @@ class Preparation:
             )
             if not wait and notification.to and current.is_first:
                 wait = await self._update_contacts(claim)
-            if not wait and notification.needs_rendering:
-                wait = await self._render(current)
+            if not wait:
+                note_quiet_hours(claim, self.time_zone)
+                wait = await self._make_content(current)
         except StoreUnavailableError as error:
             wait = wait_after(error)
+        except _SuppressedError as error:
+            current.cause = str(error)
+            return Status.FAILED if claim.epoch else Status.SUPPRESSED
         except _UnsendableError as error:
             current.cause = printable(str(error), _MAX_CAUSE_LENGTH)
             return Status.FAILED
@@ -110,9 +123,26 @@ class Preparation:
         await self.addressees.amend(claim, stored.to_json(), address_hashes_of(hashed, self.channels))
         return REQUEUE
 
-    async def _render(self, current: Try) -> Wait | None:
+    async def _make_content(self, current: Try) -> Wait | None:
+        """Only if a call is to be made now. The first such try counts toward the category's limit."""
         claim, notification = current.claim, current.claim.notification
-        due = [
+        recipient, limit = notification.recipient, None if current.was_called else notification.rules.limit
+        if not (limit or notification.is_digest or notification.needs_rendering):
+            return None
+        if not (due := self._channels_due(current)):
+            return None
+        if notification.is_digest:
+            has_been_sent = any(each.parts_sent for each in current.progress)
+            if not await self.digests.prepare(claim, has_been_sent=has_been_sent):
+                raise _SuppressedError("each of its items has expired, been cancelled or gone by itself")
+        category = notification.category or ""
+        if limit and recipient and not await self.limits.allows(claim.key, recipient.key, category, limit):
+            raise _SuppressedError(f"the recipient has reached the limit of {limit} for `{category}`")
+        return await self._render(claim, due) if notification.needs_rendering else None
+
+    def _channels_due(self, current: Try) -> list[str]:
+        claim, notification = current.claim, current.claim.notification
+        return [
             contact.type
             for contact, progress in zip(notification.contacts, current.progress, strict=True)
             if (progress.status is Status.QUEUED or progress.copies)
@@ -121,9 +151,11 @@ class Preparation:
                 and self.channels[contact.type].address_hash(contact.value) in claim.suppressed
             )
             and not (notification.to and why_unwanted(notification, contact))
+            and not is_held(claim, contact.type)
         ]
-        if not due:
-            return None
+
+    async def _render(self, claim: Claim, due: list[str]) -> Wait | None:
+        notification = claim.notification
         body = await self.templates.pinned(claim.client, notification)
         claim.size += 2 * len(body.body)
         try:

@@ -75,11 +75,18 @@ class Summary(View):
     created_at: datetime
     updated_at: datetime
     next_try_at: datetime | None
+    next_step_at: datetime | None = Field(
+        description="Set while it is `sent` and its escalation has a step left."
+    )
+    seen_at: datetime | None
     correlation_id: str | None
     lane: str
     subject: str | None
     to: str | None
     broadcast: str | None
+    digest_id: str | None = Field(
+        description="The notification that it was merged into, and whose status it takes."
+    )
     contacts: list[ContactView]
     error: str | None = Field(description="The latest failure, unless it has been sent since.")
     dead_reason: DeadReason | None = Field(description="Set while it is in `dlq`.")
@@ -96,6 +103,8 @@ class Detail(Summary):
     )
     data: dict[str, Any] | None
     strategy: Strategy
+    escalate_after: str | None
+    digest_key: str | None
     is_immediate: bool
     send_at: datetime | None
     expires_at: datetime | None
@@ -190,7 +199,7 @@ class Reporter:
 
     async def _filled_in(self, trail: _Trail) -> Detail:
         stored, notification = trail.stored, trail.notification
-        is_apart = notification.broadcast or notification.needs_rendering
+        is_apart = notification.broadcast or notification.needs_rendering or notification.is_digest
         if self.fill_in and is_apart and not notification.sensitive:
             await self.fill_in(stored.client, stored.key, notification)
         if _size_of(stored) > _LIGHT_BYTES:
@@ -257,9 +266,7 @@ class Reporter:
                 each.copies[number].status if number in each.copies else Status.SENT for each in mailed
             ]
             status = min(statuses, key=lambda each: each is Status.SENT, default=Status.QUEUED)
-            views.append(
-                ContactView(type="email", value=address, status=_contact_status(status, stored.status))
-            )
+            views.append(ContactView(type="email", value=address, status=_contact_status(status, stored)))
         return views
 
     def _summary(self, trail: _Trail) -> Summary:
@@ -270,7 +277,10 @@ class Reporter:
             status=stored.status,
             created_at=created_at(stored.key),
             updated_at=stored.updated_at,
-            next_try_at=stored.next_try_at,
+            next_try_at=None if stored.next_step_at else stored.next_try_at,
+            next_step_at=stored.next_step_at,
+            seen_at=stored.seen_at,
+            digest_id=stored.digest_id,
             correlation_id=notification.correlation_id,
             lane=notification.lane or DEFAULT_LANE,
             subject=notification.subject,
@@ -280,8 +290,7 @@ class Reporter:
                 ContactView(
                     type=contact.type,
                     value=display(contact, self.channels) if contact.type in self.channels else "",
-                    status=_receipt_status(events, index)
-                    or _contact_status(progress[index].status, stored.status),
+                    status=_receipt_status(events, index) or _contact_status(progress[index].status, stored),
                 )
                 for index, contact in enumerate(notification.contacts)
             ],
@@ -309,8 +318,8 @@ def _receipt_status(events: Sequence[Event], contact: int) -> str | None:
     return final_status({each["status"] for each in receipts if each["contact"] == contact})
 
 
-def _contact_status(contact: Status, notification: Status) -> str:
-    if notification in UNFINISHED:
+def _contact_status(contact: Status, stored: Stored) -> str:
+    if stored.status in UNFINISHED or stored.next_step_at:
         return "pending" if contact is Status.QUEUED else contact
     return {Status.QUEUED: "skipped", Status.RETRYING: Status.FAILED}.get(contact, contact)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from shared.channels.base import Channel
 from shared.db.recipient_writes import RecipientRow
+from shared.features.digests.rules import item_of
 from shared.features.recipients.store import PREFERENCES_CHANGED
 from shared.lifecycle.acceptance import NewRow
 from shared.lifecycle.attachments import files_of
@@ -74,6 +75,7 @@ class Rows:
             sensitive_body,
             files_of(client, notification) if notification.attachments else (),
             RecipientRow.of(client, recipient) if recipient else None,
+            item_of(key, notification) if notification.rules.digest and not notification.is_digest else None,
         )
 
 

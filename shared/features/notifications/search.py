@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from shared.lifecycle.sql import PARKED
+from shared.lifecycle.sql import ESCALATING, PARKED
 from shared.lifecycle.states import Status
 from shared.model.keys import AFTER_ALL_KEYS, BEFORE_ALL_KEYS, broadcast_keys, first_key_at
 
@@ -34,7 +34,10 @@ SELECT found.* FROM walk, LATERAL (
     SELECT n.key::text, CASE WHEN octet_length(body) <= 2048 THEN body END,
            octet_length(body), cardinality(address_hashes), client, status, epoch, updated_at,
            CASE WHEN phase = {parked} THEN due_at ELSE retry_at END, error,
-           (SELECT reason FROM dead_letters WHERE key = n.key LIMIT 1)
+           (SELECT reason FROM dead_letters WHERE key = n.key LIMIT 1), recipient IS NOT NULL, seen_at,
+           CASE WHEN {escalating} THEN
+               greatest(next_step_at, CASE WHEN phase = {parked} THEN due_at ELSE retry_at END, updated_at) END,
+           CASE WHEN recipient IS NOT NULL THEN (SELECT digest::text FROM digest_items WHERE key = n.key) END
     FROM (SELECT * FROM notifications WHERE key = walk.key LIMIT 1) n,
          (SELECT * FROM states WHERE key = walk.key LIMIT 1) s
     WHERE {conditions} LIMIT 1
@@ -112,4 +115,5 @@ def search_statement(search: Search) -> tuple[str, *tuple[Any, ...]]:
         walk = _BY_ID.format(value)
     if search.key is not None:
         walk = f"SELECT {bind(search.key, 'uuid')}"
-    return _FOUND.format(parked=PARKED, walk=walk, conditions=" AND ".join(conditions) or "true"), *arguments
+    where = " AND ".join(conditions) or "true"
+    return _FOUND.format(parked=PARKED, escalating=ESCALATING, walk=walk, conditions=where), *arguments

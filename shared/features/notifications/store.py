@@ -39,6 +39,10 @@ class Stored(NamedTuple):
     next_try_at: datetime | None
     error: str | None
     dead_reason: DeadReason | None
+    has_recipient: bool
+    seen_at: datetime | None
+    next_step_at: datetime | None
+    digest_id: str | None
 
 
 class Event(NamedTuple):

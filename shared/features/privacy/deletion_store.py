@@ -13,7 +13,7 @@ DELETE FROM topic_members WHERE recipient = $2 AND client = $1 AND added_at < {B
 """
 
 _DELETE = f"""
-WITH left_topics AS ({_LEAVE_TOPICS})
+WITH left_topics AS ({_LEAVE_TOPICS}), inbox AS (DELETE FROM inboxes WHERE key = $3)
 DELETE FROM recipients WHERE (client, id, key) = ($1, $2, $3) RETURNING body
 """
 

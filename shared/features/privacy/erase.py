@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import time
 from base64 import b64encode, urlsafe_b64encode
 from collections.abc import Collection, Mapping
 from urllib.parse import unquote
@@ -22,7 +21,6 @@ from shared.features.privacy.deletion_store import DeletionStore
 from shared.features.recipients.store import RecipientStore
 from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.erasure import Addressed, Erasure, Person, Scrubbed
-from shared.lifecycle.states import UNFINISHED
 from shared.model.errors import ConflictError, InvalidInputError
 from shared.model.keys import BEFORE_ALL_KEYS
 from shared.model.notification import DEFAULT_CLIENT, ERASED, Contact, NewerFormatError, Notification
@@ -30,8 +28,6 @@ from shared.model.recipient import StoredContact
 from shared.model.views import View
 
 _PAGE = 100
-#: On top of the time that a call may take, for its lease to end if its process has died.
-_LEASE_MARGIN = 10.0
 #: An email address, a URL or an international number. Other addresses are bare ids, which could be anything.
 _SELF_EVIDENT = re.compile(r".@.|://|^\s*\+")
 # Where an address ends, by its kind.
@@ -189,17 +185,12 @@ class Eraser:
 
     async def _cancel(self, keys: list[str]) -> int:
         """Waits for calls under way, whose outcomes may quote the address."""
-        cancelled, deadline = 0, time.monotonic() + self._cancellation.call_seconds + _LEASE_MARGIN
-        while True:
-            found = await self._cancellation.stop(keys)
-            cancelled += sum(each.status in UNFINISHED and not each.claimed for each in found)
-            if not any(each.claimed for each in found):
-                return cancelled
-            if time.monotonic() > deadline:
-                raise ConflictError(
-                    "A notification for this contact is still on its way; erase again shortly"
-                )
-            await asyncio.sleep(0.1)
+        try:
+            return await self._cancellation.stop_and_wait(keys)
+        except TimeoutError:
+            raise ConflictError(
+                "A notification for this contact is still on its way; erase again shortly"
+            ) from None
 
     async def _discard_mentions(self, contacts: Collection[Contact]) -> int:
         """Of dead letters that never became notifications, and so have no index of contacts."""

@@ -3,11 +3,13 @@
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 from pydantic import Field
 
 from shared.model import exact_json
 from shared.model.filters import AnyContact, ClientFilters, Limit, Text
 from shared.model.recipient import Recipient, StoredContact
+from shared.model.request import QuietHours
 from shared.model.views import View
 
 
@@ -30,6 +32,7 @@ class RecipientView(View):
     contacts: list[RecipientContactView]
     locale: str | None
     time_zone: str | None
+    quiet_hours: QuietHours | None
     data: dict[str, Any]
 
 
@@ -47,8 +50,13 @@ def view_of(recipient: Recipient, *, with_secrets: bool = True) -> RecipientView
         contacts=[contact_view(contact, with_secrets=with_secrets) for contact in recipient.contacts],
         locale=recipient.locale,
         time_zone=recipient.time_zone,
+        quiet_hours=quiet_hours_of(recipient),
         data=exact_json.loads(recipient.data),
     )
+
+
+def quiet_hours_of(recipient: Recipient) -> QuietHours | None:
+    return QuietHours(**msgspec.to_builtins(recipient.quiet_hours)) if recipient.quiet_hours else None
 
 
 def contact_view(contact: StoredContact, *, with_secrets: bool = True) -> RecipientContactView:
