@@ -2,9 +2,11 @@
 
 import email
 import email.policy
+import re
 
 import pytest
-from hypothesis import given
+from email_validator import EmailNotValidError, validate_email
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shared.channels.email.address import clean_address
@@ -57,6 +59,37 @@ def test_a_sharp_s_is_not_turned_into_another_domain():
 def test_wrong_addresses(value, cause):
     with pytest.raises(ValueError, match=cause):
         clean_address(value)
+
+
+_LABELS = [
+    "a",
+    "B9",
+    "7",
+    "a-b",
+    "ab--c",
+    "-a",
+    "a-",
+    "",
+    "xn--4db",
+    "xn--a",
+    "x" * 58,
+    "x" * 64,
+    "Com",
+    "onion",
+]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(_LABELS), min_size=1, max_size=3).map(".".join), st.booleans())
+def test_a_plain_address_is_judged_as_the_library_judges_it(domain, any_host):
+    address = f"Ana@{domain}"
+    try:
+        valid = validate_email(address, check_deliverability=False, globally_deliverable=not any_host)
+    except EmailNotValidError as error:
+        with pytest.raises(ValueError, match=re.escape(str(error))):
+            clean_address(address, any_host=any_host)
+    else:
+        assert clean_address(address, any_host=any_host) == valid.ascii_email
 
 
 @given(st.emails() | st.text('a.@<> "\r\nö,', max_size=12).map(lambda text: f"{text}@example.com"))

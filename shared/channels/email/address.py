@@ -12,7 +12,8 @@ email_validator.SPECIAL_USE_DOMAIN_NAMES[:] = ["arpa", "invalid", "onion"]
 
 _NAMED = re.compile(rf'(?:"((?:[^"\\]|\\.)*)"[\s{INVISIBLE}]*|([^<>@]*|[^<>,;\s]+\s*))<([^<>]*)>')
 _ATOM = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
-_PLAIN = re.compile(rf"(?=[^@]{{1,64}}@){_ATOM}(?:\.{_ATOM})*@([A-Za-z0-9.-]{{1,180}})")
+_PLAIN = re.compile(rf"(?=[^@]{{1,64}}@)({_ATOM}(?:\.{_ATOM})*@)([A-Za-z0-9.-]{{1,180}})")
+_PLAIN_DOMAIN = re.compile(r"(?=.{1,63}\Z)(?:[a-z0-9]++[.-])*[a-z0-9]++\.([a-z]++)")
 _LONGEST = 1000
 
 
@@ -31,9 +32,14 @@ def clean_address(text: str, *, any_host: bool = False) -> str:
     if len(text) > _LONGEST:
         raise ValueError("not an email address: it is too long")
     address = clean_pasted(split_name(text)[1]).removeprefix("mailto:")
-    # The library is slow, and for a plain address its verdict depends only on the domain, which repeats.
+    # The library is slow. Its verdict on a plain address depends only on the domain, and on a plain domain only
+    # on the last label, and those repeat.
     if plain := _PLAIN.fullmatch(address):
-        return address[: plain.start(1)] + _clean_domain(plain[1], any_host)
+        mailbox, domain = plain.groups()
+        if labels := _PLAIN_DOMAIN.fullmatch(domain.lower()):
+            _clean_domain(f"a.{labels[1]}", any_host)
+            return mailbox + labels[0]
+        return mailbox + _clean_domain(domain, any_host)
     if address.count("@") > 1 and re.search(r"[,;\s]", address):
         raise ValueError("holds several addresses, where one is expected")
     return _validate(address, any_host)
