@@ -41,11 +41,14 @@ class FieldNames:
 
     def __init__(self, model: type[BaseModel]) -> None:
         self._names = [field.alias or name for name, field in model.model_fields.items()]
+        self._exact = frozenset(self._names)
         self._by_spelling = {spelling: name for name in self._names for spelling in (name, _fold(name))}
 
     def read(self, raw: Any, path: str = "", *, keep_null: bool = False) -> dict[str, Any]:
         if not isinstance(raw, dict):
             raise InvalidInputError.of(path.rstrip("."), f"must be a JSON object, not {kind_of(raw)}")
+        if self._exact.issuperset(raw) and (keep_null or None not in raw.values()):
+            return raw.copy()
         fields: dict[str, Any] = {}
         for spelling, value in raw.items():
             name = self._by_spelling.get(spelling) or self._by_spelling.get(_fold(spelling))

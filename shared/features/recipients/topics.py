@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from shared.db.database import LONG_TIMEOUT, Store
-from shared.db.query import NOW, among
+from shared.db.query import NOW, Query, among
 from shared.db.schema import broadcasts, recipients, topic_members
 from shared.features.recipients.store import IS_MEMBER
 from shared.model.broadcast import BroadcastState
@@ -21,6 +21,18 @@ _m, _r, _b = topic_members.c, recipients.c, broadcasts.c
 _CTID: sa.ColumnClause[Any] = sa.column("ctid")
 _STEP = 5000
 _NOT_IN_A_NAME = re.compile(r"/|^\.+$")
+
+# One text, as asyncpg is slow to encode an array.
+_ids = sa.func.string_to_array(sa.bindparam("ids", type_=sa.Text), "\n")
+# The lock makes the deletion of a recipient wait, so that it finds this row.
+_found = (
+    sa.select(_r.client, sa.bindparam("topic", type_=sa.Text), _r.id)
+    .where(_r.client == sa.bindparam("client"), _r.id == sa.any_(_ids))
+    .order_by(_r.id)
+    .with_for_update(read=True, key_share=True)
+)
+_added = insert(topic_members).from_select(["client", "topic", "recipient"], _found).on_conflict_do_nothing()
+_ADD = Query(sa.select(sa.func.count()).select_from(_added.returning(_m.recipient).cte()))
 
 
 class Topic(View):
@@ -55,17 +67,10 @@ class Topics(Store):
 
     async def add(self, client: str, topic: str, ids: Sequence[str]) -> int:
         """How many were not members yet. An id that is no recipient's is passed over."""
-        # The lock makes the deletion of a recipient wait, so that it finds this row.
-        found = sa.select(_r.client, sa.literal(topic), _r.id).where(
-            _r.client == client, _is_among(_r.id, ids)
+        [(count,)] = await self._database.run(
+            _ADD, LONG_TIMEOUT, client=client, topic=topic, ids="\n".join(ids)
         )
-        found = found.order_by(_r.id).with_for_update(read=True, key_share=True)
-        add = (
-            insert(topic_members)
-            .from_select(["client", "topic", "recipient"], found)
-            .on_conflict_do_nothing()
-        )
-        return await self._count(add.returning(_m.recipient))
+        return int(count)
 
     async def remove(self, client: str, topic: str, ids: Sequence[str] | None = None) -> int:
         """Without `ids`, every member."""
