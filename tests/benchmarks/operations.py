@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import random
 import subprocess
 import sys
 import time
@@ -93,11 +94,20 @@ def from_a_file(servers, receiver, count):
 
 
 def people_file(path, count, *, with_ids):
-    with path.open("w") as file:
+    """Seven in ten are at a few large mail hosts, and the rest at one of 200,000 companies."""
+    chance = random.Random(0)
+    syllables = [first + second for first in "bdgklmnprstv" for second in "aeiou"]
+    with path.open("w", encoding="utf-8") as file:
         file.write(f"{'id' if with_ids else 'Number'},Name,E-Mail,Language,Plan\n")
         # In no order of id, as an index would like them.
         for number in (n * 7_368_787 % 10_000_019 for n in range(count)):
-            file.write(f"user-{number},Person {number},user{number}@example.com,en,pro\n")
+            first, last = ("".join(chance.choices(syllables, k=length)) for length in (2, 3))
+            name = f"{first} {last}{chance.choice(['', '', 'n', 'ño', 'ček'])}".title()
+            host = (
+                f"mail{chance.randrange(20)}" if chance.random() < 0.7 else f"firm{chance.randrange(200_000)}"
+            )
+            language, plan = chance.choice(["en", "en-GB", "de", "pt_BR"]), chance.choice(["free", "pro"])
+            file.write(f"user-{number},{name},{first}.{last}{number}@{host}.example.com,{language},{plan}\n")
     return str(path)
 
 
