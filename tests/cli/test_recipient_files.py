@@ -25,7 +25,11 @@ CHANNELS = {
     "email": Email(EmailSettings.model_construct()),
     "sms": Sms(SmsSettings.model_construct()),
 }
-READ = Importer(None, CHANNELS, "default").read
+
+
+def change_of(fields):
+    [change] = Importer(None, CHANNELS, "default").read([fields])
+    return change
 
 
 def read(content, *chosen, encoding=None):
@@ -155,11 +159,11 @@ _contacts = [
     )
 )
 def test_an_export_imports_again_unchanged(fields):
-    stored = changed(None, READ(fields))
+    stored = changed(None, change_of(fields))
     for content in (export.as_lines([stored]), csv_header(export.COLUMNS) + export.as_csv([stored])):
         [row] = values(content)
-        assert changed(stored, READ(row)) == stored
-        assert export.as_lines([changed(None, READ(row))]) == export.as_lines([stored])
+        assert changed(stored, change_of(row)) == stored
+        assert export.as_lines([changed(None, change_of(row))]) == export.as_lines([stored])
     [cells] = csv.reader(io.StringIO(export.as_csv([stored]).decode()))
     assert not any(cell.startswith(("=", "+")) or cell.isdecimal() for cell in cells)
 
@@ -168,7 +172,7 @@ def test_rows_without_an_id_are_matched_by_address():
     matcher, phone = Matcher([]), "+14155552671"
 
     def id_of(*addresses):
-        matcher.identify(change := READ(person(*addresses)))
+        matcher.identify(change := change_of(person(*addresses)))
         return change.id
 
     ana = id_of(None, phone)

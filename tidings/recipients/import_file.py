@@ -1,13 +1,17 @@
-"""`tidings recipients import`: reads a batch while the one before it is saved, and says what became of the rows."""
+"""`tidings recipients import`: reads a batch while those before it are saved, and says what became of the rows."""
 
 import asyncio
 import io
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import batched
 
 from shared.features.imports.service import Importer, Row
+from shared.features.recipients.store import Changed
+from shared.model import exact_json
 from shared.model.errors import InvalidInputError, StoreUnavailableError
 from tidings.client.items import Item, Position, UnreadableError, size_of
 from tidings.operating import percent_bar
@@ -15,10 +19,12 @@ from tidings.recipients.columns import KEY, Column, Naming
 from tidings.recipients.rows import read_rows
 from tidings.terminal import warn
 
-BATCH = 1000
+BATCH = 2000
 _BATCH_BYTES = 2_000_000
-#: After so many rows, the batch that is being saved gets a turn.
-_TURN = 25
+#: One batch joins its topics while the next is written.
+_SAVED_AT_ONCE = 2
+#: After so many rows, the batches that are being saved get a turn.
+_TURN = 100
 
 _Batch = list[tuple[Position, Row]]
 
@@ -50,53 +56,72 @@ class Summary:
 class FileImport:
     def __init__(self, importer: Importer, topics: Sequence[str], summary: Summary) -> None:
         self._importer, self._topics, self._summary = importer, topics, summary
+        self._saving = deque[tuple[_Batch, asyncio.Task[list[Changed | Exception]]]]()
 
     async def run(self, source: io.BufferedReader, naming: Naming, encoding: str | None) -> None:
         summary, size, bar = self._summary, size_of(source), percent_bar()
         task = bar.add_task("", total=size)
-        saving = asyncio.ensure_future(asyncio.sleep(0))
+        # A pipe may block the event loop for longer than a statement may take.
+        most_while_reading = 0 if size is None else _SAVED_AT_ONCE
         try:
             with bar, closing(read_rows(source, naming, encoding, _show_columns)) as items:
                 while batch := await self._read_batch(items):
-                    await asyncio.shield(saving)
-                    saving = asyncio.create_task(self._save(batch))
-                    if size is None:
-                        # A pipe may block the event loop for longer than a statement may take.
-                        await asyncio.shield(saving)
+                    await self._wait_until_saving(_SAVED_AT_ONCE - 1)
+                    saving = self._importer.save([row for _, row in batch], self._topics)
+                    self._saving.append((batch, asyncio.create_task(saving)))
+                    await self._wait_until_saving(most_while_reading)
                     bar.update(task, completed=source.tell() if size else 0, description=str(summary))
-                await asyncio.shield(saving)
+                await self._wait_until_saving(0)
         except StoreUnavailableError as error:
             summary.unavailable = str(error)
         finally:
-            # After Ctrl-C, the batch under way is finished and counted.
-            await asyncio.gather(saving, return_exceptions=True)
+            # After Ctrl-C or a failure, the batches under way are finished and counted.
+            while self._saving:
+                with suppress(StoreUnavailableError):
+                    await self._wait_until_saving(0)
         if not (summary.saved or summary.refused or summary.unreadable or summary.unavailable):
             summary.unreadable = "the file holds no recipients"
 
     async def _read_batch(self, items: Iterator[Item]) -> _Batch:
-        """Ends quietly where the file does, so that what was read before a fault is still saved."""
+        """Takes all of it before it checks any, which is faster than alternating between the two."""
         batch: _Batch = []
-        size = 0
-        try:
-            for item in items:
-                batch.append((item.position, self._read(item)))
-                size += len(repr(item.value))
-                if len(batch) == BATCH or size > _BATCH_BYTES:
-                    break
-                if len(batch) % _TURN == 0:
-                    await asyncio.sleep(0)
-        except UnreadableError as error:
-            self._summary.unreadable = str(error)
+        for group in batched(await self._take(items), _TURN, strict=False):
+            rows = iter(self._importer.read([item.value for item in group if not item.fault]))
+            for item in group:
+                row = InvalidInputError.of("", item.fault) if item.fault else next(rows)
+                if isinstance(row, InvalidInputError):
+                    row = InvalidInputError(
+                        [each._replace(field=_field(each.field, item)) for each in row.faults]
+                    )
+                batch.append((item.position, row))
+            await _give_turn()
         return batch
 
-    def _read(self, item: Item) -> Row:
+    async def _take(self, items: Iterator[Item]) -> list[Item]:
+        """Ends quietly where the file does, so that what was read before a fault is still saved."""
+        taken, size = [], 0
         try:
-            return InvalidInputError.of("", item.fault) if item.fault else self._importer.read(item.value)
-        except InvalidInputError as error:
-            return InvalidInputError([each._replace(field=_field(each.field, item)) for each in error.faults])
+            for item in items:
+                taken.append(item)
+                size += _size(item.value)
+                if len(taken) == BATCH or size > _BATCH_BYTES:
+                    break
+                if len(taken) % _TURN == 0:
+                    await _give_turn()
+        except UnreadableError as error:
+            self._summary.unreadable = str(error)
+        return taken
 
-    async def _save(self, batch: _Batch) -> None:
-        summary, results = self._summary, await self._importer.save([row for _, row in batch], self._topics)
+    async def _wait_until_saving(self, most: int) -> None:
+        """Counts batches in the file's order. If it is cancelled, they go on."""
+        while len(self._saving) > most:
+            batch, saving = self._saving[0]
+            await asyncio.wait([saving])
+            self._saving.popleft()
+            self._count(batch, saving.result())
+
+    def _count(self, batch: _Batch, results: list[Changed | Exception]) -> None:
+        summary = self._summary
         for (position, _), result in zip(batch, results, strict=True):
             if isinstance(result, Exception):
                 summary.refused += 1
@@ -108,6 +133,19 @@ class FileImport:
                 summary.unchanged += 1
             else:
                 summary.changed += 1
+
+
+async def _give_turn() -> None:
+    """From one statement's reply to the next statement takes several passes of the event loop."""
+    for _ in range(4):
+        await asyncio.sleep(0)
+
+
+def _size(value: object) -> int:
+    try:
+        return len(exact_json.dumps(value))
+    except UnicodeEncodeError:
+        return len(repr(value))
 
 
 def _field(path: str, item: Item) -> str:

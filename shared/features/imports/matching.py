@@ -1,11 +1,11 @@
 """Finds whom a row without an id is about, by its addresses. No I/O."""
 
-import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from shared.model.errors import InvalidInputError
 from shared.model.fields import printable
+from shared.model.keys import new_key
 from shared.model.recipient import Recipient, StoredContact
 from shared.model.recipient_change import GivenContact, RecipientChange
 
@@ -18,7 +18,10 @@ class Matcher:
     def __init__(self, known: Iterable[Recipient]) -> None:
         self._holders: dict[str, set[str]] = defaultdict(set)
         self._contacts: dict[str, _Contacts] = {}
+        #: By id, each person as they are stored, or None if they are new.
+        self.stored: dict[str, Recipient | None] = {}
         for recipient in known:
+            self.stored[recipient.id] = recipient
             self._note(recipient.id, recipient.contacts)
 
     def identify(self, change: RecipientChange) -> None:
@@ -30,7 +33,9 @@ class Matcher:
     def _find(self, contacts: Sequence[GivenContact]) -> str:
         if not contacts:
             raise InvalidInputError.of("", "has neither an id nor an address")
-        main = next((each for each in contacts if each.type == "email"), contacts[0])
+        main = contacts[0]
+        if main.type != "email":
+            main = next((each for each in contacts if each.type == "email"), main)
         # Two people with an email address each may share a phone.
         found = self._holders.get(main.hash) or {
             holder
@@ -43,8 +48,11 @@ class Matcher:
             raise InvalidInputError.of(
                 "", f"its address belongs to `{first}` and to `{second}`; give it an id"
             )
+        if found:
+            return next(iter(found))
         # Ordered by time, so that new rows go to the end of each index.
-        return next(iter(found)) if found else str(uuid.uuid7())
+        self.stored[new_id := new_key()] = None
+        return new_id
 
     def _note(self, recipient_id: str, contacts: _Contacts) -> None:
         if old := self._contacts.get(recipient_id):

@@ -1,10 +1,11 @@
 """Recipients' rows. A change reads one, and writes it back only if it is still the same version."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -26,7 +27,8 @@ IS_MEMBER = _m.removed_at == sa.literal_column("'infinity'")
 _wanted = unnest("wanted", _r.client, _r.id)
 _body = sa.select(_r.body).where(_r.client == _wanted.c.client, _r.id == _wanted.c.id).scalar_subquery()
 _READ = Query(sa.select(_body).select_from(_wanted))
-_hashes = sa.bindparam("hashes", type_=ARRAY(sa.Uuid))
+# One text, as asyncpg is slow to encode an array.
+_hashes = sa.cast(sa.func.string_to_array(sa.bindparam("hashes", type_=sa.Text), ","), ARRAY(sa.Uuid))
 _HOLDERS = Query(sa.select(_r.client, _r.body).where(_r.address_hashes.overlap(_hashes)))
 # `client || ''` keeps the planner on the index of addresses.
 _HELD_BY_OTHERS = """
@@ -109,7 +111,7 @@ class RecipientStore:
         self, client: str | None, address_hashes: Collection[str]
     ) -> list[tuple[str, Recipient]]:
         """Those who have any of these contacts, each with its client."""
-        rows = await self._database.run(_HOLDERS, hashes=list(address_hashes))
+        rows = await self._database.fetch(_HOLDERS.sql, ",".join(address_hashes))
         return [(owner, read_recipient(body)) for owner, body in rows if client in (None, owner)]
 
     async def page(
@@ -151,17 +153,24 @@ class RecipientStore:
         rows = await self._database.fetch(_READ.sql, *zip(*wanted, strict=True))
         return [body and read_recipient(body) for (body,) in rows]
 
-    async def change_all(self, client: str, changes: list[tuple[str, Apply]]) -> list[Changed | Exception]:
-        """In order, with one result for each."""
+    async def change_all(
+        self,
+        client: str,
+        changes: Sequence[tuple[str, Apply]],
+        known: Mapping[str, Recipient | None] | None = None,
+    ) -> list[Changed | Exception]:
+        """In order, with one result for each. `known` have just been read, or are None if their id is new."""
         results: dict[int, Changed | Exception] = {}
         pending: dict[str, list[int]] = defaultdict(list)
         for position, (recipient_id, _) in enumerate(changes):
             pending[recipient_id].append(position)
         while pending:
-            rows, events = [], []
-            stored = await self._read([(client, each) for each in pending])
-            for (recipient_id, positions), old in zip(pending.items(), stored, strict=True):
-                current = old
+            changed, events = [], []
+            stored, known = dict(known or {}), None
+            if unread := [(client, each) for each in pending if each not in stored]:
+                stored.update(zip(map(itemgetter(1), unread), await self._read(unread), strict=True))
+            for recipient_id, positions in pending.items():
+                current = old = stored[recipient_id]
                 for position in positions:
                     try:
                         new = next_version(current, changes[position][1](current))
@@ -171,9 +180,10 @@ class RecipientStore:
                         results[position], current = Changed(current, new), new
                 if current and current is not old:
                     current.version = old.version + 1 if old else 1
-                    rows.append(RecipientRow.of(client, current))
+                    changed.append(current)
                     if current.preferences != (old.preferences if old else {}):
                         events.append(recipient_id)
+            rows = [RecipientRow.of(client, each) for each in changed]
             written = await self._write(rows, events) if rows else set()
             pending = {row.id: pending[row.id] for row in rows if row.id not in written}
         return [results[position] for position in range(len(changes))]
