@@ -1,15 +1,16 @@
 """Recipients' rows. A change reads one, and writes it back only if it is still the same version."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from itertools import batched
 from operator import itemgetter
 from typing import NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import ARRAY
 
 from shared.db.batcher import Batcher
 from shared.db.database import Database
@@ -27,9 +28,14 @@ IS_MEMBER = _m.removed_at == sa.literal_column("'infinity'")
 _wanted = unnest("wanted", _r.client, _r.id)
 _body = sa.select(_r.body).where(_r.client == _wanted.c.client, _r.id == _wanted.c.id).scalar_subquery()
 _READ = Query(sa.select(_body).select_from(_wanted))
-# One text, as asyncpg is slow to encode an array.
-_hashes = sa.cast(sa.func.string_to_array(sa.bindparam("hashes", type_=sa.Text), ","), ARRAY(sa.Uuid))
-_HOLDERS = Query(sa.select(_r.client, _r.body).where(_r.address_hashes.overlap(_hashes)))
+# One search for each hash, as `&&` takes time for each pair of a hash and a match. The hashes are one text, as
+# asyncpg is slow to encode an array.
+_HOLDERS = """
+SELECT client, body FROM recipients WHERE ctid = ANY(ARRAY(
+    SELECT found.ctid FROM unnest(string_to_array($1, ',')::uuid[]) AS hash,
+        LATERAL (SELECT ctid FROM recipients WHERE address_hashes @> ARRAY[hash] OFFSET 0) AS found
+))
+"""
 # `client || ''` keeps the planner on the index of addresses.
 _HELD_BY_OTHERS = """
 SELECT hash FROM unnest($3::text[]) AS hash
@@ -111,7 +117,7 @@ class RecipientStore:
         self, client: str | None, address_hashes: Collection[str]
     ) -> list[tuple[str, Recipient]]:
         """Those who have any of these contacts, each with its client."""
-        rows = await self._database.fetch(_HOLDERS.sql, ",".join(address_hashes))
+        rows = await self._database.fetch(_HOLDERS, ",".join(address_hashes))
         return [(owner, read_recipient(body)) for owner, body in rows if client in (None, owner)]
 
     async def page(
@@ -184,9 +190,14 @@ class RecipientStore:
                     if current.preferences != (old.preferences if old else {}):
                         events.append(recipient_id)
             rows = [RecipientRow.of(client, each) for each in changed]
-            written = await self._write(rows, events) if rows else set()
+            written = await self._write_in_parts(rows, events)
             pending = {row.id: pending[row.id] for row in rows if row.id not in written}
         return [results[position] for position in range(len(changes))]
+
+    async def _write_in_parts(self, rows: list[RecipientRow], events: list[str]) -> set[str]:
+        """An import's batch is larger than one statement's, and PostgreSQL gives each statement only one core."""
+        parts = batched(rows, self._database.batch_size, strict=False)
+        return set().union(*await asyncio.gather(*(self._write(list(part), events) for part in parts)))
 
     async def _write(self, rows: list[RecipientRow], events: list[str]) -> set[str]:
         """The ids of those that were based on the stored version."""
