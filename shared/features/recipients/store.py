@@ -56,6 +56,8 @@ SELECT id FROM written
     events=list[str],
     event=str,
 )
+#: More parts would spend their timeout waiting for a connection.
+_SMALLEST_PART = 500
 PREFERENCES_CHANGED = "recipient.preferences"
 
 #: Gives the recipient as it is to be, or raises InvalidInputError or NotFoundError. It may be called again.
@@ -196,7 +198,7 @@ class RecipientStore:
 
     async def _write_in_parts(self, rows: list[RecipientRow], events: list[str]) -> set[str]:
         """An import's batch is larger than one statement's, and PostgreSQL gives each statement only one core."""
-        parts = batched(rows, self._database.batch_size, strict=False)
+        parts = batched(rows, max(self._database.batch_size, _SMALLEST_PART), strict=False)
         return set().union(*await asyncio.gather(*(self._write(list(part), events) for part in parts)))
 
     async def _write(self, rows: list[RecipientRow], events: list[str]) -> set[str]:
