@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 
 from shared.broker.messages import work_message
 from shared.broker.publisher import Confirm, Publisher
+from shared.delivery.gathering import Gathering
 from shared.lifecycle.outbox import Outbox, Published
 from shared.model.errors import StoreUnavailableError
 from shared.model.messages import QueueMessage
@@ -28,20 +29,21 @@ class OutboxPublisher:
         self._loop = asyncio.get_running_loop()
         self._unconfirmed: set[asyncio.Task[bool]] = set()
         self._unconfirmed_bytes = 0
+        self._gathering = Gathering()
         self._confirmed: list[Published] = []
         #: By lane.
         self.unconfirmed: Counter[str] = Counter()
 
     async def offer(self, messages: Sequence[QueueMessage], *, is_urgent: bool) -> None:
         """Starts publishing. The entries are already committed, so nobody needs to wait for the confirms."""
-        deadline = None
+        deadline, after = None, None if is_urgent else self._gathering.join()
         for message in messages:
             while self._is_full():
                 deadline = deadline or self._loop.time() + _BACKPRESSURE_LIMIT
                 if self._publisher.failure or self._loop.time() > deadline:
                     return
                 await asyncio.sleep(0.01)
-            self._start(message, is_urgent)
+            self._start(message, is_urgent, after)
 
     def publish(self, messages: Sequence[QueueMessage], urgent: float) -> asyncio.Future[list[bool]]:
         """Whether the broker stored each. The first `urgent` get a high priority."""
@@ -62,15 +64,19 @@ class OutboxPublisher:
     def _is_full(self) -> bool:
         return len(self._unconfirmed) >= _MAX_UNCONFIRMED or self._unconfirmed_bytes >= _MAX_UNCONFIRMED_BYTES
 
-    def _start(self, message: QueueMessage, is_urgent: bool) -> asyncio.Task[bool]:
-        task = self._loop.create_task(self._publish(message, is_urgent))
+    def _start(
+        self, message: QueueMessage, is_urgent: bool, after: Awaitable[None] | None = None
+    ) -> asyncio.Task[bool]:
+        task = self._loop.create_task(self._publish(message, is_urgent, after))
         self._unconfirmed.add(task)
         self._unconfirmed_bytes += len(message.body)
         self.unconfirmed[message.lane] += 1
         return task
 
-    async def _publish(self, message: QueueMessage, is_urgent: bool) -> bool:
+    async def _publish(self, message: QueueMessage, is_urgent: bool, after: Awaitable[None] | None) -> bool:
         try:
+            if after:
+                await after
             with self._tracer.span("publish", "producer", message.traceparent) as span:
                 outgoing = work_message(message, span.traceparent, is_urgent=is_urgent)
                 stored = await self._publisher.publish(outgoing) is Confirm.STORED
