@@ -14,8 +14,7 @@ from shared.broker.consumer import MAX_SUBSCRIPTIONS
 from shared.broker.inspector import Inspector
 from shared.broker.publisher import Publisher
 from shared.broker.topology import lanes_of
-from shared.channels.links import Links
-from shared.channels.settings import ChannelSettings
+from shared.channels.email.channel import Email
 from shared.db.database import Database
 from shared.delivery.attachments import Attachments
 from shared.delivery.deliver import Delivery
@@ -137,7 +136,8 @@ class Runtime:
         self.releaser = Releaser(outbox, destinations, breakers, rates, capacity)
         self.statistics_buffer = StatisticsBuffer(self.statistics)
         refusal_checker = RefusalChecker(RefusalStore(database))
-        self.links = Links(load(ChannelSettings))
+        # The same one, so that an email's text and its header share a signature.
+        self.links = cast(Email, channels["email"]).links
         self.templates = templates = Templates(database, channels, self.links)
         self.categories = categories = Categories(database, channels)
         self.topics = Topics(database)
