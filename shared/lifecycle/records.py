@@ -31,6 +31,7 @@ class Claim:
     notification: Notification
     deadline: float  # on time.monotonic()
     size: int = 0  # about the bytes that `notification` takes in memory
+    has_had_room: bool = False  # in this process's capacity
     crashes: int = 0
     held_seconds: float = 0.0  # how long destinations have held this try back
     waited_for: str | None = None

@@ -1,5 +1,7 @@
 """Topics and broadcasts."""
 
+import random
+from base64 import b64encode
 from collections import Counter
 
 import pytest
@@ -112,6 +114,19 @@ def test_a_scheduled_one_reaches_those_who_are_members_by_then_unless_it_is_canc
     )
     assert counts(people.finished(sent)) == {"sent": 2}
     assert reached(receiver) == dict.fromkeys(ids([first, second]), 1)
+
+
+def test_more_large_emails_than_fit_in_memory_each_get_their_own_text_and_the_file(people, smtp):
+    everyone = [{"id": unique(), "contacts": [email()]} for _ in range(50)]
+    content = random.Random(0).randbytes(600_000)
+    file = {"filename": "offer.pdf", "content": b64encode(content).decode()}
+    template = people.template(text="Hello\n.{{ recipient.id }}")
+    sent = broadcast(people, topics=[people.topic(everyone)], template=template, attachments=[file])
+    assert counts(people.finished(sent)) == {"sent": 50}
+    for person in everyone[::7]:
+        [mail] = smtp.accepted_for(person["contacts"][0]["value"])
+        assert mail.message.get_body().get_content().splitlines() == ["Hello", f".{person['id']}"]
+        assert [each.get_content() for each in mail.message.iter_attachments()] == [content]
 
 
 def test_a_person_whose_data_cannot_render_fails_alone_and_is_sent_once_it_is_mended(people, smtp):

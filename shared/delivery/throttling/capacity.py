@@ -4,13 +4,16 @@ The limits are dynamic thresholds, as in a switch's shared buffer: each may hold
 A lone flow gets two thirds, a lone client four fifths, and equals end up with equal shares.
 """
 
+import asyncio
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 from shared.delivery.call import PlannedCall
 from shared.delivery.policies import Wait, WaitCause, backoff
+from shared.delivery.throttling.line import REVIEW_SECONDS, Line
 from shared.lifecycle.flow import Flow
-from shared.lifecycle.records import Claim
+from shared.lifecycle.records import INLINE_TRY, Claim
 
 CAPACITY = "capacity"
 
@@ -19,6 +22,8 @@ _MAX_BYTES = 30 * 1024 * 1024
 _FLOW_MULTIPLE = 2
 _CLIENT_MULTIPLE = 4
 _MAX_RELEASE = 1000
+#: One that waits in a line is not counted, so it may hold no more than this.
+_MAX_WAITING_BYTES = 4 * 1024
 
 
 @dataclass(slots=True)
@@ -26,6 +31,7 @@ class Rendering:
     """Takes the room that its call will need, so that nothing is rendered only to be parked."""
 
     claim: Claim
+    size: int  # about the bytes that it will add to the claim's
     is_answering: bool = False
     units: int = 0
 
@@ -41,24 +47,27 @@ class Capacity:
         self._held: Counter[str] = Counter()  # by client and by flow
         self._calls: Counter[Flow] = Counter()
         self._finished: Counter[Flow] = Counter()  # in this period
+        self._lines: dict[Flow, Line] = {}
 
     async def reserve(self, call: PlannedCall | Rendering) -> Wait | None:
         """`release` must follow, whatever it says."""
-        claim, held = call.claim, self._held
-        units = min(
-            1 + (claim.size + claim.notification.attachment_bytes) // self._unit_bytes, self._max_units
-        )
-        free, by_flow = self._free - units, held[claim.flow]
-        # A flow whose other destinations hang may still call those that answer.
-        is_flow_over = by_flow and not call.is_answering and by_flow + units > _FLOW_MULTIPLE * free
-        if is_flow_over or held[claim.client] + units > _CLIENT_MULTIPLE * free:
-            return Wait(WaitCause.BUSY, backoff(claim), CAPACITY)
-        call.units = units
-        self._free -= call.units
-        held[claim.flow] += call.units
-        held[claim.client] += call.units
-        self._calls[claim.flow] += 1
-        return None
+        claim = call.claim
+        size = claim.size + claim.notification.attachment_bytes
+        if isinstance(call, Rendering):
+            units = self._units_for(size + call.size)
+            may_queue = units > 1 and _may_queue(claim)
+        else:
+            units, may_queue = self._units_for(size), False
+        line = self._lines.get(claim.flow)
+        if not (may_queue and line) and self._take(call, units):
+            return None
+        take = partial(self._take, call, units)
+        if may_queue:
+            await self._line_of(claim.flow).wait(take, at_front=False)
+        elif line and claim.has_had_room:
+            # The line takes whatever is released, also between two steps of one that has had its turn.
+            await line.wait(take, at_front=True)
+        return None if call.units else Wait(WaitCause.BUSY, backoff(claim), CAPACITY)
 
     def release(self, call: PlannedCall | Rendering, *, was_made: bool) -> None:
         if call.units:
@@ -68,6 +77,8 @@ class Capacity:
             self._held[flow.client] -= call.units
             self._calls[flow] -= 1
             self._finished[flow] += was_made
+            if self._lines:
+                self._serve_lines(is_call_of_other=was_made and flow not in self._lines)
 
     def is_scarce_for(self, flow: Flow) -> bool:
         return 3 * self._held[flow] > self._units
@@ -80,8 +91,53 @@ class Capacity:
         )
         # With no call in progress their size is unknown, so a few go first.
         fitting = room * self._calls[flow] // self._held[flow] if self._held[flow] else min(room, 8)
-        return min(max(0, fitting) + 2 * self._finished[flow], _MAX_RELEASE)
+        places = self._lines[flow].free_places if flow in self._lines else _MAX_RELEASE
+        return int(min(max(0, fitting) + min(2 * self._finished[flow], places), _MAX_RELEASE))
 
     def end_period(self) -> None:
         self._finished.clear()
         self._held, self._calls = +self._held, +self._calls
+
+    def _units_for(self, size: int) -> int:
+        return min(1 + size // self._unit_bytes, self._max_units)
+
+    def _take(self, call: PlannedCall | Rendering, units: int) -> bool:
+        claim, held = call.claim, self._held
+        free, by_flow = self._free - units, held[claim.flow]
+        # A flow whose other destinations hang may still call those that answer.
+        is_flow_over = by_flow and not call.is_answering and by_flow + units > _FLOW_MULTIPLE * free
+        if is_flow_over or held[claim.client] + units > _CLIENT_MULTIPLE * free:
+            return False
+        call.units, claim.has_had_room = units, True
+        self._free = free
+        held[claim.flow] += units
+        held[claim.client] += units
+        self._calls[claim.flow] += 1
+        return True
+
+    def _line_of(self, flow: Flow) -> Line:
+        if flow not in self._lines:
+            self._lines[flow] = Line()
+            asyncio.get_running_loop().call_later(REVIEW_SECONDS, self._review, flow)
+        return self._lines[flow]
+
+    def _review(self, flow: Flow) -> None:
+        if self._held[flow] or self._lines[flow]:
+            self._lines[flow].review()
+            asyncio.get_running_loop().call_later(REVIEW_SECONDS, self._review, flow)
+        else:
+            del self._lines[flow]
+
+    def _serve_lines(self, *, is_call_of_other: bool) -> None:
+        """The flow that holds least goes first."""
+        for flow in sorted(self._lines, key=self._held.__getitem__):
+            line = self._lines[flow]
+            line.calls_of_others += is_call_of_other
+            while line.serve_first():
+                pass
+
+
+def _may_queue(claim: Claim) -> bool:
+    """Sensitive content is not in the claim's size."""
+    is_light = claim.size <= _MAX_WAITING_BYTES and not claim.notification.sensitive
+    return is_light and claim.try_number != INLINE_TRY

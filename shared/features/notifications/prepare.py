@@ -157,10 +157,14 @@ class Preparation:
     async def _render(self, claim: Claim, due: list[str]) -> Wait | None:
         notification = claim.notification
         body = await self.templates.pinned(claim.client, notification)
-        claim.size += 2 * len(body.body)
+        room = Rendering(claim, 2 * len(body.body))
         try:
-            if wait := await self.capacity.reserve(room := Rendering(claim)):
+            if wait := await self.capacity.reserve(room):
                 return wait
+            # Its broadcast may have been paused or cancelled while a large one waited for room.
+            if notification.broadcast and room.units > 1 and (wait := await self._fetch_content(claim)):
+                return wait
+            claim.size += room.size
             await self.templates.render_pinned(claim.client, notification, body, list(dict.fromkeys(due)))
         except InvalidInputError as error:
             # The cause may quote the data.
