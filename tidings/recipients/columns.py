@@ -10,7 +10,7 @@ from shared.model.errors import InvalidInputError
 from shared.model.fields import printable, read_with, suggest
 from tidings.client.items import UnreadableError
 
-_PROFILE = ("id", "name", "locale", "timeZone")
+_PROFILE = ("id", "name", "locale", "timeZone", "quietHours")
 #: These two hold JSON, as in the API.
 _CONTACTS, _DATA = "contacts", "data"
 #: A key of `data`, and a column that is not read.

@@ -9,7 +9,7 @@ from shared.model import exact_json
 from shared.model.recipient import Recipient, StoredContact
 from shared.model.spreadsheet import csv_rows
 
-COLUMNS = ("id", "name", "email", "sms", "contacts", "locale", "timeZone", "data")
+COLUMNS = ("id", "name", "email", "sms", "contacts", "locale", "timeZone", "quietHours", "data")
 _PAGE = 1000
 
 
@@ -30,12 +30,14 @@ def as_csv(recipients: Iterable[Recipient]) -> bytes:
 
 def _fields(recipient: Recipient) -> dict[str, Any]:
     """What is unset is left out, since a null would unset it in a later import."""
+    hours = recipient.quiet_hours
     fields = {
         "id": recipient.id,
         "name": recipient.name,
         "contacts": [{"type": each.type, "value": _written(each)} for each in recipient.contacts],
         "locale": recipient.locale,
         "timeZone": recipient.time_zone,
+        "quietHours": hours and f"{hours.start}-{hours.end}",
         "data": exact_json.loads(recipient.data),
     }
     return {name: value for name, value in fields.items() if value}
