@@ -15,7 +15,7 @@ from shared.lifecycle.attachments import AttachmentRow, File, add_attachments, a
 from shared.lifecycle.expansion import AUDIENCE
 from shared.lifecycle.states import Status
 from shared.model.broadcast import BroadcastState
-from shared.model.keys import Key
+from shared.model.keys import Key, broadcast_keys
 
 _b = broadcasts.c
 #: How many are worked on in one round.
@@ -80,7 +80,7 @@ _COUNTS = """
 SELECT expanded, final_counts::text, (
     SELECT jsonb_object_agg(status, count)::text FROM (
         SELECT status, count(*) FROM states
-        WHERE key > b.key AND key <= (left(b.key::text, -8) || 'ffffffff')::uuid GROUP BY status
+        WHERE key > b.key AND key <= $2::uuid GROUP BY status
     ) counted
 ) FROM broadcasts b WHERE key = $1::uuid
 """
@@ -164,7 +164,7 @@ class BroadcastStore(Store):
         return int((await self._database.fetch(_COUNT_PRESENT, client, *lists, timeout=LONG_TIMEOUT))[0][0])
 
     async def counts(self, key: str) -> Counted:
-        for expanded, final, live in await self._database.fetch(_COUNTS, key, timeout=LONG_TIMEOUT):
+        for expanded, final, live in await self._database.fetch(_COUNTS, *broadcast_keys(key), timeout=LONG_TIMEOUT):
             found = json.loads(live or "{}")
             if final and sum(found.values()) < expanded:
                 found = json.loads(final)
