@@ -4,24 +4,23 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import TypeAdapter
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from gateway.http.bodies import KEYLESS_LOAD, ReadBody
 from gateway.http.problems import COMMON_PROBLEMS, TOO_LARGE, HttpError, documented
 from gateway.http.services import PreferencesDep, TokensDep
-from shared.features.preferences.changes import EXAMPLE, Choices
+from shared.features.preferences.changes import EXAMPLE
 from shared.features.preferences.switches import Person
 from shared.features.preferences.tokens import Grant, Tokens
-from shared.features.preferences.views import OwnPreferences, own_view
+from shared.features.preferences.views import OwnPreferences, own_change_schema, own_view
 from shared.model.intake import decode_without_repeats
 from shared.model.recipient import MAX_RECIPIENT_BYTES
 
 ROOT = "/me"
 
 _BEARER = HTTPBearer(scheme_name="Token", auto_error=False, description="From `POST /recipients/{id}/token`")
-_BODY = {"schema": TypeAdapter(Choices).json_schema(), "examples": {"example": {"value": EXAMPLE}}}
+_BODY = {"schema": own_change_schema(), "examples": {"example": {"value": EXAMPLE}}}
 
 
 def for_any_origin(app: ASGIApp) -> ASGIApp:
@@ -73,9 +72,9 @@ async def show_own_preferences(
 async def change_own_preferences(
     grant: GrantDep, tokens: TokensDep, preferences: PreferencesDep, read: ReadBody
 ) -> OwnPreferences:
-    """The body is that of `PATCH /recipients/{id}/preferences`."""
+    """The body is that of `PATCH /recipients/{id}/preferences`, and may also have `timeZone` and `quietHours`."""
     body = await read(MAX_RECIPIENT_BYTES)
-    return own_view(await preferences.patch(await _holder(tokens, grant), decode_without_repeats(body)))
+    return own_view(await preferences.patch_own(await _holder(tokens, grant), decode_without_repeats(body)))
 
 
 async def _holder(tokens: Tokens, grant: Grant) -> Person:

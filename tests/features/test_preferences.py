@@ -15,13 +15,14 @@ from shared.features.preferences.tokens import serializer
 from tests.console.test_browser import chromium  # noqa: F401
 from tests.support.links import unsubscribe_token
 from tests.support.manual import runs, shape
-from tests.support.people import PUBLIC_URL, People, email, unique
+from tests.support.people import PUBLIC_URL, People, email, quiet_now, unique
 from tests.support.receiver import HOLD
 from tests.support.sending import unanswered_port
 from tests.support.system import SECRET_KEY
 from tests.support.waiting import eventually
 
 OFF, ON = {"email": False}, {"email": True}
+NIGHT = {"from": "22:00", "until": "08:00"}
 
 
 class Shop(People):
@@ -78,7 +79,7 @@ class Page:
     def __init__(self, browser, reply):
         self.browser, self.reply, self.html = browser, reply, LexborHTMLParser(reply.text)
         self.text, self.language = self.html.css_first("main").text(), self.html.root.attributes["lang"]
-        boxes = {each.attributes["name"][3:]: each.attributes for each in self.html.css("[type=checkbox]")}
+        boxes = {each.attributes["name"][3:]: each.attributes for each in self.html.css("[name^='on:']")}
         self.boxes = {name: "checked" in attributes for name, attributes in boxes.items()}
         self.locked = {name for name, attributes in boxes.items() if "disabled" in attributes}
 
@@ -88,13 +89,13 @@ class Page:
     def press(self, name):
         return self.post({name: self.html.css_first(f"button[name={name}]").attributes["value"]})
 
-    def save(self, *toggled):
+    def save(self, *toggled, **others):
         assert set(toggled) <= self.boxes.keys() - self.locked
         fields = {
             each.attributes["name"]: each.attributes["value"] for each in self.html.css("[type=hidden]")
         }
         ticked = {name for name, is_on in self.boxes.items() if is_on != (name in toggled)} - self.locked
-        return self.post(fields | {f"on:{name}": "on" for name in ticked} | {"save": "1"})
+        return self.post(fields | {f"on:{name}": "on" for name in ticked} | {"save": "1"} | others)
 
 
 @pytest.fixture(scope="module")
@@ -290,6 +291,7 @@ def test_another_client_sees_nothing(shop, people, browser):
         "preferences": {},
         "categories": [],
         "timeZone": None,
+        "quietHours": None,
     }
     assert people.call("GET", f"{path}/preferences", client=shop.name) == {"offers": OFF, "news": OFF}
 
@@ -347,6 +349,7 @@ def test_a_token_shows_and_changes_its_recipients_preferences_from_any_origin(sh
             },
         ],
         "timeZone": "Europe/Lisbon",
+        "quietHours": None,
     }
     assert shop.me(issued["token"], {"beta": ON}).json()["categories"][0]["channels"] == ON
     assert shop.preferences(person) == {"beta": ON}
@@ -468,6 +471,78 @@ def test_switching_everything_off_leaves_no_exception_and_undo_restores_all(shop
     assert (shop.preferences(person), shop.suppressed(address)) == ({"beta": ON, "offers": ON}, set())
     resubscribed.press("undo")
     assert (shop.preferences(person), shop.suppressed(address)) == ({"beta": ON, "offers": OFF}, {"offers"})
+
+
+def test_a_token_sets_and_unsets_the_zone_and_quiet_hours(shop):
+    token = shop.token(person := shop.add(email(), name="Ana"))["token"]
+    shown = shop.me(token, {"time_zone": "asia/tokyo", "quietHours": "10 pm-8 am", "offers": OFF}).json()
+    assert (
+        shown.items()
+        >= {"preferences": {"offers": OFF}, "timeZone": "Asia/Tokyo", "quietHours": NIGHT}.items()
+    )
+    assert shop.me(token, shown).json() == shop.me(token).json() == shown
+    for change, field in [
+        ({"timeZone": "Mars"}, "timeZone"),
+        ({"quietHours": {"from": "22:00"}}, "quietHours.until"),
+        ({"timeZone": None, "time-zone": "UTC"}, "timeZone"),
+        ({"preferences": {"news": ON}}, "news"),
+        ({"timeZone": None, "name": "Bo"}, "name"),
+    ]:
+        reply = shop.me(token, {"news": OFF} | change)
+        assert (reply.status_code, reply.json()["errors"][0]["field"]) == (422, field)
+    assert shop.request("PATCH", f"/recipients/{person}/preferences", {"timeZone": "UTC"}).status_code == 422
+    assert shop.me(token).json() == shown
+    shop.me(token, {"quietHours": None, "preferences": {"offers": None, "timezone": OFF}})
+    stored = shop.call("GET", f"/recipients/{person}")
+    assert (stored["name"], stored["timeZone"], stored["quietHours"]) == ("Ana", "Asia/Tokyo", None)
+    assert shop.preferences(person) == {"timezone": OFF}
+
+
+def test_ending_ones_quiet_hours_releases_what_waits(shop):
+    sent = shop.send(person := shop.add(email(), quietHours=quiet_now()))
+    eventually(lambda: shop.system.count("states WHERE key = $1::text::uuid AND phase = 'parked'", sent))
+    shop.me(shop.token(person)["token"], {"quietHours": None})
+    assert shop.ended(sent)["status"] == "sent"
+
+
+def test_the_page_edits_quiet_hours_and_an_old_form_leaves_them_alone(shop):
+    def stored():
+        recipient = shop.call("GET", f"/recipients/{person}")
+        return recipient["quietHours"], recipient["timeZone"], shop.preferences(person)
+
+    stale = shop.page_of(person := shop.add(email()))
+    assert "Default (UTC)" in stale.text and "Quiet hours" not in shop.page(shop.link(email())).text
+    saved = stale.save(quiet="on", zone="Europe/Lisbon", **NIGHT)
+    assert saved.html.css_first("[selected]").text().strip() == "Europe/Lisbon"
+    assert saved.html.css_first("[name=quiet][checked]")
+    stale.save(zone="", **NIGHT)
+    assert stored() == (NIGHT, "Europe/Lisbon", {})
+    for times in [("09:00", "09:00"), ("09:00", ""), ("", "")]:
+        refused = saved.save("*:email", quiet="on", **dict(zip(NIGHT, times, strict=True)))
+        assert (refused.reply.status_code, refused.boxes) == (422, {"*:email": False})
+        assert refused.html.css_first("[role=alert]").text() == TEXTS["en"]["bad_hours"]
+    assert stored() == (NIGHT, "Europe/Lisbon", {})
+    corrected = refused.save(zone="", **NIGHT)
+    assert stored() == (None, None, {"*": OFF})
+    corrected.press("undo")
+    assert stored() == (NIGHT, "Europe/Lisbon", {})
+
+
+def test_the_inbox_has_a_switch_where_it_is_named_and_unsubscribing_spares_it(shop, browser):
+    shop.define(comments={"channels": ["inbox", "email"]}, offers={}, news={})
+    shop.preferences(person := shop.add(email()), {"news": {"inbox": False}})
+    issued = shop.token(person)
+    browser.post(issued["preferencesUrl"].replace(f"{PUBLIC_URL}/preferences", "/unsubscribe"))
+    assert {each["name"]: each["channels"] for each in shop.me(issued["token"]).json()["categories"]} == {
+        "comments": OFF | {"inbox": True},
+        "news": OFF | {"inbox": False},
+        "offers": OFF,
+    }
+    assert shop.ended(shop.send(person, category="comments"))["status"] == "sent"
+    assert shop.page_of(person).save("comments:inbox").boxes["*:inbox"]
+    assert shop.ended(shop.send(person, category="comments"))["status"] == "suppressed"
+    assert shop.inbox(person) == ["Hello"]
+    assert "comments:inbox" not in shop.page(shop.link(email())).boxes
 
 
 def test_a_plain_addresss_switches_are_its_opt_outs(shop):

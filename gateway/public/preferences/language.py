@@ -4,7 +4,15 @@ import re
 import tomllib
 from pathlib import Path
 
-TEXTS: dict[str, dict[str, str]] = tomllib.loads(Path(__file__).with_name("texts.toml").read_text("utf-8"))
+#: By language, then by key.
+Texts = dict[str, dict[str, str]]
+
+
+def read_texts(folder: Path) -> Texts:
+    return tomllib.loads((folder / "texts.toml").read_text("utf-8"))
+
+
+TEXTS = read_texts(Path(__file__).parent)
 
 _RANGE = re.compile(r"\s*([a-z]+)[\w-]*\s*(?:;\s*q\s*=\s*([01](?:\.\d*)?))?\s*")
 

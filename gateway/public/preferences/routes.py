@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -9,22 +10,23 @@ from fastapi.responses import HTMLResponse
 
 from gateway.http.bodies import ReadBody
 from gateway.http.forms import parse_form
-from gateway.http.problems import HttpError, problem_of
 from gateway.http.services import PreferencesDep, SecretKeysDep
 from gateway.public.preferences.form import Undo, rows_of, touched
 from gateway.public.preferences.language import choose_language
-from gateway.public.preferences.render import page, sender_name
+from gateway.public.preferences.quiet_hours import fields_of, touched_timing
+from gateway.public.preferences.render import PAGE_ERRORS, Page, sender_name
 from shared.channels.links import read_link
 from shared.features.preferences.changes import Change
 from shared.features.preferences.service import PreferenceService
 from shared.features.preferences.switches import Person
-from shared.model.errors import InvalidInputError, NotFoundError, StoreUnavailableError
+from shared.model.errors import InvalidInputError, NotFoundError
 from shared.model.recipient import EVERY_CATEGORY
 
 router = APIRouter(include_in_schema=False)
 
 MAX_FORM_BYTES = 256 * 1024
 _METHODS = ["GET", "HEAD", "POST"]
+_PAGE = Page(Path(__file__).parent)
 
 
 @router.api_route("/unsubscribe/{token}", methods=_METHODS)
@@ -47,13 +49,15 @@ async def preference_page(
             link.category or EVERY_CATEGORY,
             request.scope["path"].startswith("/unsubscribe/"),
             Undo(keys, token),
-            {"language": choose_language(locale, accepted), "sender": sender},
+            {
+                "language": choose_language(locale, accepted),
+                "sender": sender,
+                "default_zone": request.app.state.runtime.delivery_settings.time_zone,
+            },
         )
         return await (visit.submit(parse_form(body)) if request.method == "POST" else visit.show())
-    except (NotFoundError, InvalidInputError, StoreUnavailableError, HttpError) as error:
-        status = problem_of(error).status
-        cause = "bad_link" if status == 404 else "unavailable" if status >= 500 else "refused"
-        return page(choose_language(locale, accepted), cause, status, advice=f"{cause}_advice", sender=sender)
+    except PAGE_ERRORS as error:
+        return _PAGE.render_error(choose_language(locale, accepted), error, sender)
 
 
 @dataclass
@@ -66,7 +70,10 @@ class _Visit:
     undo: Undo
     values: dict[str, Any]
 
-    async def show(self, notice: str = "", undo: Change | None = None) -> HTMLResponse:
+    async def show(
+        self, notice: str = "", undo: Change | None = None, entered: Mapping[str, str] | None = None
+    ) -> HTMLResponse:
+        """`entered` is a form whose quiet hours were refused. It is shown again as it was filled in."""
         switches = await self.preferences.switches(self.person, self.category)
         rows = rows_of(switches, self.category)
         linked = switches.categories.get(self.category)
@@ -78,6 +85,9 @@ class _Visit:
         return self._page(
             linked.label if linked else None,
             undo,
+            status=422 if entered else 200,
+            entered=entered,
+            quiet=self.person.recipient and fields_of(self.person.recipient, entered or {}),
             notice=notice,
             asks=self.is_unsubscribe_link and by_email and is_on and notice != "saved",
             rows=[row._asdict() | {"boxes": [box._asdict() for box in row.boxes]} for row in rows],
@@ -91,8 +101,12 @@ class _Visit:
             self.person, _ = await self.preferences.apply(self.person, change)
             return await self.show("undone")
         if "save" in form:
+            try:
+                timing = touched_timing(form)
+            except InvalidInputError:
+                return await self.show(entered=form)
             rows = rows_of(await self.preferences.switches(self.person, self.category), self.category)
-            self.person, undo = await self.preferences.choose(self.person, touched(rows, form))
+            self.person, undo = await self.preferences.choose(self.person, touched(rows, form), timing)
             return await self.show("saved", undo)
         if not self.is_unsubscribe_link:
             raise InvalidInputError.of("", "This is not the page's form")
@@ -110,7 +124,7 @@ class _Visit:
 
     def _page(self, label: str | None, undo: Change | None, **values: Any) -> HTMLResponse:
         recipient = self.person.recipient
-        return page(
+        return _PAGE.render(
             title="title",
             who=recipient.name if recipient else self.person.contacts[0].value,
             label=None if self.category == EVERY_CATEGORY else label or self.category,

@@ -1,7 +1,8 @@
 """A change of switches: how it is read, and what it does to preferences and opt-outs. No I/O."""
 
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import msgspec
 
@@ -10,7 +11,8 @@ from shared.channels.contacts import channel_named
 from shared.features.preferences.switches import Entry, Person
 from shared.model.errors import InvalidInputError
 from shared.model.fields import kind_of, printable, read_name
-from shared.model.recipient import EVERY_CATEGORY, Preferences
+from shared.model.recipient import EVERY_CATEGORY, Preferences, QuietHours, Recipient
+from shared.model.recipient_change import read_change
 
 #: By category, then by channel. None unsets.
 Choices = dict[str, dict[str, bool | None]]
@@ -18,15 +20,24 @@ Choices = dict[str, dict[str, bool | None]]
 EXAMPLE = {"offers": {"email": False}, "*": {"sms": False}}
 MAX_CATEGORIES = 200
 _WORDS = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
+_TIMING_FIELD = re.compile(r"\s*(time[_-]?zone|quiet[_-]?hours)\s*", re.IGNORECASE)
+
+
+class Timing(TypedDict, total=False):
+    """Those of a recipient's fields that are to change. None unsets."""
+
+    time_zone: str | None
+    quiet_hours: QuietHours | None
 
 
 class Change(msgspec.Struct, array_like=True):
     preferences: Choices = {}
     added: list[Entry] = []
     lifted: list[Entry] = []
+    timing: Timing | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.preferences or self.added or self.lifted)
+        return bool(self.preferences or self.added or self.lifted or self.timing)
 
 
 def read_choices(raw: Any, channels: Mapping[str, Channel]) -> Choices:
@@ -46,9 +57,28 @@ def read_choices(raw: Any, channels: Mapping[str, Channel]) -> Choices:
     return choices
 
 
-def change_for(person: Person, choices: Choices) -> Change:
+def read_timing(raw: dict[str, Any]) -> Timing:
+    return cast(Timing, read_change(raw, known_id="me").profile)
+
+
+def split_own(raw: Any) -> tuple[Any, Timing]:
+    """A person's own change, as what `read_choices` takes and the rest. It may have the shape that they are shown."""
+    if not isinstance(raw, dict):
+        return raw, {}
+    timing = {key: value for key, value in raw.items() if _TIMING_FIELD.fullmatch(key)}
+    choices = {key: value for key, value in raw.items() if key not in timing}
+    if isinstance(choices.get("categories"), list):
+        del choices["categories"]
+    if isinstance(choices.get("preferences"), dict):
+        for name, chosen in choices.pop("preferences").items():
+            if choices.setdefault(name, chosen) != chosen:
+                raise InvalidInputError.of(printable(name), "is given twice, with different values")
+    return choices, read_timing(timing)
+
+
+def change_for(person: Person, choices: Choices, timing: Timing | None = None) -> Change:
     """Switching on lifts that category's opt-outs alone. Only a plain address is switched off by adding one."""
-    change = Change(choices if person.recipient else {})
+    change = Change(choices, timing=timing) if person.recipient else Change()
     for name, chosen in choices.items():
         for channel, is_on in chosen.items():
             entries = [Entry(name, each) for each in person.hashes_on(channel)]
@@ -84,6 +114,10 @@ def reverting(choices: Choices, before: Preferences) -> Choices:
             if (was := before.get(name, {}).get(channel)) != is_on:
                 reverse.setdefault(name, {})[channel] = was
     return reverse
+
+
+def reverting_timing(timing: Timing, before: Recipient) -> Timing:
+    return cast(Timing, {name: was for name, new in timing.items() if (was := getattr(before, name)) != new})
 
 
 def _read_channels(given: Any, field: str, channels: Mapping[str, Channel]) -> dict[str, bool | None]:

@@ -11,7 +11,7 @@ from shared.channels.base import Channel
 from shared.channels.links import OptOut, RecipientLink
 from shared.features.categories.service import Categories
 from shared.features.preferences import changes
-from shared.features.preferences.changes import Change, Choices
+from shared.features.preferences.changes import Change, Choices, Timing
 from shared.features.preferences.store import OptOutStore
 from shared.features.preferences.switches import Entry, Person, Switches
 from shared.features.recipients.changes import next_version
@@ -49,37 +49,47 @@ class PreferenceService:
         rules = await asyncio.gather(*(self.categories.rules((person.client, name)) for name in others))
         return Switches(person, categories | dict(zip(others, rules, strict=True)), entries)
 
-    async def patch(self, person: Person, raw: Any) -> Switches:
+    async def patch(self, person: Person, raw: Any, timing: Timing | None = None) -> Switches:
         """`raw` is as the user gave it. If any of it is refused, nothing changes."""
         choices = changes.read_choices(raw, self.channels)
         _check(choices, await self.switches(person, *choices))
-        person, _ = await self.apply(person, changes.change_for(person, choices))
+        person, _ = await self.apply(person, changes.change_for(person, choices, timing))
         return await self.switches(person)
 
-    async def choose(self, person: Person, choices: Choices) -> tuple[Person, Change]:
+    async def patch_own(self, person: Person, raw: Any) -> Switches:
+        """As `patch`, and `raw` may also have their zone and quiet hours."""
+        return await self.patch(person, *changes.split_own(raw))
+
+    async def choose(
+        self, person: Person, choices: Choices, timing: Timing | None = None
+    ) -> tuple[Person, Change]:
         """As `apply`, for what was chosen on the page or by one click."""
         choices = changes.without_exceptions(choices, person.preferences)
-        return await self.apply(person, changes.change_for(person, choices))
+        return await self.apply(person, changes.change_for(person, choices, timing))
 
     async def apply(self, person: Person, change: Change) -> tuple[Person, Change]:
         """Returns the person as they now are, and the change that undoes this one."""
         client, recipient, undo = person.client, person.recipient, Change()
 
         def changed(old: Recipient) -> Recipient:
-            return replace(old, preferences=changes.applied(change.preferences, old.preferences))
+            preferences = changes.applied(change.preferences, old.preferences)
+            return replace(old, preferences=preferences, **change.timing or {})
 
         # Raises now for one that would be too large, before any opt-out is touched.
-        calls_back = recipient and next_version(recipient, changed(recipient)) is not recipient
+        calls_back = (
+            recipient and next_version(recipient, changed(recipient)).preferences != person.preferences
+        )
         # Opt-outs go first, so that the recipient's own callback shows them too.
         undo.lifted = await self._add(person, change.added)
         if change.lifted:
             spared = recipient.id if recipient and calls_back else ""
             undo.added = await self.opt_outs.lift(client, change.lifted, spared)
-        if recipient and change.preferences:
+        if recipient and (change.preferences or change.timing):
             old, new = await self.recipients.store.change(
                 client, recipient.id, lambda old: changed(_same(old, recipient.key))
             )
             undo.preferences = changes.reverting(change.preferences, old.preferences if old else {})
+            undo.timing = changes.reverting_timing(change.timing or {}, old or recipient)
             person = Person.of(client, new)
         return person, undo
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from shared.model.recipient import (
     EVERY_CATEGORY,
+    INBOX,
     NO_RULES,
     Category,
     Preferences,
@@ -69,11 +70,12 @@ class Switches:
     def channels_of(self, name: str) -> list[str]:
         """Those of the person's that it goes by, or has a setting for."""
         usual, chosen = self.categories.get(name, NO_RULES).channels, self.person.preferences.get(name, {})
-        return [
+        channels = [
             channel
             for channel in self.person.channels
             if not usual or channel in usual or channel in chosen or self.is_suppressed(channel, name)
         ]
+        return [*channels, INBOX] if self._has_inbox(name) else channels
 
     def settings(self) -> Preferences:
         """What the person has chosen, in either way. A required category has no choice."""
@@ -84,3 +86,15 @@ class Switches:
             if channels and not self.categories.get(name, NO_RULES).required:
                 settings[name] = {channel: self.is_on(name, channel) for channel in channels}
         return settings
+
+    def _has_inbox(self, name: str) -> bool:
+        """It is no contact: every recipient has one, which is used only where it is named."""
+        if not self.person.recipient:
+            return False
+        if INBOX in self.person.preferences.get(name, {}):
+            return True
+        if name == EVERY_CATEGORY:
+            return any(
+                not each.required and self._has_inbox(other) for other, each in self.categories.items()
+            )
+        return INBOX in (self.categories.get(name, NO_RULES).channels or ())
