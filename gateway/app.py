@@ -29,6 +29,8 @@ from gateway.http.plus_signs import keep_plus_signs
 from gateway.http.problems import answer_with_problems
 from gateway.public import me, receipts
 from gateway.public.preferences import routes as preference_page
+from gateway.public.seen import routes as seen_page
+from shared import settings
 from shared.runtime import Runtime
 
 _SUBMIT_PATHS = ("/notifications", "/notifications/")
@@ -47,10 +49,11 @@ def create_app(runtime: Runtime) -> ASGIApp:
     api.state.load = load = Load()
     api.state.keyless_load = Load(MAX_KEYLESS_REQUESTS, MAX_KEYLESS_BYTES)
     api.state.key_checks = keys = KeyChecks(runtime.keys)
+    api.state.retention = settings.load(settings.RetentionSettings).retention
     answer_with_problems(api)
     keyed = (notifications, templates, suppressions, alertmanager, dead_letters, operations)
     people = (recipients, preferences, topics, categories, broadcasts)
-    for module in (*keyed, *people, health, receipts, me, preference_page):
+    for module in (*keyed, *people, health, receipts, me, preference_page, seen_page):
         api.include_router(module.router)
     api.include_router(recipients.last_router)
     api.openapi()  # cached now, as building it would hold the event loop

@@ -4,10 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from shared.features.notifications.store import Lookup, Search
+from shared.channels.links import SeenLink
+from shared.features.notifications.store import Lookup, Search, Stored
 from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.seen import SeenStore
 from shared.model.errors import NotFoundError
+from shared.model.keys import created_at
+
+#: In seconds. A row may be younger than its link: it is stored after the rendering, or by a host with another clock.
+_LEEWAY = 60.0
 
 
 @dataclass
@@ -24,6 +29,21 @@ class Seen:
                 await self.cancellation.stop_and_wait(escalating)
 
     async def mark_by_id(self, client: str, notification_id: str) -> None:
+        await self.mark([(await self._find(client, notification_id)).key])
+
+    async def linked(self, link: SeenLink, retention: float | None) -> Stored:
+        """Raises NotFoundError once it has been erased or deleted, even if its id has been used again."""
+        found = await self._find(link.client, link.id)
+        # An id is free only once retention has passed since its row's last change, which came after the link.
+        is_later = created_at(found.key).timestamp() > link.made_at / 1000 + min(
+            _LEEWAY, retention or _LEEWAY
+        )
+        is_erased = not (found.addresses or found.has_recipient)
+        if is_later or is_erased:
+            raise NotFoundError("This link's notification is gone")
+        return found
+
+    async def _find(self, client: str, notification_id: str) -> Stored:
         if not (found := await self.lookup.search(Search(client=client, id=notification_id, limit=1))):
             raise NotFoundError("There is no notification with this id")
-        await self.mark([found[0].key])
+        return found[0]

@@ -1,15 +1,19 @@
 """What a template sees besides `data`. A key of the same name there wins."""
 
 import re
+import time
 from typing import Any, NamedTuple
 
-from shared.channels.links import Links, link_for
+from shared.channels.links import Links, SeenLink, link_for
 from shared.model import exact_json
 from shared.model.errors import InvalidInputError
+from shared.model.keys import new_key
 from shared.model.notification import Notification
 from shared.model.values import MAX_DATA_DEPTH
 
 _LINKS = ("unsubscribe_url", "preferences_url")
+#: Not as part of another name, such as `last_seen_url`.
+_SEEN_URL = re.compile(rb"(?<![_.])seen_url\b")
 _RECIPIENT_DATA = re.compile(rb"(\bin\s+)?recipient\.data((?:\.\w+)+)(\()?")
 #: The names that a template binds itself.
 _BOUND = re.compile(rb"\b(?:for|set|with)\s+([\w\s,]{1,200}?)\s*(?:\bin\b|=|%)|\bmacro\s+\w+\(([^)]{0,200})")
@@ -28,6 +32,8 @@ class Mentions(NamedTuple):
 
 def mentions_in(body: bytes) -> Mentions:
     names = frozenset(name for name in ("recipient", "locale", *_LINKS) if name.encode() in body)
+    if _SEEN_URL.search(body):
+        names |= {"seen_url"}
     if not names:
         return Mentions(names, frozenset(), {})
     bound = re.findall(r"\w+", b" ".join(map(b" ".join, _BOUND.findall(body))).decode(errors="replace"))
@@ -76,7 +82,27 @@ def variables_of(
         made["recipient"] = {"id": recipient.id, "name": recipient.name or "", "data": own}
     if named := [name for name in _LINKS if name in wanted]:
         made |= _links(client, notification, links, named[0])
+    if "seen_url" in wanted:
+        made["seen_url"] = _seen_url(client, notification, links)
     return made | data
+
+
+def _seen_url(client: str, notification: Notification, links: Links) -> str:
+    """Gives the notification an id, if it has none and this rendering is the one that is sent."""
+    _require_links(notification, links, "seen_url")
+    if not (notification.id or notification.recipient):
+        notification.id = new_key()
+    return links.seen_url(SeenLink(client, notification.id, time.time_ns() // 1_000_000))
+
+
+def _require_links(notification: Notification, links: Links, name: str) -> None:
+    if notification.cc or notification.bcc:
+        field = "cc" if notification.cc else "bcc"
+        raise InvalidInputError.of(
+            field, f"cannot go with `{name}`, as its readers would get the recipient's link"
+        )
+    if links.requirement:
+        raise InvalidInputError.of("template", f"has `{name}`, and so {links.requirement}")
 
 
 def _links(client: str, notification: Notification, links: Links, name: str) -> dict[str, str]:
@@ -86,11 +112,7 @@ def _links(client: str, notification: Notification, links: Links, name: str) -> 
         if len(emails) != 1 or not notification.category or has_copies or links.unavailable:
             return {}
         [address] = emails
-    elif has_copies:
-        raise InvalidInputError.of(
-            "cc", f"cannot go with `{name}`, as its readers would get the recipient's link"
-        )
-    elif links.unavailable:
-        raise InvalidInputError.of("template", f"has `{name}`, and so {links.unavailable}")
+    else:
+        _require_links(notification, links, name)
     link = link_for(client, notification, address)
     return {"unsubscribe_url": links.unsubscribe_url(link), "preferences_url": links.preferences_url(link)}
