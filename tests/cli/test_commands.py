@@ -12,9 +12,11 @@ import sys
 from http.server import BaseHTTPRequestHandler
 
 import pytest
+import typer
 
 from tests.support.commands import Command, command
 from tests.support.waiting import eventually
+from tidings.cli import app
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -77,6 +79,32 @@ def test_an_interrupted_broadcast_goes_on_and_says_how_to_stop_it(gateway):
     assert "tidings broadcasts cancel 'b 1'" in advice
     assert tidings(*shlex.split(re.search("broadcasts pause .*", advice)[0]))[0] == 0
     assert gateway.requests[-1][0] == "/broadcasts/b%201/pause"
+
+
+@pytest.mark.parametrize("verb", ["send", "broadcast"])
+def test_an_empty_option_is_refused(gateway, verb):
+    options = "send-at expires-at id correlation-id template data lane strategy category url"
+    for option in options.split():
+        with pytest.raises(typer.BadParameter, match="it is empty") as refused:
+            app([verb, "--to", "a@example.com", f"--{option}", "", "Hi"], standalone_mode=False)
+        assert f"--{option}" in refused.value.format_message()
+    assert gateway.requests == []
+
+
+@pytest.mark.parametrize(
+    ("options", "state", "counts", "exit_code"),
+    [
+        ([], "finished", {"sent": 1, "failed": 1}, 3),
+        ([], "finished", {"sent": 1, "suppressed": 1}, 0),
+        (["--no-wait"], "running", {"queued": 2}, 0),
+    ],
+)
+def test_a_broadcasts_exit_code(gateway, options, state, counts, exit_code):
+    counts = {"queued": 0, "retrying": 0} | counts
+    gateway.reply = 202, {"id": "b", "state": state, "total": 2, "counts": counts}
+    code, out, error = tidings("broadcast", "--topic", "news", "--id", "b", *options, "Hi")
+    assert (code, out.startswith(f"b {state}: 2 people"), len(gateway.requests)) == (exit_code, True, 1)
+    assert ("tidings broadcasts show b" in error) == (state == "running")
 
 
 def test_send_passes_on_a_template_its_times_and_files(gateway, tmp_path):

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from shared.model.errors import SetupError
 from tidings.commands import message as fields
-from tidings.commands.options import Exit, GatewayUrl, given
+from tidings.commands.options import Exit, GatewayUrl, given, not_empty
 from tidings.commands.replies import ReplyAsJson, check_reply, post
 from tidings.terminal import escaped_json, warn
 lazy from tidings.client import content
@@ -35,7 +35,9 @@ def broadcast(
     category: fields.Category = None,
     channel: fields.Channels = None,
     broadcast_id: fields.Id = None,
-    correlation_id: Annotated[str | None, Option(help="Groups its notifications with others.")] = None,
+    correlation_id: Annotated[
+        str | None, Option(callback=not_empty, help="Groups its notifications with others.")
+    ] = None,
     lane: fields.Lane = None,
     send_at: fields.SendAt = None,
     expires_at: fields.ExpiresAt = None,
@@ -56,7 +58,7 @@ def broadcast(
         attach=attach,
         strategy=strategy,
         category=category,
-        correlation_id=correlation_id,
+        correlationId=correlation_id,
         subject=subject,
         template=template,
         locale=locale,
@@ -68,7 +70,7 @@ def broadcast(
         to=to,
         **{"except": excluded},
     )
-    body["id"] = given(broadcast_id, "--id") or str(uuid.uuid4())
+    body["id"] = broadcast_id or str(uuid.uuid4())
     gateway = find_gateway(url)
     if message is not None:
         body["message"] = content.read_message() if message == "-" else message

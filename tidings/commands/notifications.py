@@ -11,7 +11,7 @@ from typer import Argument, Option
 from shared.lifecycle.states import UNFINISHED, Status
 from tidings.client import report
 from tidings.commands import message as fields
-from tidings.commands.options import Exit, GatewayUrl, given, open_input, reading
+from tidings.commands.options import Exit, GatewayUrl, given, not_empty, open_input, reading
 from tidings.commands.replies import ReplyAsJson, check_reply, post
 from tidings.terminal import escaped_json
 lazy from tidings.client import content
@@ -51,8 +51,9 @@ def send(
     correlation_id: Annotated[
         str | None,
         Option(
+            callback=not_empty,
             help="Names a campaign, for `tidings cancel`. With a new one, --file sends again. "
-            "An item with a correlationId of its own stays outside the campaign."
+            "An item with a correlationId of its own stays outside the campaign.",
         ),
     ] = None,
     lane: fields.Lane = None,
@@ -69,7 +70,7 @@ def send(
         attach=attach,
         strategy=strategy,
         category=category,
-        correlation_id=correlation_id,
+        correlationId=correlation_id,
         subject=subject,
         template=template,
         locale=locale,

@@ -15,9 +15,6 @@ from shared.model.errors import InvalidInputError
 from shared.model.moments import parse_moment
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-GatewayUrl = Annotated[
-    str | None, Option("--url", help="The gateway. By default TIDINGS_URL, or a running `tidings dev`.")
-]
 Time = Annotated[str | None, Option(help="An ISO 8601 time or date, or how long ago, as in 2h.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
 
@@ -45,11 +42,24 @@ def reading(option: str | None) -> Iterator[None]:
         raise typer.BadParameter(str(error), param_hint=option) from None
 
 
-def given(text: str | None, option: str) -> str | None:
+def given(text: str | None, option: str | None) -> str | None:
     """An empty filter is most often an unset shell variable. Ignoring it would take in far more than was meant."""
     if text is not None and not text.strip():
         raise typer.BadParameter("it is empty", param_hint=option)
     return text and text.strip()
+
+
+def not_empty(text: str | None) -> str | None:
+    """`given` as an option's callback, whose error is shown with the option's name."""
+    return given(text, None)
+
+
+GatewayUrl = Annotated[
+    str | None,
+    Option(
+        "--url", callback=not_empty, help="The gateway. By default TIDINGS_URL, or a running `tidings dev`."
+    ),
+]
 
 
 def name(text: str | None, option: str) -> str | None:
