@@ -129,6 +129,17 @@ def test_more_large_emails_than_fit_in_memory_each_get_their_own_text_and_the_fi
         assert [each.get_content() for each in mail.message.iter_attachments()] == [content]
 
 
+def test_through_a_relay_that_throttles_it_reaches_everyone_once(people, smtp):
+    everyone = [{"id": unique(), "contacts": [email()]} for _ in range(12)]
+    addresses = [each["contacts"][0]["value"] for each in everyone]
+    smtp.script("RCPT", "421 4.7.0 Too many messages, slow down", to=addresses[2])
+    smtp.script("RCPT", "451 4.7.0 Rate limit exceeded", to=addresses[5])
+    smtp.script("DATA", "451 4.7.0 Rate limit exceeded", to=addresses[8])
+    assert counts(people.finished(broadcast(people, topics=[people.topic(everyone)]))) == {"sent": 12}
+    assert [len(smtp.accepted_for(each)) for each in addresses] == [1] * 12
+    assert [smtp.recipients.count(each) for each in addresses[2::3]] == [2, 2, 2, 1]
+
+
 def test_a_person_whose_data_cannot_render_fails_alone_and_is_sent_once_it_is_mended(people, smtp):
     good, bad, unreachable = (
         {"id": unique(), "contacts": [email()], "data": {"plan": "gold"}} for _ in range(3)

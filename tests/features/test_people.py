@@ -2,6 +2,8 @@
 
 from base64 import b64encode
 
+import httpx
+import pytest
 from standardwebhooks import Webhook
 
 from tests.support.people import PUBLIC_URL, email, unique
@@ -29,6 +31,22 @@ def test_a_tickets_watchers_hear_of_a_comment_in_their_language(people, smtp):
     assert [len(each.get_content()) for each in first.message.iter_attachments()] == [256 * 200]
     [listed] = people.call("GET", "/notifications", broadcast=sent, to=watchers[1]["id"])["items"]
     assert people.ended(listed["id"])["message"] == "C comentou"
+
+
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_the_unsubscribe_url_in_a_body_works_and_never_goes_with_copies(people, smtp, is_plain):
+    address, template = email(), people.template(text="{{ unsubscribe_url }}")
+    body = {"template": template, "category": "offers", "isImmediate": True}
+    body |= {"contacts": [address]} if is_plain else {"to": people.add(address)}
+    for copy in ("cc", "bcc"):
+        refused = people.request("POST", "/notifications", body | {copy: [email()["value"]]})
+        assert (refused.status_code, "unsubscribe_url" in refused.text) == (422, True)
+    people.call("POST", "/notifications", body)
+    [mail] = smtp.accepted_for(address["value"])
+    assert mail.text.startswith(f"{PUBLIC_URL}/unsubscribe/")
+    link = mail.text.strip().replace(PUBLIC_URL, people.system.gateway.url)
+    httpx.post(link, data={"List-Unsubscribe": "One-Click"}, trust_env=False).raise_for_status()
+    assert people.request("POST", "/notifications", body).json()["status"] == "suppressed"
 
 
 def test_a_recipient_comes_with_its_notification_and_its_webhook_has_its_own_secret(people, receiver):
