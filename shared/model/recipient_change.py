@@ -32,6 +32,8 @@ class GivenContact:
     name: str | None = None
     hash: str = ""
     is_device: bool = False
+    #: A device that a later change in the same batch gives to someone else.
+    is_taken: bool = False
 
 
 @dataclass(slots=True)

@@ -40,6 +40,9 @@ class RecipientContact(Contact):
     secret: str | None = Field(
         default=None, description="A webhook's own, as `whsec_…`. Generated if absent."
     )
+    old_secret_until: str | None = Field(
+        default=None, description="Ignored, so that a contact can be sent back as it was read."
+    )
 
 
 class QuietHours(CamelModel):

@@ -258,6 +258,32 @@ def test_erase_takes_the_contact_from_recipients(people):
     assert address["value"] not in everything_stored(people.system)
 
 
+def test_erase_keeps_a_recipients_opt_out_and_takes_the_address_from_their_data(people):
+    value = (address := email())["value"]
+    others = [f"jo.{value}", 1.5, None, True, ""]
+    data = {"login": value.upper(), "a": {"b": [f"Ana <{value}>", *others], value: 1}}
+    person = people.add(address, data=data)
+    people.call("PATCH", f"/recipients/{person}/preferences", {"offers": {"email": False}})
+    people.call("POST", "/erase", {"contact": value})
+    assert people.call("GET", f"/recipients/{person}")["data"] == {"a": {"b": others}}
+    [kept] = people.call("GET", "/suppressions", contact=value)["items"]
+    assert (kept["value"], kept["category"]) == ("[erased]", "offers")
+    again = people.add(address)
+    ended = [people.ended(people.send(again, category=each))["status"] for each in ("offers", "news")]
+    assert ended == ["suppressed", "sent"]
+
+
+def test_an_array_creates_a_deleted_id_again_as_a_new_person(people):
+    path = f"/recipients/{(person := people.add(email(), name='Ana'))}"
+    people.call("PATCH", f"{path}/preferences", {"offers": {"email": False}})
+    people.call("DELETE", path)
+    [result] = people.call("POST", "/recipients", [{"id": person, "contacts": [address := email()]}])[
+        "results"
+    ]
+    new = people.call("GET", f"{path}/export")
+    assert (result["code"], new["name"], new["contacts"], new["preferences"]) == (201, None, [address], {})
+
+
 def test_erasing_a_former_address_spares_what_went_to_the_new_one(people):
     person = people.add(former := email())
     sent = people.send(person, sendAt=FUTURE)

@@ -5,10 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
+from msgspec.structs import replace
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from shared.features.notifications.rows import Submitter
+from shared.features.recipients import changes
 from shared.model.client import Client
+from shared.model.errors import InvalidInputError
+from shared.model.recipient import MAX_RECIPIENT_BYTES, Recipient, StoredContact
+from shared.model.recipient_change import GivenContact
 from tests.console.visitor import Visitor
 from tests.support.people import People, email, unique
 from tests.support.providers import Answer
@@ -155,6 +160,36 @@ def test_a_device_moves_to_whoever_registers_it_and_a_dead_one_goes(people, fcm)
     assert contacts(people, first) == [address]
 
 
+def test_the_last_item_that_gives_a_device_keeps_it_every_time(people):
+    phone, address, first, last = device(), email(), unique(), people.add()
+    people.call("PUT", f"/recipients/{first}", {"contacts": [address, device()]})
+    for _ in range(2):
+        people.call(
+            "POST", "/recipients", [{"id": each, "contacts": [phone]} for each in (last, first, last)]
+        )
+        assert (contacts(people, first), contacts(people, last)) == ([address], [phone])
+
+
+def test_a_device_that_is_registered_again_survives_a_removal_that_was_decided_before():
+    given = GivenContact("push", "token", hash="hash", is_device=True)
+    seen = StoredContact("push", "token", "hash", registered_at=1.0)
+    before = Recipient("ana", "key", 1, (seen,))
+    [again] = changes.without_registration(changes.with_contact(before, given), seen).contacts
+    assert again.registered_at > seen.registered_at
+    assert changes.without_registration(before, seen).contacts == ()
+
+
+def test_preferences_have_a_size_limit_of_their_own():
+    empty = Recipient("ana", "key", 1, name="")
+    full = replace(empty, name="x" * (MAX_RECIPIENT_BYTES - len(empty.to_json())))
+    unsubscribed = changes.next_version(full, replace(full, preferences={"offers": {"email": False}}))
+    assert unsubscribed.version == 2
+    with pytest.raises(InvalidInputError, match="The recipient would be larger"):
+        changes.next_version(unsubscribed, replace(unsubscribed, locale="de"))
+    with pytest.raises(InvalidInputError, match="The preferences would be larger"):
+        changes.next_version(empty, replace(empty, preferences={str(n): {"sms": True} for n in range(2000)}))
+
+
 def test_a_webhooks_secret_is_kept_and_rotates_with_an_overlap(people, receiver):
     first = f"whsec_{b64encode(bytes(range(24))).decode()}"
     person = people.add(receiver.contact() | {"secret": first})
@@ -180,7 +215,16 @@ def test_a_webhooks_secret_is_kept_and_rotates_with_an_overlap(people, receiver)
     )
     assert first not in people.request("GET", "/recipients", contact=receiver.contact()["value"]).text
     second = rotate()["secret"]
+    for repeat in ({}, {"overlap": "1h"}):
+        body = {"value": receiver.contact()["value"], **repeat}
+        assert people.request("POST", f"/recipients/{person}/secret", body).status_code == 409
+    read = people.call("GET", f"/recipients/{person}")
+    assert people.call("PUT", f"/recipients/{person}", read) == read
+    assert rotate(secret=second) == read["contacts"][0]
     assert list(signed_by(first, second)) == [True, True]
+    assert "oldSecretUntil" not in rotate(secret=second, overlap="0s")
+    assert list(signed_by(first, second)) == [False, True]
+    assert "oldSecretUntil" in rotate()
     third = rotate(overlap="0s")["secret"]
     assert list(signed_by(first, second, third)) == [False, False, True]
     weak = {"contacts": [receiver.contact() | {"secret": "short"}]}

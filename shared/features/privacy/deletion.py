@@ -1,19 +1,15 @@
 """Deletes a recipient and erases their data, but not what others share with them."""
 
-import asyncio
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shared.features.privacy.deletion_store import DeletionStore
 from shared.features.privacy.erase import Erased, Eraser
+from shared.features.privacy.opt_outs import keep_opt_outs
 from shared.features.recipients.store import RecipientStore, no_such_recipient
 from shared.features.suppressions.store import SuppressionStore
 from shared.lifecycle.erasure import Person
-from shared.model.keys import new_key
-from shared.model.notification import ERASED
-from shared.model.recipient import Recipient, StoredContact
+from shared.model.recipient import Recipient
 from shared.model.recipient_change import read_recipient_id
-from shared.model.suppression import Suppression, SuppressionReason
 
 
 @dataclass
@@ -54,15 +50,6 @@ class Deletion:
 
     async def _erase_contacts(self, person: Person, recipient: Recipient, erased: Erased) -> None:
         own = await self.recipients.unshared_contacts(person.client, recipient)
-        await asyncio.gather(*map(self.suppressions.add, _opt_outs(person.client, recipient, own)))
+        await keep_opt_outs(self.suppressions, person.client, recipient, own)
         for contact in own:
             await self.eraser.erase_unshared(person.client, contact, erased)
-
-
-def _opt_outs(client: str, recipient: Recipient, contacts: Sequence[StoredContact]) -> list[Suppression]:
-    return [
-        Suppression(new_key(), client, each.hash, category, each.type, ERASED, SuppressionReason.UNSUBSCRIBED)
-        for category, switches in recipient.preferences.items()
-        for each in contacts
-        if switches.get(each.type) is False
-    ]

@@ -5,6 +5,7 @@ import json
 import re
 from base64 import b64encode, urlsafe_b64encode
 from collections.abc import Collection, Mapping
+from itertools import starmap
 from urllib.parse import unquote
 
 from pydantic import Field
@@ -18,13 +19,16 @@ from shared.features.clients.store import ClientStore
 from shared.features.dead_letters.queue import SWEEP_TIMEOUT, Sweep
 from shared.features.dead_letters.store import DeadLetterStore
 from shared.features.privacy.deletion_store import DeletionStore
+from shared.features.privacy.opt_outs import keep_opt_outs
+from shared.features.recipients.changes import without_addresses
 from shared.features.recipients.store import RecipientStore
+from shared.features.suppressions.store import SuppressionStore
 from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.erasure import Addressed, Erasure, Person, Scrubbed
 from shared.model.errors import ConflictError, InvalidInputError
 from shared.model.keys import BEFORE_ALL_KEYS
 from shared.model.notification import DEFAULT_CLIENT, ERASED, Contact, NewerFormatError, Notification
-from shared.model.recipient import StoredContact
+from shared.model.recipient import Recipient, StoredContact
 from shared.model.views import View
 
 _PAGE = 100
@@ -58,6 +62,7 @@ class Eraser:
         self._dead_letters = DeadLetterStore(database)
         self._clients = ClientStore(database)
         self._recipients = RecipientStore(database)
+        self._suppressions = SuppressionStore(database)
         self._deletions = DeletionStore(database)
         self._channels = channels
         self._sweep = sweep
@@ -114,14 +119,16 @@ class Eraser:
 
     async def _take_from_recipients(self, address_hashes: Collection[str], client: str | None) -> int:
         """First, so that nothing new picks the contact up."""
-        if holders := await self._recipients.holders(client, address_hashes):
-            await asyncio.gather(
-                *(
-                    self._recipients.remove_contact(owner, recipient.id, each)
-                    for owner, recipient in holders
-                    for each in address_hashes
-                )
+
+        async def take_from(owner: str, recipient: Recipient) -> None:
+            held = [each for each in recipient.contacts if each.hash in address_hashes]
+            await keep_opt_outs(self._suppressions, owner, recipient, held)
+            await self._recipients.change_if_present(
+                owner, recipient.id, lambda old: without_addresses(old, held, self._channels)
             )
+
+        if holders := await self._recipients.holders(client, address_hashes):
+            await asyncio.gather(*starmap(take_from, holders))
             await self._deletions.wait_for_readers(client)
         return len(holders)
 

@@ -4,6 +4,8 @@ import secrets
 import time
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -11,11 +13,11 @@ from msgspec.structs import replace
 from shared.channels.base import Channel
 from shared.channels.contacts import clean_contact
 from shared.model import exact_json
-from shared.model.errors import InvalidInputError
+from shared.model.errors import ConflictError, InvalidInputError
 from shared.model.fields import read_with
 from shared.model.notification import MAX_CONTACTS, Contact
 from shared.model.recipient import MAX_RECIPIENT_BYTES, Recipient, StoredContact
-from shared.model.recipient_change import GivenContact, RecipientChange
+from shared.model.recipient_change import GivenContact, RecipientChange, read_given
 
 DEFAULT_OVERLAP = 24 * 3600.0
 
@@ -51,21 +53,69 @@ def changed(old: Recipient | None, change: RecipientChange) -> Recipient:
     return new
 
 
+def give_devices_to_last(batch: Sequence[RecipientChange]) -> None:
+    """Of several people who are given one token, only the last stores it, whoever had it before."""
+    owners: dict[str, str] = {}
+    for change in reversed(batch):
+        for given in change.contacts or ():
+            if given.is_device:
+                given.is_taken = owners.setdefault(given.hash, change.id) != change.id
+
+
 def with_contact(old: Recipient, given: GivenContact) -> Recipient:
-    if all(contact.hash != given.hash for contact in old.contacts):
-        return replace(old, contacts=(*old.contacts, _stored(None, given)))
-    return replace(
-        old, contacts=tuple(_stored(c, given) if c.hash == given.hash else c for c in old.contacts)
-    )
+    """A device that they already have is registered again."""
+    contacts = {contact.hash: contact for contact in old.contacts}
+    contacts[given.hash] = _stored(None if given.is_device else contacts.get(given.hash), given)
+    return replace(old, contacts=tuple(contacts.values()))
 
 
 def without_contact(old: Recipient, address_hash: str) -> Recipient:
     return replace(old, contacts=tuple(contact for contact in old.contacts if contact.hash != address_hash))
 
 
+def without_registration(old: Recipient, seen: StoredContact) -> Recipient:
+    """The device stays if they have registered it again since it was `seen`."""
+    return without_contact(old, seen.hash) if seen in old.contacts else old
+
+
+def without_addresses(
+    old: Recipient, contacts: Sequence[StoredContact], channels: Mapping[str, Channel]
+) -> Recipient:
+    """Also without each key or value of `data`, at any depth, that is one of them in any spelling."""
+    hashes, types = {each.hash for each in contacts}, {each.type for each in contacts}
+
+    def is_address(value: Any) -> bool:
+        for channel in types:
+            with suppress(InvalidInputError):
+                clean_given(given := read_given({"type": channel, "value": value}), channels)
+                if given.hash in hashes:
+                    return True
+        return False
+
+    def scrubbed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: scrubbed(v) for key, v in value.items() if not (is_address(key) or is_address(v))}
+        return (
+            [scrubbed(each) for each in value if not is_address(each)] if isinstance(value, list) else value
+        )
+
+    data = msgspec.Raw(exact_json.dumps(scrubbed(exact_json.loads(old.data))))
+    return replace(old, data=data, contacts=tuple(each for each in old.contacts if each.hash not in hashes))
+
+
+def check_rotation(contact: StoredContact, secret: str | None, overlap: float) -> None:
+    """Only two secrets sign, so a third would drop one that the receiver may still rely on."""
+    is_third = not secret or secret not in (contact.secret, contact.old_secret)
+    if is_third and overlap and (contact.old_secret_until or 0) > time.time():
+        raise ConflictError(
+            "The last rotation's overlap has not ended. Read its secret from the recipient; to rotate again, "
+            "first end the overlap by posting that `secret` with an `overlap` of `0s`"
+        )
+
+
 def rotated(contact: StoredContact, secret: str | None, overlap: float) -> StoredContact:
-    """The same secret again changes nothing, so that a repeat does not end the overlap."""
-    if secret and secret == contact.secret:
+    """The same secret again leaves the overlap as it is, unless it comes with none."""
+    if secret and secret == contact.secret and overlap:
         return contact
     old, until = (contact.secret, time.time() + overlap) if contact.secret and overlap else (None, None)
     new = secret or f"whsec_{b64encode(secrets.token_bytes(24)).decode()}"
@@ -76,19 +126,28 @@ def next_version(old: Recipient | None, new: Recipient) -> Recipient:
     """`old` itself if nothing has changed."""
     if old and new == old:
         return old
-    size = len(new.to_json())
-    # What makes one smaller must always work.
-    if size > MAX_RECIPIENT_BYTES and size > (len(old.to_json()) if old else 0):
-        raise InvalidInputError.of("", f"The recipient would be larger than {MAX_RECIPIENT_BYTES:,} bytes")
+    if len(new.to_json()) > MAX_RECIPIENT_BYTES:
+        for part, size in _sizes(new).items():
+            # What makes one smaller must always work.
+            if size > MAX_RECIPIENT_BYTES and size > (_sizes(old)[part] if old else 0):
+                raise InvalidInputError.of("", f"{part} would be larger than {MAX_RECIPIENT_BYTES:,} bytes")
     if len(new.contacts) > MAX_CONTACTS:
         raise InvalidInputError.of("contacts", f"would be more than {MAX_CONTACTS}; remove one first")
     return replace(new, version=new.version + 1)
 
 
+def _sizes(recipient: Recipient) -> dict[str, int]:
+    """Preferences are counted apart, so that nothing else can keep a person from unsubscribing."""
+    return {
+        "The recipient": len(replace(recipient, preferences={}).to_json()),
+        "The preferences": len(msgspec.json.encode(recipient.preferences)),
+    }
+
+
 def _replaced(old: Sequence[StoredContact], given: Sequence[GivenContact]) -> tuple[StoredContact, ...]:
     """Only those of the given types. If others stay, each type keeps its place, which is its priority."""
     known, types = {contact.hash: contact for contact in old}, {each.type for each in given}
-    new = [_stored(known.get(each.hash), each) for each in given]
+    new = [_stored(known.get(each.hash), each) for each in given if not each.is_taken]
     if not (kept := [contact for contact in old if given and contact.type not in types]):
         return tuple(new)
     order = list(dict.fromkeys(contact.type for contact in (*old, *new)))

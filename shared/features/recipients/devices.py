@@ -4,10 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 from shared.channels.base import Channel
 from shared.db.batcher import Batcher
 from shared.db.database import persistently
+from shared.features.recipients.changes import without_contact, without_registration
 from shared.features.recipients.store import RecipientStore
 from shared.model.errors import StoreUnavailableError
 from shared.model.notification import Contact
@@ -39,19 +41,22 @@ class Devices:
         # It is suppressed in any case.
         if (channel := self._channels[contact.type]).is_device:
             with suppress(StoreUnavailableError):
-                await self._store.remove_contact(client, recipient_id, channel.address_hash(contact.value))
+                remove = partial(without_contact, address_hash=channel.address_hash(contact.value))
+                await self._store.change_if_present(client, recipient_id, remove)
 
     async def _settle_all(self, devices: list[tuple[str, str]]) -> list[None]:
         wanted, holders = set(devices), defaultdict(list)
         for client, recipient in await self._store.holders(None, {each for _, each in devices}):
             for contact in recipient.contacts:
                 if (client, contact.hash) in wanted:
-                    holders[client, contact.hash].append((contact.registered_at or 0, recipient.id))
+                    holders[client, contact.hash].append((contact.registered_at or 0, recipient.id, contact))
         await asyncio.gather(
             *(
-                self._store.remove_contact(client, recipient_id, address_hash)
-                for (client, address_hash), found in holders.items()
-                for _, recipient_id in sorted(found)[:-1]
+                self._store.change_if_present(
+                    client, recipient_id, partial(without_registration, seen=contact)
+                )
+                for (client, _), found in holders.items()
+                for _, recipient_id, contact in sorted(found)[:-1]
             )
         )
         return [None] * len(devices)

@@ -41,7 +41,8 @@ class Rotation(Filters):
         float, BeforeValidator(lambda text: parse_duration(str(text)), str), Field(le=_MAX_OVERLAP)
     ] = Field(
         default=changes.DEFAULT_OVERLAP,
-        description="How long the old one signs too, as `24h`. `0s` ends it now.",
+        description="How long the old one signs too, as `24h`. `0s` ends it now. "
+        "While it does, a third secret is a 409 unless this is `0s`.",
     )
 
 
@@ -68,6 +69,7 @@ class Recipients:
                 return error
 
         read = await in_thread(client, lambda: list(map(self._read, items)))
+        changes.give_devices_to_last([each for each in read if isinstance(each, RecipientChange)])
         return await asyncio.gather(*map(apply, read))
 
     async def apply(self, client: str, change: RecipientChange) -> Changed:
@@ -120,8 +122,9 @@ class Recipients:
         wanted = self._read_contact({"type": "webhook", "value": rotation.value}).hash
 
         def rotate(old: Recipient) -> Recipient:
-            if all(contact.hash != wanted for contact in old.contacts):
+            if not (webhook := next((each for each in old.contacts if each.hash == wanted), None)):
                 raise NotFoundError("This recipient has no such webhook")
+            changes.check_rotation(webhook, rotation.secret, rotation.overlap)
             contacts = [
                 changes.rotated(each, rotation.secret, rotation.overlap) if each.hash == wanted else each
                 for each in old.contacts

@@ -7,7 +7,6 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import batched
-from operator import itemgetter
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -18,8 +17,8 @@ from shared.db.query import Query, unnest
 from shared.db.recipient_writes import RecipientRow, write_recipients
 from shared.db.schema import recipients, topic_members
 from shared.db.statement import Statement
-from shared.features.recipients.changes import next_version, without_contact
-from shared.model.errors import InvalidInputError, NotFoundError
+from shared.features.recipients.changes import next_version
+from shared.model.errors import ConflictError, InvalidInputError, NotFoundError
 from shared.model.recipient import Recipient, StoredContact, read_recipient
 
 _r, _m = recipients.c, topic_members.c
@@ -60,7 +59,8 @@ SELECT id FROM written
 _SMALLEST_PART = 500
 PREFERENCES_CHANGED = "recipient.preferences"
 
-#: Gives the recipient as it is to be, or raises InvalidInputError or NotFoundError. It may be called again.
+#: Gives the recipient as it is to be, or raises ConflictError, InvalidInputError or NotFoundError.
+#: It may be called again.
 Apply = Callable[[Recipient | None], Recipient]
 
 
@@ -101,10 +101,11 @@ class RecipientStore:
             raise result
         return result
 
-    async def remove_contact(self, client: str, recipient_id: str, address_hash: str) -> None:
-        """If they still exist."""
+    async def change_if_present(
+        self, client: str, recipient_id: str, apply: Callable[[Recipient], Recipient]
+    ) -> None:
         with suppress(NotFoundError):
-            await self.change(client, recipient_id, lambda old: without_contact(existing(old), address_hash))
+            await self.change(client, recipient_id, lambda old: apply(existing(old)))
 
     async def held_by_others(self, client: str, key: str, address_hashes: Collection[str]) -> set[str]:
         """Those of the hashes that a recipient with another key has."""
@@ -157,6 +158,10 @@ class RecipientStore:
         found = {row[0] for row in await self._database.run(known)} if ids else set()
         return [each for each in ids if each not in found]
 
+    async def get_all(self, client: str, ids: Collection[str]) -> dict[str, Recipient | None]:
+        found = await self._read([(client, each) for each in ids]) if ids else []
+        return dict(zip(ids, found, strict=True))
+
     async def _read(self, wanted: list[tuple[str, str]]) -> list[Recipient | None]:
         rows = await self._database.fetch(_READ.sql, *zip(*wanted, strict=True))
         return [body and read_recipient(body) for (body,) in rows]
@@ -175,14 +180,13 @@ class RecipientStore:
         while pending:
             changed, events = [], []
             stored, known = dict(known or {}), None
-            if unread := [(client, each) for each in pending if each not in stored]:
-                stored.update(zip(map(itemgetter(1), unread), await self._read(unread), strict=True))
+            stored |= await self.get_all(client, [each for each in pending if each not in stored])
             for recipient_id, positions in pending.items():
                 current = old = stored[recipient_id]
                 for position in positions:
                     try:
                         new = next_version(current, changes[position][1](current))
-                    except (InvalidInputError, NotFoundError) as error:
+                    except (ConflictError, InvalidInputError, NotFoundError) as error:
                         results[position] = error.with_traceback(None)
                     else:
                         results[position], current = Changed(current, new), new
