@@ -9,8 +9,11 @@ from typing import Any
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
-#: What a spreadsheet makes of a long number, and what programs write for no value.
-LOST_VALUE = re.compile(r"\d(?:[.,]\d+)?E\+\d+|NULL|\\N|#?N/A|NaN|#[A-Z/0]+[!?]", re.IGNORECASE)
+#: What a spreadsheet makes of a long number, and what programs and people write for no value.
+LOST_VALUE = re.compile(
+    r"\d(?:[.,]\d+)?E\+\d+|[(<]?(?:NULL|None|nil|undefined|NaN|#?N/?A)[)>]?|\\N|#[A-Z/0]+[!?]|[-\u2013\u2014?]+",
+    re.IGNORECASE,
+)
 
 
 def csv_header(columns: Iterable[str]) -> bytes:

@@ -41,6 +41,35 @@ def test_an_import_counts_alike_in_a_dry_run_and_creates_nobody_twice(people):
     assert people.call("GET", f"/recipients/{known}") == stored
 
 
+def test_an_import_for_a_client_keeps_quiet_hours_and_gives_a_device_to_its_last_row(people):
+    people.system.sql("INSERT INTO clients (name) VALUES ($1)", client := unique())
+    token = f"{unique()}:APA91b_registration"
+    line, table = (
+        f"recipients import - --client {client}",
+        f"id,push,Quiet hours\na,{token},22:00-08:00\nb,{token},",
+    )
+    assert tidings(people, line, table).stdout.startswith("2 created")
+    exported = tidings(people, f"recipients export --format csv --client {client}").stdout
+    assert "22:00-08:00" in exported
+    assert tidings(people, line, table).stdout == "0 created, 0 changed, 2 unchanged, 0 refused\n"
+    people.call("PATCH", "/recipients/a", {"quietHours": None}, client=client)
+    assert tidings(people, line, exported).stdout == "0 created, 1 changed, 1 unchanged, 0 refused\n"
+    stored = people.call("GET", "/recipients", client=client)["items"]
+    assert [(each["quietHours"], len(each["contacts"])) for each in stored] == [
+        ({"from": "22:00", "until": "08:00"}, 0),
+        (None, 1),
+    ]
+    assert people.request("GET", "/recipients/a").status_code == 404
+
+
+def test_a_failed_import_says_where_it_may_be_partly_saved(people):
+    people.system.sql(f"ALTER TABLE recipients ADD CHECK (id <> '{(refused := unique())}')")
+    result = tidings(people, "recipients import -", f"id\n{refused}")
+    assert result.returncode == 1
+    assert "from line 2 on may be partly saved" in result.stderr
+    assert "run the same command again" in result.stderr
+
+
 def test_a_broadcast_is_counted_sent_and_summed_up(people, smtp):
     ana, bo, author = ({"id": unique(), "contacts": [email()]} for _ in range(3))
     topics = f"--topic {people.topic([ana, author])} --topic {people.topic([ana, bo])}"

@@ -111,10 +111,35 @@ def test_a_bad_row_is_named_by_its_line_and_the_rest_go_on():
         ("Email,Work\na@b.c,d@e.f", ["work=email"], person("d@e.f", data={"Email": "a@b.c"})),
         ("No.,Secret\n7,x", ["No.=id", "Secret=skip"], {"id": "7"}),
         ('{"E-Mail": "a@b.c", "seats": 3, "name": null}', [], person("a@b.c", name=None, data={"seats": 3})),
+        (
+            '{"id": "1", "topics": 2, "preferences": 3}',
+            ["topics=data", "preferences=skip"],
+            {"id": "1", "data": {"topics": 2}},
+        ),
+        ("Export of users,ID,4711\nid,Plan\n1,pro", [], {"id": "1", "data": {"Plan": "pro"}}),
+        ("Export of users,ID,A7\nid,Name\n1,Ana", [], {"id": "1", "name": "Ana"}),
+        ("id,First,Then\nu1,email,sms", [], {"id": "u1", "data": {"First": "email", "Then": "sms"}}),
     ],
 )
 def test_columns(content, chosen, expected):
     assert values(content, *chosen) == [expected]
+
+
+@pytest.mark.parametrize("placeholder", ["-", "--", "None", "undefined", "nil", "NA", "(null)", "#N/A"])
+def test_a_placeholder_is_no_id(placeholder):
+    refused, kept = values(f"id,name\n{placeholder},Ana\n{placeholder}1,Bo")
+    assert ("not the real value" in refused, kept["id"]) == (True, f"{placeholder}1")
+
+
+def test_the_keys_of_json_are_shown_once_and_checked():
+    content, shown = '{"id": "1"}\n{"id": "2", "Work": "a@b.c"}\n{"id": "3", "preferences": {}}', []
+    source = io.BufferedReader(io.BytesIO(content.encode()))
+    first, second, third = read_rows(source, Naming(CHANNELS, ["Work=email"]), None, shown.append)
+    assert shown == [[("id", "id")], [("Work", "email")]]
+    assert (first.value, second.value) == ({"id": "1"}, person("a@b.c", id="2"))
+    assert "no import changes preferences" in third.fault
+    with pytest.raises(UnreadableError, match="`wrok`, which is no key up to line 3"):
+        read(content, "Wrok=email")
 
 
 def test_another_encoding_can_be_named():
@@ -129,6 +154,7 @@ def test_another_encoding_can_be_named():
         ("id,Plan,Plan\n1,2,3", "rename one"),
         ("id,Telegram\n1,\n2,34", "line 3: the telegram channel is not configured"),
         ('# People\n{"id": "1"}', "line 1: the file is not JSON"),
+        ("id,Topics\n1,news", "only --topic adds people to topics"),
         (" \n", "is empty"),
         (b"PK\x03\x04", "save a workbook as CSV"),
     ],
@@ -151,8 +177,10 @@ _contacts = [
 @given(
     st.fixed_dictionaries(
         {
-            "id": _text.filter(lambda text: text.strip(". ")) | st.sampled_from(["NULL", "1E+5"]),
+            "id": _text.filter(lambda text: text.strip(". "))
+            | st.sampled_from(["NULL", "1E+5", "None", "-"]),
             "name": _text,
+            "quietHours": st.sampled_from([None, "22:00-08:00"]),
             "contacts": st.lists(st.sampled_from(_contacts)),
             "data": st.dictionaries(_text, _text | st.integers() | st.lists(st.none())),
         }
@@ -169,7 +197,7 @@ def test_an_export_imports_again_unchanged(fields):
 
 
 def test_rows_without_an_id_are_matched_by_address():
-    matcher, phone = Matcher([]), "+14155552671"
+    matcher, phone = Matcher({}), "+14155552671"
 
     def id_of(*addresses):
         matcher.identify(change := change_of(person(*addresses)))

@@ -1,15 +1,16 @@
 """Batches of an import that overlap, on a real PostgreSQL."""
 
 import asyncio
+import io
 
 import pytest
 
-from shared.channels.email.channel import Email, EmailSettings
 from shared.features.imports.service import open_importer
 from shared.model.errors import StoreUnavailableError
+from tests.cli.test_recipient_files import CHANNELS, person
 from tests.support.people import email, unique
-
-CHANNELS = {"email": Email(EmailSettings.model_construct())}
+from tidings.recipients.columns import Naming
+from tidings.recipients.import_file import FileImport, Summary
 
 
 @pytest.fixture
@@ -26,8 +27,10 @@ async def importers(database, client):
         yield first, second
 
 
-def save(importer, *bodies):
-    return importer.save(importer.read(bodies), ["news"])
+async def save(importer, *bodies):
+    results = []
+    await importer.save(importer.read(bodies), ["news"], results.extend)
+    return results
 
 
 async def test_two_imports_without_ids_at_once_create_each_person_once(database, client, importers):
@@ -63,3 +66,31 @@ async def test_no_batch_is_written_after_one_that_failed(database, client, impor
     results = await asyncio.gather(*batches, return_exceptions=True)
     assert all(isinstance(each, StoreUnavailableError) for each in results)
     assert await importers[0].store.page(client, "", 10) == []
+
+
+async def import_text(importer, tmp_path, text):
+    (path := tmp_path / "people.csv").write_text(text)
+    with io.BufferedReader(io.FileIO(path)) as source:
+        await FileImport(importer, ["news"], summary := Summary()).run(source, Naming(CHANNELS), None)
+    return summary
+
+
+async def test_a_row_without_an_id_does_not_take_over_someone_whom_the_batch_names(importers):
+    importer, phone = importers[0], "+14155552671"
+    await save(importer, person("ana@example.com", id="u1"))
+    ana, bo = await save(importer, person(None, phone, id="u1"), person("bo@example.com", phone))
+    assert (ana.new.contacts[0].value, bo.old) == ("ana@example.com", None)
+    _, other = await save(importer, {"id": "u1", "contacts": []}, person("ana@example.com"))
+    assert other.old is None
+
+
+async def test_a_failure_after_the_commit_leaves_its_rows_counted(database, client, importers, tmp_path):
+    await database.fetch(f"ALTER TABLE topic_members ADD CHECK (recipient <> '{client}')")
+    summary = await import_text(importers[0], tmp_path, f"id\na\n{client}")
+    assert (summary.created, summary.partly_saved_from, bool(summary.unavailable)) == (2, "line 2", True)
+
+
+async def test_a_language_in_words_is_refused_with_the_remedy(importers, tmp_path, capsys):
+    summary = await import_text(importers[0], tmp_path, "id,Language\na,English\nb,en")
+    assert (summary.created, summary.refused, summary.partly_saved_from) == (1, 1, None)
+    assert "--column 'Language=data'" in capsys.readouterr().err

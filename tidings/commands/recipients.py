@@ -65,7 +65,11 @@ def import_recipients(
     if cause := summary.unavailable or summary.unreadable:
         warn(f"tidings: {cause}")
     if cause or summary.refused:
-        if summary.saved and not dry_run:
+        if summary.partly_saved_from and not dry_run:
+            warn(
+                f"Rows from {summary.partly_saved_from} on may be partly saved, and missing from the counts."
+            )
+        if (summary.saved or summary.partly_saved_from) and not dry_run:
             warn("It is safe to fix the cause and run the same command again.")
         raise typer.Exit(Exit.UNAVAILABLE if summary.unavailable else Exit.REFUSED)
 

@@ -1,14 +1,13 @@
 """Which column of a table, or key of a JSON object, is which field of a recipient."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shared.channels.base import Channel
 from shared.model import exact_json
 from shared.model.errors import InvalidInputError
 from shared.model.fields import printable, read_with, suggest
-from tidings.client.items import UnreadableError
 
 _PROFILE = ("id", "name", "locale", "timeZone", "quietHours")
 #: These two hold JSON, as in the API.
@@ -28,6 +27,11 @@ _OTHER_NAMES = {
 _PHONE = frozenset(
     ["phone", "phonenumber", "telephone", "tel", "telefon", "telefone", "teléfono", "téléphone", "телефон"]
 )
+#: Were these taken as data, they would seem to have had their effect.
+_NOT_IMPORTED = {
+    "preferences": "no import changes preferences",
+    "topics": "only --topic adds people to topics",
+}
 _NOT_A_LETTER = re.compile(r"[\W_]")
 
 
@@ -46,14 +50,17 @@ class Naming:
         self._usual |= dict.fromkeys(_PHONE, "sms")
         self._chosen = dict(map(self._read_choice, chosen))
 
-    def identifies(self, header: str) -> bool:
-        """Whether it names an id or an address."""
-        field = self._chosen.get(fold(header)) or self._usual.get(fold(header))
-        return field == "id" or field in self._channels
+    def recognised(self, headers: Iterable[str]) -> int:
+        """How many fields they name; 0 if none is an id or an address.
 
-    def check_choices(self, headers: Sequence[str]) -> None:
-        for missing in sorted(self._chosen.keys() - set(map(fold, headers))):
-            raise UnreadableError(f"--column names `{missing}`, which the header lacks")
+        All channels count as one, since a row's values may be channels' names too.
+        """
+        fields = {self._chosen.get(name) or self._usual.get(name) for name in map(fold, headers)} - {None}
+        kinds = {"address" if field in self._channels else field for field in fields}
+        return len(kinds) if kinds & {"id", "address"} else 0
+
+    def unmet_choices(self, headers: Iterable[str]) -> set[str]:
+        return self._chosen.keys() - set(map(fold, headers))
 
     def columns(self, headers: Sequence[str]) -> list[Column]:
         """Raises InvalidInputError if it is unclear which column to use."""
@@ -63,6 +70,9 @@ class Naming:
         columns: list[Column] = []
         first: dict[str | tuple[str], str] = {}
         for header, name in zip(headers, names, strict=True):
+            if name in _NOT_IMPORTED and name not in self._chosen:
+                cause = f"{_NOT_IMPORTED[name]}; {keep_as_data(header)}, or leave it out with =skip"
+                raise InvalidInputError.of("", cause)
             field = self._usual.get(name, KEY)
             if field in taken or (has_mobile and name in _PHONE):
                 field = KEY
@@ -83,7 +93,7 @@ class Naming:
     def unusable(self, columns: Sequence[Column]) -> list[tuple[int, str]]:
         """The index of each column whose channel is not configured, and what to do about it."""
         return [
-            (index, f"{cause}, or keep `{header}` as data with --column '{header}=data'")
+            (index, f"{cause}, or {keep_as_data(header)}")
             for index, (header, field) in enumerate(columns)
             if field in self._channels and (cause := self._channels[field].unconfigured("://"))
         ]
@@ -96,6 +106,10 @@ class Naming:
         if fold(wanted) not in fields:
             raise InvalidInputError.of("--column", f"there is no such field; {suggest(wanted, fields)}")
         return fold(header), fields[fold(wanted)]
+
+
+def keep_as_data(header: str) -> str:
+    return f"keep `{printable(header)}` as data with --column '{printable(header)}=data'"
 
 
 def fold(header: str) -> str:

@@ -7,15 +7,16 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import batched
 
 from shared.features.imports.service import Importer, Row
 from shared.features.recipients.store import Changed
 from shared.model import exact_json
-from shared.model.errors import InvalidInputError, StoreUnavailableError
+from shared.model.errors import Fault, InvalidInputError, StoreUnavailableError
 from tidings.client.items import Item, Position, UnreadableError, size_of
 from tidings.operating import percent_bar
-from tidings.recipients.columns import KEY, Column, Naming
+from tidings.recipients.columns import KEY, Column, Naming, keep_as_data
 from tidings.recipients.rows import read_rows
 from tidings.terminal import warn
 
@@ -25,6 +26,8 @@ _BATCH_BYTES = 2_000_000
 _SAVED_AT_ONCE = 2
 #: After so many rows, the batches that are being saved get a turn.
 _TURN = 100
+#: A column with such a name may hold words, such as `English`.
+_OFTEN_FREE_TEXT = ("locale", "timeZone", "quietHours")
 
 _Batch = list[tuple[Position, Row]]
 
@@ -42,6 +45,8 @@ class Summary:
     #: Why the end of the file was not reached.
     unreadable: str | None = None
     unavailable: str | None = None
+    #: The start of the first batch that was begun and not finished.
+    partly_saved_from: str | None = None
 
     @property
     def saved(self) -> int:
@@ -56,7 +61,10 @@ class Summary:
 class FileImport:
     def __init__(self, importer: Importer, topics: Sequence[str], summary: Summary) -> None:
         self._importer, self._topics, self._summary = importer, topics, summary
-        self._saving = deque[tuple[_Batch, asyncio.Task[list[Changed | Exception]]]]()
+        self._saving = deque[asyncio.Task[None]]()
+        self._unfinished: list[str] = []
+        #: By field.
+        self._headers: dict[str, str] = {}
 
     async def run(self, source: io.BufferedReader, naming: Naming, encoding: str | None) -> None:
         summary, size, bar = self._summary, size_of(source), percent_bar()
@@ -64,11 +72,10 @@ class FileImport:
         # A pipe may block the event loop for longer than a statement may take.
         most_while_reading = 0 if size is None else _SAVED_AT_ONCE
         try:
-            with bar, closing(read_rows(source, naming, encoding, _show_columns)) as items:
+            with bar, closing(read_rows(source, naming, encoding, self._note_columns)) as items:
                 while batch := await self._read_batch(items):
                     await self._wait_until_saving(_SAVED_AT_ONCE - 1)
-                    saving = self._importer.save([row for _, row in batch], self._topics)
-                    self._saving.append((batch, asyncio.create_task(saving)))
+                    self._saving.append(asyncio.create_task(self._save(batch)))
                     await self._wait_until_saving(most_while_reading)
                     bar.update(task, completed=source.tell() if size else 0, description=str(summary))
                 await self._wait_until_saving(0)
@@ -90,12 +97,20 @@ class FileImport:
             for item in group:
                 row = InvalidInputError.of("", item.fault) if item.fault else next(rows)
                 if isinstance(row, InvalidInputError):
-                    row = InvalidInputError(
-                        [each._replace(field=_field(each.field, item)) for each in row.faults]
-                    )
+                    row = InvalidInputError([self._reworded(each, item) for each in row.faults])
                 batch.append((item.position, row))
             await _give_turn()
         return batch
+
+    def _note_columns(self, columns: list[Column]) -> None:
+        self._headers |= {field: header for header, field in columns}
+        _show_columns(columns)
+
+    def _reworded(self, fault: Fault, item: Item) -> Fault:
+        field, cause = _field(fault.field, item), fault.cause
+        if (name := field.partition(".")[0]) in _OFTEN_FREE_TEXT and name in self._headers:
+            cause += f"; or {keep_as_data(self._headers[name])}"
+        return Fault(field, cause)
 
     async def _take(self, items: Iterator[Item]) -> list[Item]:
         """Ends quietly where the file does, so that what was read before a fault is still saved."""
@@ -112,13 +127,18 @@ class FileImport:
             self._summary.unreadable = str(error)
         return taken
 
+    async def _save(self, batch: _Batch) -> None:
+        self._unfinished.append(start := str(batch[0][0]))
+        self._summary.partly_saved_from = self._unfinished[0]
+        await self._importer.save([row for _, row in batch], self._topics, partial(self._count, batch))
+        self._unfinished.remove(start)
+        self._summary.partly_saved_from = next(iter(self._unfinished), None)
+
     async def _wait_until_saving(self, most: int) -> None:
-        """Counts batches in the file's order. If it is cancelled, they go on."""
+        """If it is cancelled, the batches go on."""
         while len(self._saving) > most:
-            batch, saving = self._saving[0]
-            await asyncio.wait([saving])
-            self._saving.popleft()
-            self._count(batch, saving.result())
+            await asyncio.wait([self._saving[0]])
+            self._saving.popleft().result()
 
     def _count(self, batch: _Batch, results: list[Changed | Exception]) -> None:
         summary = self._summary

@@ -25,8 +25,8 @@ class Table(NamedTuple):
     rows: Iterator[Item]
 
 
-def read_table(text: io.TextIOBase, identifies: Callable[[str], bool]) -> Table:
-    """The header is the first row in which a cell `identifies` a person."""
+def read_table(text: io.TextIOBase, recognised: Callable[[list[str]], int]) -> Table:
+    """The header is the first of the rows that have the most `recognised` cells."""
     lines = _lines(text)
     head = list(islice(lines, _LINES_ABOVE_HEADER))
     if head and (head[0].startswith(("PK\x03\x04", "\udcd0\udccf")) or "\x00" in head[0]):
@@ -35,10 +35,10 @@ def read_table(text: io.TextIOBase, identifies: Callable[[str], bool]) -> Table:
         raise UnreadableError("the file is empty")
     declared = _DECLARED.fullmatch(head[0]) if head else None
     found = [
-        (sum(any(map(str.isalpha, cell)) for cell in cells) == 1, position.number, -len(cells), separator)
+        (_rank(cells, count), position.number, -len(cells), separator)
         for separator in (declared[1] if declared else _SEPARATORS)
         for position, cells, _ in _records(head, separator)
-        if cells and any(map(identifies, cells)) and not any(map(_EMAIL.search, cells))
+        if cells and (count := recognised(cells)) and not any(map(_EMAIL.search, cells))
     ]
     if not found:
         if any(map(UNDECODED.search, head)):
@@ -47,11 +47,16 @@ def read_table(text: io.TextIOBase, identifies: Callable[[str], bool]) -> Table:
             f"no header with a column such as `id`, `email` or `phone` is in the first {_LINES_ABOVE_HEADER} "
             "lines; add one, or name a column with --column 'HEADER=email'"
         )
-    # A row with one word may be a title, or a line such as `Phone,555 0100`; any other comes first.
     _, line, _, separator = min(found)
     records = _records(chain(head[line - 1 :], lines), separator, line)
     header = next(records).value
     return Table(header, line, _rows(records, header, separator))
+
+
+def _rank(cells: list[str], recognised: int) -> tuple[bool, int]:
+    """Lowest for the likeliest header. One word alone, or a number, suggests a title such as `Phone,555 0100`."""
+    are_words = [any(map(str.isalpha, cell)) for cell in cells if any(map(str.isalnum, cell))]
+    return sum(are_words) == 1, (not all(are_words)) - recognised
 
 
 def _lines(text: io.TextIOBase) -> Iterator[str]:

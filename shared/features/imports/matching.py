@@ -1,7 +1,7 @@
 """Finds whom a row without an id is about, by its addresses. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 from shared.model.errors import InvalidInputError
 from shared.model.fields import printable
@@ -13,21 +13,20 @@ _Contacts = Sequence[GivenContact | StoredContact]
 
 
 class Matcher:
-    """For one batch. `known` are those who have any of its addresses."""
+    """For one batch. `known` are those whom it names by id, and those who have an address of a row without one."""
 
-    def __init__(self, known: Iterable[Recipient]) -> None:
+    def __init__(self, known: Mapping[str, Recipient | None]) -> None:
         self._holders: dict[str, set[str]] = defaultdict(set)
         self._contacts: dict[str, _Contacts] = {}
         #: By id, each person as they are stored, or None if they are new.
-        self.stored: dict[str, Recipient | None] = {}
-        for recipient in known:
-            self.stored[recipient.id] = recipient
+        self.stored: dict[str, Recipient | None] = dict(known)
+        for recipient in filter(None, known.values()):
             self._note(recipient.id, recipient.contacts)
 
     def identify(self, change: RecipientChange) -> None:
         """Gives the change an id if it has none. Later rows find that person by the change's addresses."""
         change.id = change.id or self._find(change.contacts or ())
-        if change.contacts:
+        if change.contacts is not None:
             self._note(change.id, change.contacts)
 
     def _find(self, contacts: Sequence[GivenContact]) -> str:
@@ -57,7 +56,8 @@ class Matcher:
     def _note(self, recipient_id: str, contacts: _Contacts) -> None:
         if old := self._contacts.get(recipient_id):
             types = {each.type for each in contacts}
-            contacts = [*contacts, *(each for each in old if each.type not in types)]
+            # No contacts at all clears every type.
+            contacts = [*contacts, *(each for each in old if types and each.type not in types)]
             for each in old:
                 self._holders[each.hash].discard(recipient_id)
         self._contacts[recipient_id] = contacts

@@ -1,7 +1,7 @@
 """Saves the rows of an import, a batch at a time, each as PATCH would."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -42,8 +42,16 @@ class Importer:
         rows = list(map(_read, bodies))
         return [row if isinstance(row, InvalidInputError) else self._cleaned(row) for row in rows]
 
-    async def save(self, rows: Sequence[Row], topics: Sequence[str]) -> list[Changed | Exception]:
-        """One result for each row. Calls may overlap: they change people in the order in which they were made."""
+    async def save(
+        self,
+        rows: Sequence[Row],
+        topics: Sequence[str],
+        on_commit: Callable[[list[Changed | Exception]], None],
+    ) -> None:
+        """Calls may overlap: they change people in the order in which they were made.
+
+        `on_commit` gets one result for each row, before the steps that follow the commit and may still fail.
+        """
         async with self._in_order:
             if self._failure:
                 raise self._failure
@@ -52,6 +60,7 @@ class Importer:
             except StoreUnavailableError as error:
                 self._failure = error
                 raise
+            on_commit(results)
             saved = [
                 row
                 for row, result in zip(rows, results, strict=True)
@@ -64,7 +73,6 @@ class Importer:
         if self.topics:
             for topic in topics:
                 await self.topics.add(self.client, topic, [row.id for row in saved])
-        return results
 
     def _cleaned(self, change: RecipientChange) -> RecipientChange | InvalidInputError:
         try:
@@ -79,16 +87,18 @@ class Importer:
             return await self._apply(rows, {})
         hashes = {contact.hash for row in nameless for contact in row.contacts or ()}
         async with self.matching_lock:
-            matcher = Matcher(each for _, each in await self.store.holders(self.client, hashes))
+            holders = {each.id: each for _, each in await self.store.holders(self.client, hashes)}
+            named = {row.id for row in rows if isinstance(row, RecipientChange) and row.id}
+            matcher = Matcher(await self.store.get_all(self.client, named - holders.keys()) | holders)
             return await self._apply([_identified(row, matcher) for row in rows], matcher.stored)
 
     async def _apply(
         self, rows: Sequence[Row], known: Mapping[str, Recipient | None]
     ) -> list[Changed | Exception]:
-        sound = [
-            (row.id, partial(changes.changed, change=row)) for row in rows if isinstance(row, RecipientChange)
-        ]
-        results = iter(await self.store.change_all(self.client, sound, known))
+        sound = [row for row in rows if isinstance(row, RecipientChange)]
+        changes.give_devices_to_last(sound)
+        to_apply = [(row.id, partial(changes.changed, change=row)) for row in sound]
+        results = iter(await self.store.change_all(self.client, to_apply, known))
         return [row if isinstance(row, Exception) else next(results) for row in rows]
 
 
