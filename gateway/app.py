@@ -27,7 +27,8 @@ from gateway.http.key_checks import KeyChecks
 from gateway.http.limits import MAX_KEYLESS_BYTES, MAX_KEYLESS_REQUESTS, Load
 from gateway.http.plus_signs import keep_plus_signs
 from gateway.http.problems import answer_with_problems
-from gateway.public import me, receipts
+from gateway.public import inbox, me, receipts
+from gateway.public.event_stream import with_event_streams
 from gateway.public.preferences import routes as preference_page
 from gateway.public.seen import routes as seen_page
 from shared import settings
@@ -53,12 +54,12 @@ def create_app(runtime: Runtime) -> ASGIApp:
     answer_with_problems(api)
     keyed = (notifications, templates, suppressions, alertmanager, dead_letters, operations)
     people = (recipients, preferences, topics, categories, broadcasts)
-    for module in (*keyed, *people, health, receipts, me, preference_page, seen_page):
+    for module in (*keyed, *people, health, receipts, me, inbox, preference_page, seen_page):
         api.include_router(module.router)
     api.include_router(recipients.last_router)
     api.openapi()  # cached now, as building it would hold the event loop
     submit = Submit(keys, runtime.validate, runtime.acceptor, runtime.lookup, runtime.metrics, load)
-    console, cross_origin = create_console(api.state), me.for_any_origin(api)
+    console, cross_origin = create_console(api.state), with_event_streams(me.for_any_origin(api))
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") == "POST" and scope["path"] in _SUBMIT_PATHS:

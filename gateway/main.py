@@ -46,6 +46,7 @@ async def _serve(host: str, port: int) -> None:
             log.info("The gateway is stopping")
             server.should_exit = True
             runtime.delivery.stop()
+            runtime.streams.stop()
 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop)

@@ -14,6 +14,7 @@ from shared.broker.consumer import MAX_SUBSCRIPTIONS
 from shared.broker.inspector import Inspector
 from shared.broker.publisher import Publisher
 from shared.broker.topology import lanes_of
+from shared.broker.wakeups import Wakeups
 from shared.channels.email.channel import Email
 from shared.db.database import Database
 from shared.delivery.attachments import Attachments
@@ -46,7 +47,10 @@ from shared.features.dead_letters.service import DeadLetters
 from shared.features.dead_letters.store import DeadLetterStore
 from shared.features.digests.closer import DigestCloser
 from shared.features.digests.content import DigestContent
+from shared.features.inbox.limits import StreamLimits, stream_budget
+from shared.features.inbox.service import Inboxes
 from shared.features.inbox.store import InboxStore
+from shared.features.inbox.streams import Streams
 from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.addressing import Addressing
 from shared.features.notifications.cancel import Canceller
@@ -131,7 +135,7 @@ class Runtime:
         outages = Outages(throttling, outbox, delivery.send_timeout)
         breakers = Breakers(throttling, outages, delivery.max_wait)
         # One subscription's prefetch always stays free of calls.
-        capacity = Capacity(min((MAX_SUBSCRIPTIONS - 1) * broker.prefetch, socket_budget()))
+        capacity = Capacity(calls := min((MAX_SUBSCRIPTIONS - 1) * broker.prefetch, socket_budget()))
         destinations = Destinations(capacity, ceiling=max(1, broker.prefetch // 2))
         self.releaser = Releaser(outbox, destinations, breakers, rates, capacity)
         self.statistics_buffer = StatisticsBuffer(self.statistics)
@@ -146,8 +150,10 @@ class Runtime:
         self.recipients = Recipients(people, devices, channels)
         self.cancellation = cancellation = Cancellation(database, delivery.send_timeout)
         self.seen = Seen(SeenStore(database), self.lookup, cancellation)
-        self.inbox_store = InboxStore(database)
-        cast(InboxProvider, providers[INBOX]).store = self.inbox_store.add
+        wakeups = Wakeups(broker)
+        inbox_store = InboxStore(database, wakeups.send)
+        self.inboxes = Inboxes(inbox_store, self.seen, wakeups.send)
+        cast(InboxProvider, providers[INBOX]).store = inbox_store.add
         self.digest_items = DigestItems(database)
         digests = DigestContent(self.digest_items, contents, templates, channels)
         preparation = Preparation(
@@ -207,12 +213,15 @@ class Runtime:
         )
         display = Display(contents, people, templates, categories, digests)
         self.reporter = Reporter(self.lookup, channels, display.fill_in)
-        self.recipient_export = RecipientExport(people, self.topics, opt_outs, self.reporter, channels)
+        self.recipient_export = RecipientExport(
+            people, self.topics, opt_outs, self.inboxes, self.reporter, channels
+        )
         self.canceller = Canceller(database, delivery.send_timeout, sweep)
         self.dead_letters = DeadLetters(database, self.reporter, channels, broker.lanes, broker, sweep)
         self.suppressions = Suppressions(opt_outs, channels, self.keys)
         self.preferences = PreferenceService(self.recipients, categories, OptOutStore(database), channels)
         self.tokens = Tokens(self.secret_keys, self.links, people, ClientStore(database))
+        self.streams = Streams(inbox_store, self.tokens, wakeups, StreamLimits(stream_budget(calls)))
         self.composer = Composer(channels, self.templates, self.validate)
 
         alerts = load(settings.AlertSettings)
@@ -222,9 +231,8 @@ class Runtime:
         self.scrape = partial(scrape, metrics, self.inspector, database)
 
         sending = (publisher, entries, dispatcher, breakers, outages, destinations, claims, refusal_checker)
-        self.loops = [
-            part.run for part in (*sending, self.expander, self.statistics_buffer, evaluator, notifier)
-        ]
+        others = (self.expander, self.statistics_buffer, evaluator, notifier, wakeups, self.streams)
+        self.loops = [part.run for part in (*sending, *others)]
 
 
 @asynccontextmanager

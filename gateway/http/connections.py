@@ -17,6 +17,8 @@ HEADER_TIMEOUT = 10.0
 KEEP_ALIVE = 75
 #: In a request's scope once all of its body has been received.
 BODY_HAS_ARRIVED = "tidings.body_has_arrived"
+#: In a request's scope, for a reply that never ends.
+TRANSPORT = "tidings.transport"
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -44,6 +46,7 @@ class BoundedProtocol(HttpToolsProtocol):
         if len(self.headers) > MAX_HEADERS:
             # The parser stops, and uvicorn answers 400.
             raise ValueError
+        self.scope[TRANSPORT] = self.transport  # type: ignore[literal-required]
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:

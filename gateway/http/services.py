@@ -15,6 +15,8 @@ from shared.features.broadcasts.service import Broadcasts
 from shared.features.categories.service import Categories
 from shared.features.clients.access import Keys
 from shared.features.dead_letters.service import DeadLetters
+from shared.features.inbox.service import Inboxes
+from shared.features.inbox.streams import Streams
 from shared.features.notifications.accept import Acceptor
 from shared.features.notifications.cancel import Canceller
 from shared.features.notifications.report import Reporter
@@ -53,6 +55,7 @@ DatabaseDep = Annotated[Database, _from_runtime("database")]
 DeadLettersDep = Annotated[DeadLetters, _from_runtime("dead_letters")]
 DeletionDep = Annotated[Deletion, _from_runtime("deletion")]
 EraserDep = Annotated[Eraser, _from_runtime("eraser")]
+InboxesDep = Annotated[Inboxes, _from_runtime("inboxes")]
 IncidentsDep = Annotated[Incidents, _from_runtime("incidents")]
 InspectorDep = Annotated[Inspector, _from_runtime("inspector")]
 KeysDep = Annotated[Keys, _from_runtime("keys")]
@@ -67,6 +70,7 @@ ScrapeDep = Annotated[Callable[[], Awaitable[bytes]], _from_runtime("scrape")]
 SecretKeysDep = Annotated[list[str], _from_runtime("secret_keys")]
 SeenDep = Annotated[Seen, _from_runtime("seen")]
 StatisticsDep = Annotated[Statistics, _from_runtime("statistics")]
+StreamsDep = Annotated[Streams, _from_runtime("streams")]
 SuppressionsDep = Annotated[Suppressions, _from_runtime("suppressions")]
 TemplatesDep = Annotated[Templates, _from_runtime("templates")]
 TokensDep = Annotated[Tokens, _from_runtime("tokens")]

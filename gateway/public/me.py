@@ -34,32 +34,37 @@ def for_any_origin(app: ASGIApp) -> ASGIApp:
     )
 
 
-async def _grant(
-    tokens: TokensDep,
-    given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
-    response: Response,
-) -> Grant:
-    """Needs no query, so a made-up token costs none."""
-    response.headers["Cache-Control"] = "no-store"
-    if grant := given and tokens.read(given.credentials.strip()):
+def read_grant(tokens: Tokens, token: str) -> Grant:
+    """Needs no query, so a made-up token costs none. Only `holder` tells whether it still holds."""
+    if grant := tokens.read(token.strip()):
         return grant
-    raise _refused("The token is not valid, or has expired" if given else "No token was given")
+    raise _refused("The token is not valid, or has expired" if token else "No token was given")
+
+
+BearerDep = Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+
+
+async def _grant(tokens: TokensDep, bearer: BearerDep, response: Response) -> Grant:
+    response.headers["Cache-Control"] = "no-store"
+    return read_grant(tokens, bearer.credentials if bearer else "")
 
 
 GrantDep = Annotated[Grant, Depends(_grant)]
 
-router = APIRouter(
-    prefix=ROOT,
-    tags=["me"],
-    responses={code: COMMON_PROBLEMS[code] for code in (400, 503)} | documented({401: "No valid token."}),
-)
+
+def me_router() -> APIRouter:
+    responses = {code: COMMON_PROBLEMS[code] for code in (400, 503)} | documented({401: "No valid token."})
+    return APIRouter(prefix=ROOT, tags=["me"], responses=responses)
+
+
+router = me_router()
 
 
 @router.get("/preferences", summary="Show the token's recipient's preferences", dependencies=[KEYLESS_LOAD])
 async def show_own_preferences(
     grant: GrantDep, tokens: TokensDep, preferences: PreferencesDep
 ) -> OwnPreferences:
-    return own_view(await preferences.switches(await _holder(tokens, grant)))
+    return own_view(await preferences.switches(await holder(tokens, grant)))
 
 
 @router.patch(
@@ -74,10 +79,10 @@ async def change_own_preferences(
 ) -> OwnPreferences:
     """The body is that of `PATCH /recipients/{id}/preferences`, and may also have `timeZone` and `quietHours`."""
     body = await read(MAX_RECIPIENT_BYTES)
-    return own_view(await preferences.patch_own(await _holder(tokens, grant), decode_without_repeats(body)))
+    return own_view(await preferences.patch_own(await holder(tokens, grant), decode_without_repeats(body)))
 
 
-async def _holder(tokens: Tokens, grant: Grant) -> Person:
+async def holder(tokens: Tokens, grant: Grant) -> Person:
     if recipient := await tokens.holder(grant):
         return Person.of(grant.client, recipient)
     raise _refused("The token is no longer valid")

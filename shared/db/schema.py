@@ -340,7 +340,7 @@ inboxes = sa.Table(
     "inboxes",
     metadata,
     sa.Column("key", _Name, primary_key=True),  # its recipient's
-    sa.Column("version", sa.BigInteger, nullable=False),  # raised by each change to its items
+    sa.Column("version", sa.BigInteger, nullable=False),  # raised by each change but a new item
     sa.Column("last_number", sa.BigInteger, nullable=False),
     sa.Column("unread", sa.BigInteger, nullable=False),  # and not archived
 )

@@ -164,7 +164,9 @@ class BroadcastStore(Store):
         return int((await self._database.fetch(_COUNT_PRESENT, client, *lists, timeout=LONG_TIMEOUT))[0][0])
 
     async def counts(self, key: str) -> Counted:
-        for expanded, final, live in await self._database.fetch(_COUNTS, *broadcast_keys(key), timeout=LONG_TIMEOUT):
+        for expanded, final, live in await self._database.fetch(
+            _COUNTS, *broadcast_keys(key), timeout=LONG_TIMEOUT
+        ):
             found = json.loads(live or "{}")
             if final and sum(found.values()) < expanded:
                 found = json.loads(final)

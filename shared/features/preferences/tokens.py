@@ -28,6 +28,10 @@ class Grant(NamedTuple):
     key: str
     expires_at: int  # Unix time
 
+    @property
+    def has_expired(self) -> bool:
+        return time.time() >= self.expires_at
+
 
 class TokenView(View):
     token: str = Field(description="Opens only `/me`, as `Authorization: Bearer TOKEN`.")
@@ -60,7 +64,7 @@ class Tokens:
         if self.secret_keys:
             with suppress(BadData):
                 grant = Grant(*serializer(self.secret_keys).loads(token))
-                return grant if time.time() < grant.expires_at else None
+                return None if grant.has_expired else grant
         return None
 
     async def holder(self, grant: Grant) -> Recipient | None:
@@ -68,6 +72,12 @@ class Tokens:
         recipient = await self.recipients.get((grant.client, grant.id))
         is_valid = recipient and recipient.key == grant.key and await self._has_access(grant.client)
         return recipient if is_valid else None
+
+    async def without_access(self, clients: set[str]) -> set[str]:
+        """Those whose keys have been revoked, in one query however many they are."""
+        if others := clients - {DEFAULT_CLIENT}:
+            return others - {each.client.name for each in await self.clients.all() if each.valid_keys}
+        return others
 
     async def _has_access(self, client: str) -> bool:
         return client == DEFAULT_CLIENT or await self.clients.has_valid_key(client)

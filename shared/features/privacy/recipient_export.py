@@ -7,6 +7,8 @@ from datetime import datetime
 from pydantic import Field
 
 from shared.channels.base import Channel
+from shared.features.inbox.model import InboxItem
+from shared.features.inbox.service import Inboxes
 from shared.features.notifications.report import Detail, Reporter
 from shared.features.notifications.store import Search
 from shared.features.recipients.store import Listed, RecipientStore, no_such_recipient
@@ -42,6 +44,7 @@ class _Profile(RecipientView):
 class RecipientData(_Profile):
     topics: list[str]
     opt_outs: list[OptOut]
+    inbox: list[InboxItem]
     notifications: list[Detail]
 
 
@@ -50,6 +53,7 @@ class RecipientExport:
     recipients: RecipientStore
     topics: Topics
     suppressions: SuppressionStore
+    inboxes: Inboxes
     reporter: Reporter
     channels: Mapping[str, Channel]
 
@@ -71,12 +75,13 @@ class RecipientExport:
         yield exact_json.dumps(profile.model_dump() | {"topics": topics}).removesuffix(b"}")
         for name, items in (
             (b"optOuts", self._opt_outs(client, recipient)),
+            (b"inbox", self.inboxes.all_items(recipient.key)),
             (b"notifications", self._notifications(client, recipient)),
         ):
             yield b',"%s":[' % name
             separator = b""
             async for item in items:
-                yield separator + exact_json.dumps(item.model_dump())
+                yield separator + exact_json.dumps(item.model_dump() if isinstance(item, View) else item)
                 separator = b","
             yield b"]"
         yield b"}"
