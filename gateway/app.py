@@ -28,6 +28,7 @@ from gateway.http.limits import MAX_KEYLESS_BYTES, MAX_KEYLESS_REQUESTS, Load
 from gateway.http.plus_signs import keep_plus_signs
 from gateway.http.problems import answer_with_problems
 from gateway.public import inbox, me, receipts
+from gateway.public.bell import routes as bell
 from gateway.public.event_stream import with_event_streams
 from gateway.public.preferences import routes as preference_page
 from gateway.public.seen import routes as seen_page
@@ -54,7 +55,7 @@ def create_app(runtime: Runtime) -> ASGIApp:
     answer_with_problems(api)
     keyed = (notifications, templates, suppressions, alertmanager, dead_letters, operations)
     people = (recipients, preferences, topics, categories, broadcasts)
-    for module in (*keyed, *people, health, receipts, me, inbox, preference_page, seen_page):
+    for module in (*keyed, *people, health, receipts, me, inbox, preference_page, seen_page, bell):
         api.include_router(module.router)
     api.include_router(recipients.last_router)
     api.openapi()  # cached now, as building it would hold the event loop

@@ -115,6 +115,10 @@ def test_life_cycle(terminal, receiver, readme, example, first, commands, with_s
         assert re.search(r"Bearer (\w+)", post)[1] not in link
         with httpx.Client(follow_redirects=True, trust_env=False) as browser:
             assert "<h1>Overview</h1>" in browser.get(link).text
+            demo = re.search(r"Bell +(\S+)", terminal.screen)[1]
+            assert (
+                "<tidings-inbox>" in browser.get(demo).text and browser.post(f"{demo}token").json()["token"]
+            )
         assert listening_addresses(processes_in(terminal.place)) <= {LOOPBACK, "::1"}
 
         assert [terminal.enter(line).split()[0] for line in commands.splitlines()] == ["hello", "hello"]

@@ -11,6 +11,7 @@ import pytest
 import standardwebhooks
 import yaml
 
+import tests.features.test_bell
 import tests.features.test_preferences  # these run examples as well
 import tests.local.test_compose
 import tests.local.test_dev  # noqa: F401

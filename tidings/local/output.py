@@ -40,7 +40,7 @@ def readable(source: str, line: str) -> str:
     return "\n".join(f"{source:7} | {escaped(line)}" for line in lines)
 
 
-def banner(dev: RunningDev, console: str, inbox: str, data: Path) -> str:
+def banner(dev: RunningDev, console: str, inbox: str, demo: str, data: Path) -> str:
     curl = f"curl -H {shlex.quote(f'Authorization: Bearer {dev.api_key}')}"
     example = shlex.quote(json.dumps(EXAMPLE, ensure_ascii=False))
     return f"""
@@ -49,6 +49,7 @@ Tidings is running. Ctrl-C stops it.
   Console   {console}
   API docs  {dev.url}/docs
   Inbox     {inbox}
+  Bell      {demo}
   Data      {data}
 
 Send a notification:

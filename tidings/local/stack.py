@@ -14,6 +14,7 @@ from gateway.console.tokens import sign_in_link
 from shared.model.errors import SetupError
 from shared.settings import SigningSettings
 from tidings.discovery import RunningDev, registered
+from tidings.local.demo import serve_demo
 from tidings.local.environment import environment
 from tidings.local.files import make_directory
 from tidings.local.mailpit import Mailpit
@@ -98,7 +99,8 @@ class _Stack:
         if settings["TIDINGS_SMTP_URL"] != mailpit.url:
             inbox += " (unused: email goes to your TIDINGS_SMTP_URL)"
         secret_keys = SigningSettings(secret_key=dev.secret_key).keys
-        say(banner(dev, sign_in_link(url, secret_keys, dev.api_key), inbox, self._data))
+        demo = self._cleanup.enter_context(serve_demo(url, dev.api_key))
+        say(banner(dev, sign_in_link(url, secret_keys, dev.api_key), inbox, demo, self._data))
         while True:
             self._sleep(0.2)
 

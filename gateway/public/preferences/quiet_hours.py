@@ -23,7 +23,7 @@ def fields_of(recipient: Recipient, entered: Mapping[str, str]) -> dict[str, Any
         "start": entered.get("from", hours.start),
         "end": entered.get("until", hours.end),
         "zone": entered.get("zone", zone),
-        "zones": _zones() if not zone or zone in _zones() else [zone, *_zones()],
+        "zones": usual_zones() if not zone or zone in usual_zones() else [zone, *usual_zones()],
         "was_hours": entered.get("was:hours", f"{hours.start}-{hours.end}" if recipient.quiet_hours else ""),
         "was_zone": entered.get("was:zone", zone),
     }
@@ -44,5 +44,5 @@ def touched_timing(form: Mapping[str, str]) -> Timing:
 
 
 @cache
-def _zones() -> list[str]:
+def usual_zones() -> list[str]:
     return sorted(filter(_PLACE.match, zoneinfo.available_timezones()))

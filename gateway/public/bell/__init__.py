@@ -1,0 +1,1 @@
+"""`<tidings-inbox>`, the web component that shows an inbox on any page."""
