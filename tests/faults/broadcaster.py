@@ -10,12 +10,12 @@ from tests.support.receiver import Receiver
 
 
 class Broadcaster:
-    def __init__(self, system, people):
+    def __init__(self, system, people, gap):
         """`people` must be more than one page, so that a fault can come between two."""
         self.key = system.new_client("broadcaster")["Authorization"].removeprefix("Bearer ")
         self.receiver = Receiver()
         self.accepted = []
-        self._system = system
+        self._system, self._gap = system, gap
         self._people = [f"person-{number}" for number in range(people)]
 
     def enrol(self):
@@ -34,7 +34,7 @@ class Broadcaster:
         post("/topics/first/recipients", self._people[: 2 * third])
         post("/topics/second/recipients", self._people[third:])
 
-    async def run(self, session, gateway_url, is_stopping, gap):
+    async def run(self, session, gateway_url, is_stopping):
         """It repeats a POST, with the same id, until it gets a 2xx."""
         for number in itertools.count():
             body = {
@@ -45,7 +45,7 @@ class Broadcaster:
             while not await self._post(session, gateway_url(), body):  # noqa: ASYNC110 - a pause between tries
                 await asyncio.sleep(0.2)
             self.accepted.append(body["id"])
-            for _ in range(round(10 * gap)):
+            for _ in range(round(10 * self._gap)):
                 if is_stopping():
                     return
                 await asyncio.sleep(0.1)

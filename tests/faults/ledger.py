@@ -13,6 +13,7 @@ import aiohttp
 
 from tests.faults.broadcaster import Broadcaster
 from tests.faults.noisy import HANG_SECONDS, NoisyClient
+from tests.faults.watchers import Watchers
 from tests.support.receiver import Receiver
 from tests.support.system import API_KEY
 from tests.support.waiting import eventually, spawn
@@ -74,9 +75,10 @@ class Ledger:
         self.noisy = NoisyClient(system, per_second // 2)
         self._receivers = [self.receiver, *self.noisy.receivers.values()]
         self._open = ExitStack()
-        self._broadcaster = Broadcaster(system, broadcast_to) if broadcast_to else None
-        #: Broadcasts add a quarter to the load.
-        self._broadcast_gap = 4 * broadcast_to / per_second
+        #: Each has a ledger of its own. Broadcasts add a quarter to the load.
+        self._other_clients = [Watchers(system, per_second // 4, seed)]
+        if broadcast_to:
+            self._other_clients.append(Broadcaster(system, broadcast_to, gap=4 * broadcast_to / per_second))
         self.accepted = set()
         self.exchanges = []
         self.outage_length = min(300, round(1.5 * per_second))  # in replies
@@ -92,9 +94,10 @@ class Ledger:
     def __enter__(self):
         for receiver in self._receivers:
             self._open.enter_context(receiver)
-        if self._broadcaster:
-            self._open.enter_context(self._broadcaster.receiver)
-            self._broadcaster.enrol()
+        for client in self._other_clients:
+            self._open.enter_context(client.receiver)
+            client.enrol()
+        self._open.callback(self._other_clients[0].close)
         self._load = spawn(self._run())
         self.wait_for_replies(202)
         return self
@@ -150,8 +153,8 @@ class Ledger:
         balance = Balance(accepted=len(self.accepted))
         for each in self.accepted:
             self._compare(balance, each, rows.get(each), calls[each], each in in_dlq)
-        if self._broadcaster:
-            self._broadcaster.compare(balance, self._is_excused)
+        for client in self._other_clients:
+            client.compare(balance, self._is_excused)
         return balance
 
     def _is_excused(self, call, open_for=0):
@@ -229,16 +232,15 @@ class Ledger:
             headers = {"Authorization": f"Bearer {key}"}
             return aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(60))
 
-        async def broadcast():
-            if broadcaster := self._broadcaster:
-                async with session_of(broadcaster.key) as session:
-                    await broadcaster.run(
-                        session, self._gateway_url, lambda: self._stopping, self._broadcast_gap
-                    )
+        async def run_other(client):
+            async with session_of(client.key) as session:
+                await client.run(session, self._gateway_url, lambda: self._stopping)
 
         async with session_of(API_KEY) as session, session_of(self.noisy.key) as noisy:
             await asyncio.gather(
-                broadcast(), self._noisy_client(noisy), *(self._client(session) for _ in range(self._clients))
+                *map(run_other, self._other_clients),
+                self._noisy_client(noisy),
+                *(self._client(session) for _ in range(self._clients)),
             )
 
     async def _noisy_client(self, session):
