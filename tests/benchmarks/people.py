@@ -42,8 +42,8 @@ WITH people AS (
     FROM generate_series($1::int, $2) AS n, lpad(n::text, 8, '0') AS number
 ), added AS (
     INSERT INTO recipients (client, id, key, version, address_hashes, body)
-    SELECT 'default', id, 'key', 1, ARRAY[hash::uuid], json_build_object(
-        'id', id, 'key', 'key', 'version', 1, 'name', id, 'contacts', json_build_array(json_strip_nulls(
+    SELECT 'default', id, left(hash, 12), 1, ARRAY[hash::uuid], json_build_object(
+        'id', id, 'key', left(hash, 12), 'version', 1, 'name', id, 'contacts', json_build_array(json_strip_nulls(
             json_build_object('type', $4::text, 'value', address, 'hash', hash, 'secret', $5::text)
         ))
     ) FROM people

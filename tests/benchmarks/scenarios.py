@@ -1,6 +1,6 @@
 """What can be raced. Each description heads its table in the report."""
 
-from tests.benchmarks import distance, extremes, fairness, features, pauses, people, stalls, trials
+from tests.benchmarks import digests, distance, extremes, fairness, features, pauses, people, stalls, trials
 from tests.benchmarks.load import NAME, SLOT
 from tests.benchmarks.receivers import http_reply
 from tests.benchmarks.scenario import Scenario
@@ -156,6 +156,7 @@ GROUPS = {
     "stalls": stalls.SCENARIOS,
     "distance": distance.SCENARIOS,
     "people": people.SCENARIOS,
+    "digests": digests.SCENARIOS,
 }
 for group in GROUPS.values():
     SCENARIOS |= group
