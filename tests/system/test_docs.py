@@ -91,6 +91,22 @@ def test_the_guide_to_broadcasts(people, smtp, script):
     assert people.finished("comment-981")["total"] == 1
 
 
+@runs(script="digests sh")
+def test_the_guide_to_digests(people, smtp, script):
+    shell(people.system, script)
+    people.system.sql("UPDATE digest_items SET joins_at = joins_at - interval '10m', due_at = now()")
+    [mail] = eventually(lambda: smtp.accepted_for("user-3@example.com"))
+    assert mail.message["Subject"] == "2 new replies"
+    assert mail.text.splitlines() == ["* It is fixed.", "* It is deployed."]
+
+
+@runs(hours="quiet-hours sh", steps="escalation sh")
+def test_the_guides_to_quiet_hours_and_escalation(people, hours, steps):
+    shell(people.system, hours + steps)
+    assert people.call("GET", "/recipients/user-4")["quietHours"] == {"from": "22:00", "until": "08:00"}
+    assert [each["status"] for each in people.get("mention-7")["contacts"]] == ["sent", "skipped"]
+
+
 @runs(script="recipients sh")
 def test_the_recipient(system, smtp, script):
     shell(system, script)
