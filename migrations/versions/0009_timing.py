@@ -36,7 +36,14 @@ CHECKS = {
 
 NAME = 'text COLLATE "C"'
 
-UPGRADE = f"""
+# A digest can hold its items' claims for hours, and the search for what to expire would pass them each time.
+INDEXES = """
+DROP INDEX states_expiring, states_cancelling;
+CREATE INDEX states_expiring ON states (expires_at) WHERE expires_at IS NOT NULL AND phase <> 'done' {0};
+CREATE INDEX states_cancelling ON states (updated_at) WHERE cancel_requested AND phase <> 'done' {0};
+"""
+
+UPGRADE = f"""{INDEXES.format("AND phase <> 'claimed'")}
 ALTER TABLE states ADD next_step_at timestamptz, ADD seen_at timestamptz;
 CREATE INDEX states_escalating ON states (key) WHERE status = 'sent' AND phase <> 'done';
 ALTER TABLE broadcasts ADD digest_series {NAME};
@@ -57,7 +64,7 @@ CREATE INDEX schedule_changes_due ON schedule_changes (due_at)
 """
 
 # Escalations end, and items go by themselves.
-DOWNGRADE = """
+DOWNGRADE = f"""{INDEXES.format("")}
 UPDATE states SET phase = 'done', due_at = NULL, previous_state = NULL WHERE status = 'sent' AND phase <> 'done';
 UPDATE states SET phase = 'parked', due_at = now(), previous_state = NULL WHERE status = 'scheduled' AND due_at IS NULL;
 ALTER TABLE states DROP next_step_at, DROP seen_at;

@@ -83,7 +83,7 @@ states = sa.Table(
     sa.Column("cancel_requested", sa.Boolean, nullable=False, server_default="false"),
     # If set, each final status adds a row to `callbacks`, in the same commit.
     sa.Column("calls_back", sa.Boolean, nullable=False),
-    # Its contacts have it, and only a `cc` or `bcc` is still being retried. However it ends, it is `sent`.
+    # Its person has it, though a copy, a channel or a step is left. However it ends, it is `sent`.
     sa.Column("contacts_reached", sa.Boolean, nullable=False, server_default="false"),
     sa.Column("status", _Name, nullable=False),
     sa.Column("phase", _Name, nullable=False),
@@ -101,10 +101,12 @@ states = sa.Table(
     sa.Index(
         "states_expiring",
         "expires_at",
-        postgresql_where=sa.text("expires_at IS NOT NULL AND phase <> 'done'"),
+        postgresql_where=sa.text("expires_at IS NOT NULL AND phase <> 'done' AND phase <> 'claimed'"),
     ),
     sa.Index(
-        "states_cancelling", "updated_at", postgresql_where=sa.text("cancel_requested AND phase <> 'done'")
+        "states_cancelling",
+        "updated_at",
+        postgresql_where=sa.text("cancel_requested AND phase <> 'done' AND phase <> 'claimed'"),
     ),
     sa.Index("states_by_status", "status", "key"),
     sa.Index("states_waiting", "waits_for", "flow", "key", postgresql_where=sa.text("phase = 'parked'")),

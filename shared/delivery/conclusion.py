@@ -24,7 +24,7 @@ def conclude(current: Try, decision: Status, channels: Mapping[str, Channel]) ->
     queued_try = max(claim.try_number, 0)
     ended = Transition(claim.key, claim.version, decision, Phase.DONE, queued_try)
     if decision is Status.SENT:
-        return ended
+        return ended._replace(error=current.cause) if current.cause else ended
     copies = (
         []
         if decision is Status.FAILED

@@ -15,7 +15,7 @@ from shared.delivery.sender import Sender
 from shared.delivery.strategy import with_copies
 from shared.lifecycle.claims import Claims
 from shared.lifecycle.progress import progress_of
-from shared.lifecycle.records import Claim, Transition
+from shared.lifecycle.records import Attempt, Claim, Transition
 from shared.lifecycle.states import Status
 from shared.model.notification import Contact
 from shared.model.outcome import Result
@@ -79,6 +79,8 @@ class Delivery:
         if history:
             current.is_first = all(attempt.epoch != claim.epoch for attempt in history)
             current.was_called = any(attempt.outcome != Result.SUPPRESSED for attempt in history)
+            if claim.crashes and any(_sent_before_crash(claim, attempt) for attempt in history):
+                claim.next_step_at = None
         return current
 
     async def _send_to_contacts(self, current: Try) -> Decision:
@@ -144,3 +146,8 @@ class Delivery:
                 current.waits += (wait,)
             if progress.parts_sent <= part:
                 return
+
+
+def _sent_before_crash(claim: Claim, attempt: Attempt) -> bool:
+    """Then the time of the step that follows it was never stored."""
+    return attempt.outcome == Result.SENT and attempt.claim >= claim.number - claim.crashes

@@ -30,7 +30,7 @@ _EVENT = f"""CASE
 END"""
 
 _EXPIRED = f"""
-    SELECT key FROM states WHERE expires_at <= now() AND phase <> {DONE} AND phase <> {CLAIMED}
+    SELECT key FROM states WHERE expires_at <= now() AND {sql.UNCLAIMED}
     ORDER BY expires_at {{}} LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED"""
 
 # A claimed row is left to its holder, who makes no call after the expiry. The latest to expire are taken too, so that
@@ -39,7 +39,7 @@ _EXPIRE = f"""
 WITH earliest AS ({_EXPIRED.format("ASC")}
 ), latest AS ({_EXPIRED.format("DESC")}
 ), cancelled AS (
-    SELECT key FROM states WHERE cancel_requested AND phase <> {DONE} AND phase <> {CLAIMED}
+    SELECT key FROM states WHERE cancel_requested AND {sql.UNCLAIMED}
     ORDER BY updated_at LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
 ), ended AS (
     UPDATE states s SET {sql.end_as(_AFTER_EXPIRY)}, error = CASE {_AFTER_EXPIRY}
@@ -68,7 +68,7 @@ TABLE wiped
 # A revoked claim's call may still be open for a while. A failed row gets the request too, so that no replay sends it.
 _CANCEL = f"""
 WITH locked AS (
-    SELECT key, phase, version AS found_version,
+    SELECT key, phase, version AS found_version, {sql.ESCALATING} AS escalates,
            CASE WHEN contacts_reached AND phase <> {DONE} THEN {SENT} ELSE status END AS status,
            phase = {CLAIMED} OR (phase <> {DONE} AND crashes > 0 AND updated_at > {sql.after("-$3::float8")}) AS open
     FROM states WHERE key = ANY($1::uuid[]) ORDER BY key FOR NO KEY UPDATE
@@ -84,7 +84,7 @@ WITH locked AS (
     UPDATE states s SET cancel_requested = true
     FROM locked l WHERE s.key = l.key AND (l.open OR l.status = {FAILED}) AND $2
 )
-SELECT key::text, status, open, found_version, phase <> {DONE} FROM locked
+SELECT key::text, status, open, found_version, phase <> {DONE}, escalates FROM locked
 """
 
 # Apart from _CANCEL, whose snapshot lacks a dead letter that was committed while it waited for the row. It locks
@@ -124,7 +124,8 @@ class Found(NamedTuple):
     status: Status
     claimed: bool
     version: int
-    was_unfinished: bool  # even if it was `sent`: it had a copy, a channel or a step left
+    was_unfinished: bool  # even if it counts as `sent`: it had a copy, a channel or a step left
+    had_next_step: bool
     letter_discarded: bool = False
 
     @property

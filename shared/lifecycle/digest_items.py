@@ -6,11 +6,13 @@ from typing import NamedTuple
 from shared.db.batcher import Batcher
 from shared.db.database import LONG_TIMEOUT, Database
 from shared.lifecycle import sql
-from shared.lifecycle.sql import CANCELLED, CLAIMED, DONE, EXPIRED, FAILED, PARKED, SENT
+from shared.lifecycle.sql import CANCELLED, CLAIMED, DONE, EXPIRED, FAILED, PARKED, QUEUED, READY, SENT
 
 #: A digest lists its first items, up to both of these.
 MAX_LISTED = 100
 MAX_LISTED_BYTES = 1024 * 1024
+#: A digest's callback URL. So each of its final statuses leaves an entry in `callbacks`, whose job calls `follow`.
+UPDATE_ITEMS = ""
 
 _IS_LEFT_OUT = "(expires_at <= now() OR cancel_requested)"
 
@@ -32,54 +34,60 @@ DELETE FROM digest_items WHERE key = ANY(ARRAY(SELECT key FROM locked))
 
 # One that has been sent is still shown in its digest.
 _LIST = f"""
-SELECT count, date_part('epoch', first_expiry - now()), coalesce(keys[:{MAX_LISTED}], '{{}}'), ARRAY(
+SELECT total, left_out, date_part('epoch', first_expiry - now()), coalesce(keys[:{MAX_LISTED}], '{{}}'), ARRAY(
     SELECT (SELECT octet_length(body) FROM notifications WHERE key = listed::uuid)
     FROM unnest(keys[:{MAX_LISTED}]) listed
 )
 FROM unnest($1::uuid[]) AS digests (key), LATERAL (
-    SELECT count(*), min(expires_at) AS first_expiry, array_agg(i.key::text ORDER BY joins_at, i.key) AS keys
+    SELECT count(*) FILTER (WHERE is_in) AS total, count(*) FILTER (WHERE NOT is_in) AS left_out,
+           min(expires_at) FILTER (WHERE is_in) AS first_expiry,
+           array_agg(i.key::text ORDER BY joins_at, i.key) FILTER (WHERE is_in) AS keys
     FROM digest_items i, LATERAL (
-        SELECT expires_at FROM states WHERE key = i.key AND (status = {SENT} OR {_IS_LEFT_OUT} IS NOT TRUE) LIMIT 1
+        SELECT expires_at, status = {SENT} OR {_IS_LEFT_OUT} IS NOT TRUE AS is_in FROM states WHERE key = i.key LIMIT 1
     ) s WHERE digest = digests.key
 ) items
 """
 
 _BODIES = "SELECT key::text, body FROM notifications WHERE key = ANY($1::uuid[])"
 
-_RELEASE = f"""
+# A failed one's digest is being replayed.
+_TAKE_OUT = f"""
 WITH released AS (
-    UPDATE states s SET {sql.move_to(PARKED)}, due_at = now() WHERE key = $1::uuid AND phase = {CLAIMED} RETURNING key
+    UPDATE states s SET due_at = now(), error = NULL, {
+    sql.move_to(
+        f"CASE status WHEN {FAILED} THEN {READY} ELSE {PARKED} END",
+        f"CASE status WHEN {FAILED} THEN {QUEUED} ELSE status END",
+    )
+}
+    WHERE key = $1::uuid AND (phase = {CLAIMED} OR status = {FAILED})
 )
 DELETE FROM digest_items WHERE key = $1::uuid
 """
 
-# One that has ended changes again only after a replay or a withdrawal. Each statement takes a page.
+# One that has ended changes again only after a replay or a withdrawal.
+_IS_BEHIND = f"""status <> outcome AND (
+    phase <> {DONE} OR outcome = {SENT} OR (outcome = {CANCELLED} AND status IN ({FAILED}, {SENT}))
+)"""
+_FOLLOWED_STATUS = f"CASE WHEN cancel_requested AND outcome <> {SENT} THEN {CANCELLED} ELSE outcome END"
 _FOLLOW = f"""
-WITH digests AS MATERIALIZED (
-    SELECT key AS digest, status AS outcome, error AS cause FROM states
-    WHERE key = ANY($1::uuid[]) AND (phase = {DONE} OR status || '' = {SENT})
-), page AS MATERIALIZED (
-    SELECT i.key, digests.* FROM digests, LATERAL (
-        SELECT key FROM digest_items i WHERE digest = digests.digest AND EXISTS (
-            SELECT FROM states WHERE key = i.key AND {{behind}} OFFSET 0
-        ) OFFSET 0
+WITH page AS MATERIALIZED (
+    SELECT i.key, digest, outcome, cause FROM unnest($1::uuid[]) AS digest, LATERAL (
+        SELECT status AS outcome, error AS cause FROM states
+        WHERE key = digest AND (phase = {DONE} OR status = {SENT}) LIMIT 1
+    ) d, LATERAL (
+        SELECT key FROM digest_items i WHERE i.digest = digest.digest
+          AND EXISTS (SELECT FROM states WHERE key = i.key AND {_IS_BEHIND} OFFSET 0) OFFSET 0
     ) i LIMIT $2
 ), locked AS MATERIALIZED (
-    SELECT key FROM states WHERE key = ANY(ARRAY(SELECT key FROM page)) ORDER BY key FOR NO KEY UPDATE
+    SELECT sorted.* FROM (SELECT * FROM page ORDER BY key) sorted,
+        LATERAL (SELECT FROM states WHERE key = sorted.key FOR NO KEY UPDATE) s
 ), ended AS (
-    UPDATE states s SET {
-    sql.end_as(f"CASE WHEN cancel_requested AND outcome <> {SENT} THEN {CANCELLED} ELSE outcome END")
-}, error = cause
-    FROM page JOIN locked USING (key) WHERE s.key = page.key AND {{behind}}
+    UPDATE states s SET {sql.end_as(_FOLLOWED_STATUS)}, error = cause
+    FROM locked WHERE s.key = locked.key AND {_IS_BEHIND}
     RETURNING s.*, digest
 ), called_back AS ({sql.add_callbacks("ended", detail=", 'digestId', digest")})
-SELECT count(*) FROM page
-""".replace(
-    "{behind}",
-    f"""status <> outcome AND (
-        phase <> {DONE} OR outcome = {SENT} OR (outcome = {CANCELLED} AND status IN ({FAILED}, {SENT}))
-    )""",
-)
+SELECT count(*), max(digest::text) FROM page
+"""
 _FOLLOW_PAGE = 5000
 
 _NOTE = """
@@ -89,6 +97,7 @@ INSERT INTO events (key, kind, detail) VALUES ($1::uuid, 'template-failed', json
 
 class Listing(NamedTuple):
     total: int
+    left_out: int  # as they have expired or been cancelled
     expires_in: float | None  # the first of them
     #: Of the first items.
     keys: list[str]
@@ -106,14 +115,14 @@ class DigestItems:
 
     async def release(self, key: str) -> None:
         """Takes an item out of its digest, to go by itself."""
-        await self._database.fetch(_RELEASE, key)
+        await self._database.fetch(_TAKE_OUT, key)
 
     async def follow(self, digests: Sequence[str]) -> None:
         """Gives the items of those that have a final status that status. Safe to repeat."""
-        while (await self._database.fetch(_FOLLOW, digests, _FOLLOW_PAGE, timeout=LONG_TIMEOUT))[0][
-            0
-        ] == _FOLLOW_PAGE:
-            pass
+        left = sorted(digests)
+        while left:
+            [(count, last)] = await self._database.fetch(_FOLLOW, left, _FOLLOW_PAGE, timeout=LONG_TIMEOUT)
+            left = left[left.index(last) :] if count == _FOLLOW_PAGE else []
 
     async def note_template_failure(self, digest: str, cause: str) -> None:
         await self._database.fetch(_NOTE, digest, cause)

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 from shared.db.database import Database
 from shared.lifecycle.outbox import FIRST_ENTRIES
-from shared.lifecycle.sql import DONE, PARKED, QUIET_HOURS
+from shared.lifecycle.sql import PARKED, QUIET_HOURS, UNCLAIMED
 
 # With `min`, which always takes an index. EXISTS may scan the table when it expects a match early.
 _DUE = f"""{FIRST_ENTRIES}
 SELECT EXISTS (SELECT FROM first_entries WHERE due_at <= now()),
        (SELECT min(due_at) FROM dead_letters) <= now() IS TRUE,
        (SELECT min(waits_for) FROM states WHERE phase = {PARKED}) < '{QUIET_HOURS}' IS TRUE,
-       (SELECT min(expires_at) FROM states WHERE phase <> {DONE}) <= now() IS TRUE
-       OR (SELECT min(updated_at) FROM states WHERE cancel_requested AND phase <> {DONE}) IS NOT NULL,
+       (SELECT min(expires_at) FROM states WHERE {UNCLAIMED}) <= now() IS TRUE
+       OR (SELECT min(updated_at) FROM states WHERE cancel_requested AND {UNCLAIMED}) IS NOT NULL,
        (SELECT min(due_at) FROM callbacks) <= now() IS TRUE,
        (SELECT min(due_at) FROM refusals) <= now() IS TRUE,
        (SELECT min(due_at) FROM broadcasts) <= now() IS TRUE,

@@ -18,6 +18,7 @@ from shared.model.keys import Key
 
 class Series(NamedTuple):
     name: str
+    due_keys: list[str]
     now: datetime
     opened_at: datetime
     has_sent_first: bool
@@ -36,26 +37,28 @@ class Closing(NamedTuple):
     digest: Key
 
 
-class First(NamedTuple):
+class NextLook(NamedTuple):
     key: Key
-    closes_at: datetime
+    at: datetime
 
 
-class Postponement(NamedTuple):
-    series: str
-    until: datetime
-
+#: The rest go into the next digest.
+MAX_ITEMS = 10_000
+_MAX_IN_STATEMENT = 2 * MAX_ITEMS
 
 # With `|| ''`, so that the planner looks each row up by its key.
 _WAITS = f"""status || '' = {SCHEDULED} AND phase || '' = {PARKED} AND due_at IS NULL
     AND coalesce(expires_at > now(), true)"""
 _OPEN = "digest_items i WHERE series = {} AND digest IS NULL"
-_DUE = "SELECT series FROM digest_items WHERE due_at <= now() ORDER BY due_at {} LIMIT $1"
+_DUE = "SELECT series, key FROM digest_items WHERE due_at <= now() ORDER BY due_at {} LIMIT $1"
 
 # The latest to fall due are taken too, so that they do not wait for a million that fell due just before.
 _LOOK = f"""
-SELECT series, now(), coalesce(went_first_at, opened_at), went_first_at IS NOT NULL, first.*
-FROM (({_DUE.format("ASC")}) UNION ({_DUE.format("DESC")})) due, LATERAL (SELECT
+SELECT series, due_keys, now(), coalesce(went_first_at, opened_at), went_first_at IS NOT NULL, first.*
+FROM (
+    SELECT series, array_agg(key::text) AS due_keys
+    FROM (({_DUE.format("ASC")}) UNION ({_DUE.format("DESC")})) entries GROUP BY series
+) due, LATERAL (SELECT
     (SELECT min(joins_at) FROM {_OPEN.format("due.series")} AND went_first) AS went_first_at,
     (SELECT min(joins_at) FROM {_OPEN.format("due.series")} AND NOT went_first) AS opened_at
 ) times LEFT JOIN LATERAL (
@@ -70,22 +73,23 @@ FROM (({_DUE.format("ASC")}) UNION ({_DUE.format("DESC")})) due, LATERAL (SELECT
 ) first ON true
 """
 
-_DUE_ITEMS = f"SELECT key FROM {_OPEN} AND due_at <= now() {{}} FOR UPDATE SKIP LOCKED"
-
-_POSTPONE = Statement(
-    f"""
+_PUT_OFF = Statement(
+    """
 WITH chosen AS MATERIALIZED (
-    SELECT key, until FROM @later, LATERAL ({_DUE_ITEMS.format("later.series", "")}) i
+    SELECT later.* FROM @later, LATERAL (
+        SELECT FROM digest_items WHERE key = later.key AND coalesce(digest, key) = key FOR UPDATE SKIP LOCKED
+    ) i
 )
-UPDATE digest_items i SET due_at = until FROM chosen WHERE i.key = chosen.key
+UPDATE digest_items i SET due_at = at FROM chosen WHERE i.key = chosen.key
 """,
-    later=Postponement,
+    later=NextLook,
 )
 
-_HAS_LEFT = f"AND NOT EXISTS (SELECT FROM states WHERE key = i.key AND {_WAITS} OFFSET 0)"
 _DISCARD = f"""
 DELETE FROM digest_items WHERE key = ANY(ARRAY(
-    SELECT key FROM unnest($1::text[]) AS name, LATERAL ({_DUE_ITEMS.format("name", _HAS_LEFT)}) i
+    SELECT key FROM digest_items i WHERE key = ANY($1::uuid[]) AND coalesce(digest, key) = key
+      AND NOT EXISTS (SELECT FROM states WHERE key = i.key AND {_WAITS} OFFSET 0)
+    FOR UPDATE SKIP LOCKED
 ))
 """
 
@@ -97,10 +101,10 @@ WITH released AS (
     ))
     RETURNING key
 )
-UPDATE digest_items i SET went_first = true, due_at = closes_at
+UPDATE digest_items i SET went_first = true, due_at = at
 FROM released JOIN @first USING (key) WHERE i.key = released.key
 """,
-    first=First,
+    first=NextLook,
 )
 
 # A digest expires with the last of its items.
@@ -110,13 +114,18 @@ _DIGEST_ROWS = """(
     FROM @new JOIN closed ON digest = key AND size > 1
 ) made"""
 
-# A series whose first item no longer waits is left alone: another worker may have closed it.
+# A series whose first item no longer waits is left alone: another worker may have closed it. So is one that
+# the statement's limit has cut short.
 _CLOSE = Statement(
     f"""
-WITH entries AS MATERIALIZED (
-    SELECT key, first, digest FROM @closing, LATERAL (
-        SELECT key FROM {_OPEN.format("closing.series")} AND joins_at <= now() OFFSET 0
-    ) i
+WITH candidates AS MATERIALIZED (
+    SELECT key, first, digest, row_number() OVER () AS place FROM @closing, LATERAL (
+        SELECT key FROM {_OPEN.format("closing.series")} AND joins_at <= now()
+        ORDER BY went_first, joins_at LIMIT {MAX_ITEMS}
+    ) i LIMIT {_MAX_IN_STATEMENT}
+), entries AS MATERIALIZED (
+    SELECT * FROM candidates
+    WHERE digest IS DISTINCT FROM (SELECT digest FROM candidates WHERE place = {_MAX_IN_STATEMENT})
 ), waiting AS MATERIALIZED (
     SELECT key, expires_at FROM states WHERE key = ANY(ARRAY(SELECT key FROM entries)) AND {_WAITS}
     ORDER BY key FOR NO KEY UPDATE
@@ -154,14 +163,14 @@ class OpenDigests(Store):
     async def due(self, limit: int) -> list[Series]:
         return [Series(*row) for row in await self._database.fetch(_LOOK, limit, timeout=LONG_TIMEOUT)]
 
-    async def postpone(self, later: Sequence[Postponement]) -> None:
-        await self._database.fetch(*_POSTPONE(later=later), timeout=LONG_TIMEOUT)
+    async def put_off(self, later: Sequence[NextLook]) -> None:
+        await self._database.fetch(*_PUT_OFF(later=later), timeout=LONG_TIMEOUT)
 
-    async def discard(self, series: Sequence[str]) -> None:
-        """Forgets the due items that no longer wait."""
-        await self._database.fetch(_DISCARD, series, timeout=LONG_TIMEOUT)
+    async def discard(self, keys: Sequence[str]) -> None:
+        """Forgets those that no longer wait."""
+        await self._database.fetch(_DISCARD, keys, timeout=LONG_TIMEOUT)
 
-    async def send_first(self, first: Sequence[First]) -> None:
+    async def send_first(self, first: Sequence[NextLook]) -> None:
         """Each goes by itself, and keeps its window open."""
         await self._database.fetch(*_SEND_FIRST(first=first), timeout=LONG_TIMEOUT)
 

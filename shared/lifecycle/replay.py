@@ -61,7 +61,8 @@ SELECT ARRAY(SELECT id::text FROM replayed), ARRAY(SELECT id::text FROM lifted)
 )
 
 # It waits for the claim that met the refusal, whose commit adds the suppression. What that suppression has ended
-# since is retried too. `attempts` is read from the snapshot, so a claim that was open in it counts as open.
+# since is retried too, which a digest's item or the excess over a limit, having no attempt, is not.
+# `attempts` is read from the snapshot, so a claim that was open in it counts as open.
 # A retried row is one try ahead of its queue message, so it gets the first retry delay.
 _REVERT_REFUSALS = f"""
 WITH due AS (
@@ -74,7 +75,7 @@ WITH due AS (
     WHERE NOT EXISTS (
         SELECT FROM suppressions WHERE address_hash = due.address_hash AND client = i.client
           AND reason <> {_DEAD_CONTACT}
-    )
+    ) AND EXISTS (SELECT FROM attempts WHERE key = i.key AND outcome = '{Result.SUPPRESSED}' OFFSET 0)
 ), locked AS MATERIALIZED (
     SELECT key, phase, status, epoch, cancel_requested FROM states
     WHERE key = ANY(ARRAY(SELECT key FROM due UNION SELECT key FROM suppressed_since)) ORDER BY key FOR NO KEY UPDATE

@@ -100,12 +100,11 @@ WITH locked AS (
     WHERE letters.key IS NULL OR s.phase = {READY}
       AND (letters.reason = '{DeadReason.ROUTING_ERROR}' OR s.retry_count <= letters.retry_count)
 ), failed AS (
-    UPDATE states s SET {sql.end_as(f"CASE WHEN is_step THEN {SENT} ELSE {FAILED} END")},
-        error = CASE WHEN NOT is_step THEN allowed.cause END
+    UPDATE states s SET {sql.end_as(f"CASE WHEN is_step THEN {SENT} ELSE {FAILED} END")}, error = allowed.cause
     FROM allowed WHERE s.key = allowed.key
     RETURNING s.*
 ), called_back AS ({sql.add_callbacks("failed")}
-), added AS (
+), {sql.wipe("SELECT key FROM allowed WHERE is_step")}, added AS (
     INSERT INTO dead_letters (
         id, key, reason, lane, channel, destination, error, retry_count, headers, body, properties, message_id, client
     )

@@ -1,4 +1,4 @@
-"""Wakes what waits for a person whose zone or quiet hours have changed, so that its time is worked out again."""
+"""Wakes what waits once a zone, quiet hours or a digest's rule has changed, so that its time is worked out again."""
 
 from shared.db.database import LONG_TIMEOUT, Store
 from shared.lifecycle import sql
@@ -19,7 +19,7 @@ WITH due AS MATERIALIZED (
 ), items AS (
     UPDATE digest_items SET due_at = greatest(now(), joins_at) WHERE key = ANY(ARRAY(SELECT i.key FROM due, LATERAL (
         SELECT key FROM digest_items
-        WHERE digest IS NULL AND series > recipient_key || ' ' AND series < recipient_key || '!'
+        WHERE digest IS NULL AND NOT went_first AND series > recipient_key || ' ' AND series < recipient_key || '!'
         FOR NO KEY UPDATE SKIP LOCKED
     ) i))
 ), put_off AS (
@@ -31,7 +31,27 @@ WITH due AS MATERIALIZED (
 SELECT count(*) FROM due
 """
 
+_WAKE_CATEGORY = """
+WITH page AS MATERIALIZED (
+    SELECT DISTINCT series FROM digest_items WHERE digest IS NULL AND series > $1 ORDER BY series LIMIT $2
+), woken AS (
+    UPDATE digest_items SET due_at = greatest(now(), joins_at) WHERE key = ANY(ARRAY(SELECT i.key FROM page, LATERAL (
+        SELECT key FROM digest_items i WHERE series = page.series AND digest IS NULL AND NOT went_first
+          AND (SELECT (client, category) = ($3, $4) FROM notifications WHERE key = i.key)
+        FOR NO KEY UPDATE SKIP LOCKED
+    ) i))
+)
+SELECT max(series) FROM page
+"""
+
 
 class ScheduleChanges(Store):
     async def apply(self, limit: int) -> int:
         return int((await self._database.fetch(_WAKE, limit, _GAPS, timeout=LONG_TIMEOUT))[0][0])
+
+    async def wake_items(self, client: str, category: str) -> None:
+        after, size = "", self._database.batch_size
+        while after is not None:
+            [(after,)] = await self._database.fetch(
+                _WAKE_CATEGORY, after, size, client, category, timeout=LONG_TIMEOUT
+            )

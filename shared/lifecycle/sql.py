@@ -13,6 +13,7 @@ SENT, FAILED, SUPPRESSED = map(_literal, (Status.SENT, Status.FAILED, Status.SUP
 EXPIRED, CANCELLED = map(_literal, (Status.EXPIRED, Status.CANCELLED))
 READY, CLAIMED, PARKED, DONE = map(_literal, (Phase.READY, Phase.CLAIMED, Phase.PARKED, Phase.DONE))
 
+UNCLAIMED = f"phase <> {DONE} AND phase <> {CLAIMED}"
 #: The rows of the index `states_escalating`.
 ESCALATING = f"status = {SENT} AND phase <> {DONE}"
 #: With a recipient's key after it, what their rows wait for. It sorts after every wait that is a backlog.

@@ -211,6 +211,40 @@ def test_a_digest_stays_open_through_quiet_hours_and_follows_a_changed_zone(peop
     assert len(smtp.accepted_for(address["value"])) == 1
 
 
+def test_a_changed_rule_applies_to_an_open_digest(people, receiver):
+    person, category = people.add(receiver.contact()), people.category(digest=LONG)
+    items = [people.send(person, category=category) for _ in range(2)]
+    people.call("PUT", f"/categories/{category}", {"digest": {"window": "1ms"}})
+    people.ended(items[0])
+    assert list(map(listed, bodies(receiver))) == [items]
+
+
+def test_an_item_that_cannot_render_leaves_its_digest_even_in_a_replay(people, new_receiver):
+    broken, template = new_receiver(then=500), people.template(text="{{ recipient.data.plan }}")
+    person, category = people.add(broken.contact(), data={"plan": "pro"}), people.category(digest=LONG)
+    items = [people.send(person, category=category, **each) for each in ({"template": template}, {}, {})]
+    close(people, person)
+    digest = people.ended(items[0])["digestId"]
+    people.call("PATCH", f"/recipients/{person}", {"data": None})
+    broken.then = 200
+    people.call("POST", "/dlq/replay", {"id": [digest]})
+    alone = eventually(lambda: (found := people.get(items[0]))["deadReason"] and found)
+    assert (alone["digestId"], "plan" in alone["error"]) == (None, True)
+    eventually(lambda: people.get(items[1])["status"] == "sent")
+    assert listed(bodies(broken)[-1]) == items[1:]
+
+
+def test_a_digests_escalation_ends_once_all_its_items_have_been_seen(people, receiver):
+    rules = {"digest": LONG, "channels": ["inbox", "webhook"], "strategy": "send_until_seen"}
+    person, category = people.add(receiver.contact()), people.category(**rules)
+    items = [people.send(person, category=category) for _ in range(2)]
+    close(people, person)
+    digest = people.ended(items[0])["digestId"]
+    for item, goes_on in zip(items, (True, False), strict=True):
+        people.call("POST", f"/notifications/{item}/seen")
+        assert bool(people.get(digest)["nextStepAt"]) is goes_on
+
+
 def test_deleting_a_person_erases_open_items_and_a_digest_under_way(people, new_receiver):
     busy, secret = new_receiver(then=(429, {"Retry-After": "600"})), unique()
     person, category = people.add(busy.contact()), people.category(digest=LONG, channels=["inbox", "webhook"])
@@ -251,6 +285,35 @@ def test_each_item_lands_in_exactly_one_digest_among_several_processes(new_syste
     assert arrived == dict.fromkeys(set(sent) - cancelled, 1)
     assert len(receiver.calls) < len(sent) / 3
     eventually(lambda: not system.count("digest_items") + system.count("states"))
+
+
+async def test_a_series_that_does_not_fit_into_one_statement_with_others_is_closed_whole_by_the_next(
+    in_process,
+):
+    process = await in_process(secret_key="k")
+    await process.runtime.categories.save("default", "long", {"digest": LONG})
+    for person in "abc":
+        await process.accept(to={"id": person}, category="long", contacts=None)
+    await process.sql(
+        """
+        WITH more AS MATERIALIZED (
+            SELECT gen_random_uuid() AS key, series FROM digest_items, generate_series(1, $1::int) WHERE digest IS NULL
+        ), items AS (
+            INSERT INTO digest_items (key, series, joins_at) SELECT key, series, now() FROM more
+        )
+        INSERT INTO states (key, status, phase, try_number, retry_count, claims, calls_back)
+        SELECT key, 'scheduled', 'parked', 0, 0, 0, false FROM more
+        """,
+        7000,
+    )
+    await process.sql(
+        "UPDATE digest_items SET joins_at = joins_at - interval '2h', due_at = now() WHERE due_at IS NOT NULL"
+    )
+    while await process.runtime.digest_closer.step(10):
+        pass
+    sizes = await process.sql("SELECT count(*) FROM digest_items GROUP BY digest")
+    assert [row[0] for row in sizes] == [7001] * 3
+    await process.sql("TRUNCATE digest_items, notifications, states")
 
 
 async def test_two_workers_that_close_one_series_make_one_digest(in_process):

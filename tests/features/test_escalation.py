@@ -57,6 +57,8 @@ def test_it_fails_only_if_every_step_does(people, new_receiver, receiver):
     broken = [new_receiver(then=code).contact() for code in (410, 503)]
     failed = people.ended(people.system.send(*broken, **UNTIL_SEEN))
     broken[0] = new_receiver(then=410).contact()
+    people.call("POST", f"/notifications/{failed['id']}/seen")
+    assert people.call("POST", "/dlq/replay", {"id": [failed["id"]]})["skipped"] == 1
     assert (statuses(failed), failed["deadReason"]) == (["failed"] * 3, "retries-exhausted")
     sent = people.ended(people.system.send(receiver.contact(), *broken, **UNTIL_SEEN, escalateAfter="1ms"))
     assert (statuses(sent), sent["deadReason"]) == (["sent", "sent", "failed", "failed"], None)
@@ -139,6 +141,30 @@ def test_it_goes_on_after_the_contact_that_it_reached_has_been_removed(people, s
     hurry(people, sent)
     assert statuses(people.ended(sent)) == ["sent", "sent", "sent"]
     assert len(smtp.accepted_for(address["value"])) == 1
+
+
+async def test_after_a_crash_between_a_step_and_its_commit_the_next_still_waits(in_process, new_receiver):
+    process, receivers = await in_process(), [new_receiver() for _ in range(3)]
+    key = await process.accept(*(each.contact() for each in receivers), **UNTIL_SEEN)
+    await process.deliver(key)
+    await process.sql("UPDATE states SET next_step_at = now() WHERE key = $1", key)
+    await process.deliver(key)
+    await process.sql("UPDATE states SET next_step_at = now(), crashes = 1 WHERE key = $1", key)
+    assert (await process.deliver(key)).due_in > 590
+    assert [len(each.calls) for each in receivers] == [1, 1, 0]
+
+
+def test_a_cancel_during_a_later_step_waits_for_it_and_stops_the_rest(people, new_receiver, receiver):
+    held = new_receiver(HOLD)
+    contacts = [each.contact() for each in (new_receiver(), held, receiver)]
+    sent = people.system.send(*contacts, **UNTIL_SEEN, escalateAfter="1ms")
+    eventually(lambda: held.calls)
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(people.call, "DELETE", f"/notifications/{sent}")
+        eventually(lambda: people.system.row(sent)["cancel_requested"])
+        held.release()
+        assert answer.result()["status"] == "sent"
+    assert statuses(people.ended(sent)) == ["sent", "sent", "sent", "skipped"]
 
 
 def test_an_early_wake_takes_no_step_and_a_cancel_stops_the_rest(people, new_receiver, receiver):

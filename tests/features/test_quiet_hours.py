@@ -41,6 +41,14 @@ def test_email_is_held_until_they_end_while_the_inbox_and_webhooks_go(people, sm
     assert (len(receiver.calls), people.inbox(person)) == (1, [f"Hi {person}"])
 
 
+def test_a_held_channel_is_not_judged_by_another_channels_wording(people):
+    template = people.template(text="long " * 1000, channels={"push": {"text": "short"}})
+    person = people.add({"type": "push", "value": unique()}, quietHours=quiet_now())
+    held(people, sent := people.send(person, template=template, channels=["inbox", "push"]))
+    people.call("PATCH", f"/recipients/{person}", {"quietHours": None})
+    assert [each["status"] for each in people.ended(sent)["contacts"]] == ["sent", "sent"]
+
+
 def test_expiry_wins_over_quiet_hours(people, smtp):
     person = people.add(address := email(), quietHours=quiet_now())
     held(people, sent := people.send(person, expiresAt=(datetime.now(UTC) + timedelta(hours=1)).isoformat()))

@@ -9,7 +9,7 @@ from shared.features.notifications.callbacks import Callback, CallbackStore
 from shared.features.notifications.rows import Submitter
 from shared.features.preferences.service import PreferenceService
 from shared.features.recipients.store import PREFERENCES_CHANGED
-from shared.lifecycle.digest_items import DigestItems
+from shared.lifecycle.digest_items import UPDATE_ITEMS, DigestItems
 from shared.lifecycle.flow import Source
 from shared.model.client import Client
 from shared.model.errors import StoreUnavailableError
@@ -27,8 +27,10 @@ class Callbacks:
 
     async def accept_due(self, limit: int) -> int:
         due = await self.store.take(limit)
-        # A digest has an empty URL, and its id is its key. Its items get its status, and so their own callbacks.
-        if digests := [each.notification_id for each in due if each.url == "" and each.notification_id]:
+        # A digest's id is its key. Its items get its status, and so their own callbacks.
+        if digests := [
+            each.notification_id for each in due if each.url == UPDATE_ITEMS and each.notification_id
+        ]:
             await self.digest_items.follow(digests)
         if due:
             stored = await asyncio.gather(*map(self._accept, due))

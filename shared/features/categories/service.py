@@ -16,6 +16,7 @@ from shared.db.query import Query, unnest
 from shared.db.schema import categories
 from shared.features.categories.model import CategoryView, NewCategory
 from shared.features.suppressions.filters import EVERYTHING
+from shared.lifecycle.schedule_changes import ScheduleChanges
 from shared.model.errors import InvalidInputError, NotFoundError
 from shared.model.fields import build, read_name
 from shared.model.recipient import INBOX, NO_RULES, Category, read_category
@@ -53,10 +54,12 @@ class Categories:
         for index, channel in enumerate(given.channels or ()):
             channel_named(channel, self._channels, f"channels[{index}]")
         category = msgspec.convert(given.model_dump(mode="json", by_alias=True, exclude={"name"}), Category)
-        body = category.to_json().decode()
+        body, old = category.to_json().decode(), await self.rules((client, name))
         save = insert(categories).values(client=client, name=name, body=body)
         save = save.on_conflict_do_update(categories.primary_key, set_={"body": body})
         [(is_new,)] = await self._database.run(save.returning(sa.literal_column("xmax = 0")))
+        if old.digest and old.digest != category.digest:
+            await ScheduleChanges(self._database).wake_items(client, name)
         return _view((name, category)), is_new
 
     async def get(self, client: str, name: str) -> CategoryView:
@@ -66,9 +69,11 @@ class Categories:
 
     async def delete(self, client: str, name: str) -> None:
         """People's preferences for it stay."""
-        delete = categories.delete().where(_c.client == client, _c.name == _read_name(name))
-        if not await self._database.run(delete.returning(_c.name)):
+        delete = categories.delete().where(_c.client == client, _c.name == (name := _read_name(name)))
+        if not (deleted := await self._database.run(delete.returning(_c.body))):
             raise NotFoundError("There is no category with this name")
+        if read_category(deleted[0][0]).digest:
+            await ScheduleChanges(self._database).wake_items(client, name)
 
     async def page(self, client: str, after: str, limit: int) -> Page[CategoryView]:
         return paged(await self.defined(client, after, limit + 1), limit, lambda each: each[0], _view)

@@ -11,8 +11,9 @@ from shared.features.notifications.addressing import contacts_of
 from shared.features.notifications.rows import Rows, Submitter
 from shared.features.recipients.store import RecipientStore
 from shared.lifecycle.acceptance import NewRow
+from shared.lifecycle.digest_items import UPDATE_ITEMS
 from shared.lifecycle.flow import Source
-from shared.lifecycle.open_digests import Closing, First, OpenDigests, Postponement, Series
+from shared.lifecycle.open_digests import Closing, NextLook, OpenDigests, Series
 from shared.model.client import Client
 from shared.model.notification import Notification
 
@@ -37,16 +38,15 @@ class DigestCloser:
             zone = (recipient and recipient.time_zone) or self.time_zone
             closes_at = end_of_window(rule, series.opened_at, zone)
             quiet_end = recipient and quiet_until(digest, recipient, series.now, zone)
+            first_is_due = rule and rule.first_at_once and not series.has_sent_first
             if closes_at <= series.now and not quiet_end:
                 row = self._row_of(digest, series.client)
                 closing.append((Closing(series.name, key, row.key), row))
-            elif rule and rule.first_at_once and not series.has_sent_first:
-                if quiet_end:
-                    later.append(Postponement(series.name, quiet_end))
-                else:
-                    first.append(First(key, closes_at))
+            elif first_is_due and not quiet_end:
+                first.append(NextLook(key, closes_at))
             else:
-                later.append(Postponement(series.name, max(closes_at, quiet_end or closes_at)))
+                next_look = quiet_end if quiet_end and (first_is_due or quiet_end > closes_at) else closes_at
+                later += [NextLook(each, next_look) for each in series.due_keys]
         if first:
             await self.store.send_first(first)
         if closing:
@@ -54,8 +54,8 @@ class DigestCloser:
         if first or closing:
             self.wake_dispatcher()
         if later:
-            await self.store.postpone(later)
-        if emptied := [series.name for series in due if not series.key]:
+            await self.store.put_off(later)
+        if emptied := [each for series in due if not series.key for each in series.due_keys]:
             await self.store.discard(emptied)
         return bool(due)
 
@@ -71,5 +71,4 @@ class DigestCloser:
 
     def _row_of(self, digest: Notification, client: str) -> NewRow:
         row = self.rows.new(digest, Submitter(Client(client), source=Source.DIGEST))
-        # With an empty URL, each final status leaves an entry in `callbacks`, which has its items updated.
-        return row._replace(due_in=0.0, callback_url="")
+        return row._replace(due_in=0.0, callback_url=UPDATE_ITEMS)

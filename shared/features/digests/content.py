@@ -46,6 +46,8 @@ class DigestContent:
             if not has_been_sent:
                 await self.items.drop_ended(claim.key)
             started, listing = time.monotonic(), await self.items.listing(claim.key)
+            if listing.left_out and not has_been_sent:
+                continue
             if not listing.total:
                 return False
             try:

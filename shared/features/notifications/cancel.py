@@ -1,6 +1,7 @@
 """Cancels one notification, or a whole campaign."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from shared.db.database import Database
 from shared.features.broadcasts.store import BroadcastStore
@@ -41,7 +42,7 @@ class Canceller:
             raise NotFoundError(_NOT_FOUND)
         if found.is_in_digest:
             return await self.cancel(client, notification_id, sweep_timeout)
-        if found.claimed:
+        if found.claimed and not (found.had_next_step and await self._outwait_step(stored.key)):
             raise ConflictError("It is already on its way")
         if found.letter_discarded:
             await self._sweep(sweep_timeout)
@@ -50,7 +51,7 @@ class Canceller:
         if found.status in (*UNFINISHED, Status.FAILED, Status.CANCELLED):
             return Status.CANCELLED
         # Stopping only a `cc` or `bcc` does not count.
-        if found.was_unfinished and (stored.has_recipient or stored.next_step_at):
+        if found.had_next_step or (found.was_unfinished and stored.has_recipient):
             return Status.SENT
         raise ConflictError(f"It has already ended as `{found.status}`")
 
@@ -72,6 +73,12 @@ class Canceller:
             before = keys[-1]
             advance(len(keys))
         return stopped
+
+    async def _outwait_step(self, key: str) -> bool:
+        with suppress(TimeoutError):
+            await self._cancellation.stop_and_wait([key])
+            return True
+        return False
 
     async def _find(self, client: str, notification_id: str) -> Stored:
         for stored in await self._lookup.search(Search(client=client, id=notification_id, limit=1)):

@@ -57,6 +57,8 @@ class Preparation:
             )
             if not wait and notification.to and current.is_first:
                 wait = await self._update_contacts(claim)
+            if not (wait or notification.contacts):
+                raise _SuppressedError(_why_no_contact(notification))
             if not wait:
                 note_quiet_hours(claim, self.time_zone)
                 wait = await self._make_content(current)
@@ -64,6 +66,7 @@ class Preparation:
             wait = wait_after(error)
         except _SuppressedError as error:
             current.cause = str(error)
+            # A replay that can send nothing must leave a dead letter again.
             return Status.FAILED if claim.epoch else Status.SUPPRESSED
         except _UnsendableError as error:
             current.cause = printable(str(error), _MAX_CAUSE_LENGTH)
@@ -71,9 +74,6 @@ class Preparation:
         if wait:
             current.waits += (wait,)
             return Status.QUEUED
-        if not notification.contacts:
-            current.cause = _why_no_contact(notification)
-            return Status.FAILED if claim.epoch else Status.SUPPRESSED
         if notification.to:
             self._check_channels(claim)
         return None
@@ -178,7 +178,9 @@ class Preparation:
         """The recipient may have a channel, or data, that was not checked at acceptance."""
         for contact in claim.notification.contacts:
             try:
-                if not (channel := self.channels[contact.type]).unconfigured(contact.value):
+                channel = self.channels[contact.type]
+                # One that is held has not been rendered.
+                if not (channel.unconfigured(contact.value) or is_held(claim, contact.type)):
                     check_channel(claim.notification, channel)
             except InvalidInputError as error:
                 # A setting is the provider's to report, so that it is retried.

@@ -37,7 +37,7 @@ SELECT found.* FROM walk, LATERAL (
            (SELECT reason FROM dead_letters WHERE key = n.key LIMIT 1), recipient IS NOT NULL, seen_at,
            CASE WHEN {escalating} THEN
                greatest(next_step_at, CASE WHEN phase = {parked} THEN due_at ELSE retry_at END, updated_at) END,
-           CASE WHEN recipient IS NOT NULL THEN (SELECT digest::text FROM digest_items WHERE key = n.key) END
+           (SELECT digest::text FROM digest_items WHERE key = n.key)
     FROM (SELECT * FROM notifications WHERE key = walk.key LIMIT 1) n,
          (SELECT * FROM states WHERE key = walk.key LIMIT 1) s
     WHERE {conditions} LIMIT 1

@@ -1,14 +1,13 @@
 """Marks notifications as seen, which ends their escalation."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from shared.channels.links import SeenLink
 from shared.features.notifications.store import Lookup, Search, Stored
 from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.seen import SeenStore
-from shared.model.errors import NotFoundError
+from shared.model.errors import NotFoundError, StoreUnavailableError
 from shared.model.keys import created_at
 
 #: In seconds. A row may be younger than its link: it is stored after the rendering, or by a host with another clock.
@@ -24,9 +23,11 @@ class Seen:
     async def mark(self, keys: Sequence[str]) -> None:
         """Once this returns, no later step starts. So it waits for a try that is under way."""
         if escalating := await self.store.mark(keys):
-            # By then the holder's lease has run out, and it starts no call.
-            with suppress(TimeoutError):
+            try:
                 await self.cancellation.stop_and_wait(escalating)
+            except TimeoutError:
+                if await self.store.may_call(escalating):
+                    raise StoreUnavailableError("A step is still under way") from None
 
     async def mark_by_id(self, client: str, notification_id: str) -> None:
         await self.mark([(await self._find(client, notification_id)).key])
