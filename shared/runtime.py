@@ -58,9 +58,11 @@ from shared.features.notifications.contents import Contents
 from shared.features.notifications.display import Display
 from shared.features.notifications.inline import InlineSender
 from shared.features.notifications.prepare import Preparation
+from shared.features.notifications.rendering import Renderer
 from shared.features.notifications.report import Reporter
 from shared.features.notifications.rows import Rows
 from shared.features.notifications.seen import Seen
+from shared.features.notifications.storage import Storage
 from shared.features.notifications.store import Lookup
 from shared.features.notifications.validate import validate
 from shared.features.preferences.service import PreferenceService
@@ -191,21 +193,19 @@ class Runtime:
         self.digest_closer = DigestCloser(
             OpenDigests(database), people, categories, rows, delivery.time_zone, dispatcher.wake
         )
-        self.acceptor = Acceptor(
-            channels,
+        addressing = Addressing(people, categories, bool(self.secret_keys), self.deletion.erase_orphans)
+        storage = Storage(
             Acceptance(database),
             Acceptance(database),
-            self.lookup,
-            rates,
-            self.templates,
             dispatcher,
             self.inline,
             rows,
-            Addressing(people, categories, bool(self.secret_keys), self.deletion.erase_orphans),
+            addressing,
             devices,
             metrics,
-            tracer,
         )
+        renderer = Renderer(channels, templates, storage)
+        self.acceptor = Acceptor(self.lookup, rates, addressing, renderer, storage, tracer)
         broadcasts, expansion = BroadcastStore(database), Expansion(database)
         self.expander = Expander(broadcasts, expansion, cancellation, dispatcher)
         self.broadcasts = Broadcasts(

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from shared.features.capacity.decoding import Decoding
-from shared.features.notifications import accept
+from shared.features.notifications import rendering
 from shared.features.notifications.arrays import ITEMS_PER_PIECE, ArrayIntake
 from shared.features.notifications.inline import Accepted
 from shared.features.notifications.rows import Submitter
@@ -85,13 +85,13 @@ async def test_rendered_text_is_stored_in_parts_and_each_item_keeps_its_own(runt
     items = [item(data={"n": n}, **kinds[n % 3]) for n in range(90)]
     # The same id again, with a template whose turn comes earlier.
     items += [item(html="<br>" * 1000), item(id=items[88]["id"], template="large", data={"n": 0})]
-    sizes, store = [], runtime.acceptor._store
+    sizes, store = [], runtime.acceptor.storage.store
 
     async def measured(notifications, *rest):
         sizes.append(sum(len(each.message) for each in notifications))
         await store(notifications, *rest)
 
-    runtime.acceptor._store = measured
+    runtime.acceptor.storage.store = measured
     *results, no_text, reused = await post(runtime, client, items)
     messages = await stored(runtime, client)
     assert [messages[each.id].split()[0] for each in results] == list(map(str, range(90)))
@@ -125,7 +125,7 @@ async def test_many_requests_share_the_room_for_rendered_text(in_process, monkey
 async def test_immediate_text_that_there_is_no_room_for_is_left_to_a_worker(
     in_process, monkeypatch, client, receiver, room, status
 ):
-    monkeypatch.setattr(accept, "MAX_INLINE_RENDERED_BYTES", room)
+    monkeypatch.setattr(rendering, "MAX_INLINE_RENDERED_BYTES", room)
     runtime = (await in_process()).runtime
     runtime.outbox_publisher.offer = lambda _: asyncio.sleep(0)
     body = notification(receiver.contact(), message=None, html="word " * 300, isImmediate=True)

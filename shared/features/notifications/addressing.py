@@ -17,7 +17,7 @@ from shared.model.notification import Contact, Notification, Strategy
 from shared.model.recipient import Recipient
 
 SENSITIVE_LIFETIME = timedelta(hours=24)
-#: In place of an answer: an earlier item changes its recipient, so it is addressed once that one is stored.
+#: In place of an answer: an earlier item or another request changes its recipient, so it is addressed again.
 NEXT_ROUND = InvalidInputError.of("to", "is being changed")
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC)
 

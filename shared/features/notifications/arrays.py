@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from shared.features.capacity.decoding import Decoding, decoded_size
 from shared.features.capacity.threads import in_thread
-from shared.features.notifications.accept import Acceptor, Answer, is_outage
+from shared.features.notifications.accept import Acceptor, is_outage
 from shared.features.notifications.rows import Submitter
+from shared.features.notifications.storage import Answer
 from shared.features.templates.sandbox import Budget
 from shared.model.errors import InvalidInputError, MalformedBodyError, OverRateError, StoreUnavailableError
 from shared.model.fields import printable
