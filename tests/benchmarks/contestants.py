@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tests.benchmarks.ntfy import NtfyStack
 from tests.benchmarks.postfix import PostfixStack
 from tests.benchmarks.stack import Stack
 from tests.support import released
@@ -38,6 +39,7 @@ TIDINGS = Contestant(
     "/health/ready",
 )
 POSTFIX = Contestant("postfix", "", "", "", "", stack=PostfixStack)
+NTFY = Contestant("ntfy", "", "", "", "", stack=NtfyStack)
 CONTESTANTS = {
     contestant.name: contestant
     for contestant in (
@@ -46,6 +48,7 @@ CONTESTANTS = {
         peer("celery", f"celery -A {PEERS}.on_celery:celery worker -P gevent -c 256 {NO_EVENTS}"),
         peer("dramatiq", f"dramatiq {PEERS}.on_dramatiq -p 2 -t 128"),
         POSTFIX,
+        NTFY,
     )
 }
 TASK_QUEUES = ("faststream", "celery", "dramatiq")

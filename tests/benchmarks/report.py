@@ -11,7 +11,8 @@ from statistics import median
 
 import psutil
 
-from tests.benchmarks.contestants import POSTFIX, TIDINGS
+from tests.benchmarks import ntfy
+from tests.benchmarks.contestants import NTFY, POSTFIX, TIDINGS
 from tests.benchmarks.postfix import postconf
 from tests.benchmarks.trials import WARM_UP
 from tests.benchmarks.usage import LOAD
@@ -28,11 +29,15 @@ def processor():
     return platform.machine()
 
 
+def version_of(name):
+    if name == NTFY.name:
+        return ntfy.VERSION
+    return postconf("mail_version") if name == POSTFIX.name else version(name)
+
+
 def preamble(options, server_versions):
     versions = {"Python": platform.python_version(), **server_versions}
-    versions |= {
-        name: postconf("mail_version") if name == POSTFIX.name else version(name) for name in options.only
-    }
+    versions |= {name: version_of(name) for name in options.only}
     changes = ", ".join(f"`TIDINGS_{name}={value}`" for name, value in options.set)
     return (
         f"{processor()}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB,"

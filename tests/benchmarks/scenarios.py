@@ -1,6 +1,6 @@
 """What can be raced. Each description heads its table in the report."""
 
-from tests.benchmarks import digests, distance, extremes, fairness, features, pauses, people, stalls, trials
+from tests.benchmarks import digests, distance, extremes, fairness, features, inbox, pauses, people, stalls, trials
 from tests.benchmarks.load import NAME, SLOT
 from tests.benchmarks.receivers import http_reply
 from tests.benchmarks.scenario import Scenario
@@ -157,6 +157,7 @@ GROUPS = {
     "distance": distance.SCENARIOS,
     "people": people.SCENARIOS,
     "digests": digests.SCENARIOS,
+    "inbox": inbox.SCENARIOS,
 }
 for group in GROUPS.values():
     SCENARIOS |= group
