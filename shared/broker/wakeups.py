@@ -20,6 +20,14 @@ _ROUTING_KEY = "tidings.inbox"
 _MAX_UNSENT = 10_000
 #: The broker drops the oldest beyond it, so a frozen gateway costs it little.
 _QUEUE_ARGUMENTS: Arguments = {"x-queue-type": "classic", "x-max-length-bytes": 1024 * 1024}
+#: After so many at once, the next ones are gathered for a moment. A lone one waits for no timer.
+_BUSY_FROM = 8
+_GATHERING = 0.025
+
+
+async def gather_if_busy(count: int) -> None:
+    if count >= _BUSY_FROM:
+        await asyncio.sleep(_GATHERING)
 
 
 class Wakeups:
@@ -66,12 +74,13 @@ class Wakeups:
 
     async def _publish_unsent(self, channel: Channel) -> None:
         while await self._has_unsent.wait():
-            body, self._unsent = " ".join(self._unsent).encode(), set()
+            keys, self._unsent = self._unsent, set()
             self._has_unsent.clear()
             properties = spec.Basic.Properties(message_id=self._sender)
             await channel.basic_publish(
-                body, exchange=_EXCHANGE, routing_key=_ROUTING_KEY, properties=properties
+                " ".join(keys).encode(), exchange=_EXCHANGE, routing_key=_ROUTING_KEY, properties=properties
             )
+            await gather_if_busy(len(keys))
 
     async def _consume(self, channel: Channel) -> None:
         async with asyncio.timeout(CONNECT_TIMEOUT):

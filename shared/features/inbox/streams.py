@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import batched, islice
 
-from shared.broker.wakeups import Wakeups
+from shared.broker.wakeups import Wakeups, gather_if_busy
 from shared.db.database import RETRY_PAUSE
 from shared.features.inbox.limits import NoRoomError, StreamLimits
 from shared.features.inbox.store import InboxStore, Position, Watch
@@ -92,6 +92,8 @@ class Streams:
                 for stream in streams:
                     self._make_due(stream)
                 await asyncio.sleep(RETRY_PAUSE)
+            if len(self._due) < _STREAMS_AT_ONCE:
+                await gather_if_busy(len(streams))
 
     async def _send_to(self, streams: list[Stream]) -> None:
         if not streams:
