@@ -1,5 +1,6 @@
 """The `/me` calls of the inbox, and its stream."""
 
+import asyncio
 import json
 import random
 import time
@@ -11,8 +12,11 @@ from http.client import IncompleteRead
 import psutil
 import pytest
 
-from shared.features.inbox.limits import MAX_STREAMS_OF_A_PERSON, NoRoomError, StreamLimits
+from shared.db.inbox_writes import NewItem
+from shared.features.inbox.limits import MAX_STREAMS_OF_A_PERSON, NoRoomError, StreamLimits, stream_budget
 from shared.features.preferences.tokens import Grant, serializer
+from shared.model.keys import new_key
+from shared.runtime import in_background
 from tests.db.test_pgbouncer import pooled_url  # noqa: F401
 from tests.features.test_recipient_privacy import prune
 from tests.support.inbox import Event, EventStream, Owner
@@ -326,6 +330,46 @@ def test_one_client_leaves_room_for_the_streams_of_others():
     assert [fill(client) for client in ("a", "b", "c")] == [95, 5, 0]
     limits.give_back(Grant("a", "id", "key", 0))
     assert fill("c") == 1
+
+
+@pytest.mark.parametrize(("files", "calls", "streams"), [(1024, 512, 128), (20_000, 3000, 11_000), (32_000, 3000, 20_000)])
+def test_streams_stay_within_the_open_files(monkeypatch, files, calls, streams):
+    monkeypatch.setattr("resource.getrlimit", lambda _: (files, files))
+    assert stream_budget(calls) == streams
+
+
+class StalledConnection:
+    """It takes small writes, and no large one."""
+
+    def __init__(self):
+        self.writes, self.largest, self.is_closed = asyncio.Queue(), 0, False
+
+    def write(self, events):
+        self.writes.put_nowait(events)
+        self.largest = max(self.largest, len(events))
+
+    def is_backed_up(self):
+        return self.largest > 1000
+
+    def close(self):
+        self.is_closed = True
+
+
+async def test_idle_streams_get_comments_and_the_slowest_reader_makes_room(in_process, monkeypatch):
+    for name, value in {"POLL_INTERVAL": 0.01, "_KEEP_ALIVE_INTERVAL": 0.01, "_MAX_BACKLOG_BYTES": 250_000}.items():
+        monkeypatch.setattr(f"shared.features.inbox.streams.{name}", value)
+    runtime, connections = (await in_process()).runtime, [StalledConnection() for _ in range(3)]
+    async with asyncio.timeout(45), in_background(runtime.streams.run()):
+        for connection in connections:
+            person = (await runtime.recipients.save("default", unique(), {}, replaces=True)).new
+            grant = Grant("default", person.id, person.key, time.time() + 60)
+            runtime.streams.start(runtime.streams.admit(grant, connection))
+            assert (await connection.writes.get()).startswith(b"event: unread")
+            assert await connection.writes.get() == b":\n\n"
+            await runtime.providers["inbox"].store(NewItem(new_key(), person.key, "id", None, None, None, LONG))
+            while not connection.is_backed_up():
+                await connection.writes.get()
+    assert [each.is_closed for each in connections] == [True, False, False]
 
 
 def test_a_slow_reader_costs_little_and_misses_nothing_across_a_restart(ana, people, second):

@@ -116,6 +116,12 @@ def test_the_recipient(system, smtp, script):
     assert system.api.get("/recipients/user-7").status_code == 404
 
 
+@runs(script="inbox sh", page="inbox json")
+def test_the_inbox(system, script, page):
+    shell(system, script)
+    assert json.loads((system.directory / "inbox.json").read_text()) == shape(page)
+
+
 @runs(script="cli sh")
 def test_the_command_line(system, smtp, script):
     shell(system, script)
