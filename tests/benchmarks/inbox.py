@@ -184,7 +184,9 @@ async def read_all(run, scenario):
     return Result(scenario.rows, usage, extra={"seconds": seconds})
 
 
-TO_STREAMS = f"one per POST from {trials.CLIENTS} clients, to {STREAMS} open streams. ntfy stores to the same PostgreSQL."
+TO_STREAMS = (
+    f"one per POST from {trials.CLIENTS} clients, to {STREAMS} streams. ntfy stores to PostgreSQL too."
+)
 RACE = {"trial": throughput, "target": "1.5 × ntfy", "peers": (NTFY.name,)}
 SCENARIOS = {
     "inbox-deferred": Scenario(f"{{count:,}} deferred inbox items, {TO_STREAMS}", **RACE),

@@ -1,6 +1,17 @@
 """What can be raced. Each description heads its table in the report."""
 
-from tests.benchmarks import digests, distance, extremes, fairness, features, inbox, pauses, people, stalls, trials
+from tests.benchmarks import (
+    digests,
+    distance,
+    extremes,
+    fairness,
+    features,
+    inbox,
+    pauses,
+    people,
+    stalls,
+    trials,
+)
 from tests.benchmarks.load import NAME, SLOT
 from tests.benchmarks.receivers import http_reply
 from tests.benchmarks.scenario import Scenario

@@ -332,7 +332,9 @@ def test_one_client_leaves_room_for_the_streams_of_others():
     assert fill("c") == 1
 
 
-@pytest.mark.parametrize(("files", "calls", "streams"), [(1024, 512, 128), (20_000, 3000, 11_000), (32_000, 3000, 20_000)])
+@pytest.mark.parametrize(
+    ("files", "calls", "streams"), [(1024, 512, 128), (20_000, 3000, 11_000), (32_000, 3000, 20_000)]
+)
 def test_streams_stay_within_the_open_files(monkeypatch, files, calls, streams):
     monkeypatch.setattr("resource.getrlimit", lambda _: (files, files))
     assert stream_budget(calls) == streams
@@ -356,7 +358,11 @@ class StalledConnection:
 
 
 async def test_idle_streams_get_comments_and_the_slowest_reader_makes_room(in_process, monkeypatch):
-    for name, value in {"POLL_INTERVAL": 0.01, "_KEEP_ALIVE_INTERVAL": 0.01, "_MAX_BACKLOG_BYTES": 250_000}.items():
+    for name, value in {
+        "POLL_INTERVAL": 0.01,
+        "_KEEP_ALIVE_INTERVAL": 0.01,
+        "_MAX_BACKLOG_BYTES": 250_000,
+    }.items():
         monkeypatch.setattr(f"shared.features.inbox.streams.{name}", value)
     runtime, connections = (await in_process()).runtime, [StalledConnection() for _ in range(3)]
     async with asyncio.timeout(45), in_background(runtime.streams.run()):
@@ -366,7 +372,9 @@ async def test_idle_streams_get_comments_and_the_slowest_reader_makes_room(in_pr
             runtime.streams.start(runtime.streams.admit(grant, connection))
             assert (await connection.writes.get()).startswith(b"event: unread")
             assert await connection.writes.get() == b":\n\n"
-            await runtime.providers["inbox"].store(NewItem(new_key(), person.key, "id", None, None, None, LONG))
+            await runtime.providers["inbox"].store(
+                NewItem(new_key(), person.key, "id", None, None, None, LONG)
+            )
             while not connection.is_backed_up():
                 await connection.writes.get()
     assert [each.is_closed for each in connections] == [True, False, False]

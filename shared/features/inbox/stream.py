@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Protocol
 
-from shared.features.inbox.store import News
+from shared.features.inbox.store import News, Watch
 from shared.features.preferences.tokens import Grant
 from shared.model import exact_json
 
@@ -36,6 +36,10 @@ class Stream:
     def write(self, events: bytes) -> None:
         self.written_at = time.monotonic()
         self.connection.write(events)
+
+    def watch(self) -> Watch:
+        grant = self.grant
+        return Watch(grant.client, grant.id, grant.key, self.version, self.after)
 
     def advance(self, news: News) -> bytes:
         """Returns the events to write."""

@@ -9,12 +9,13 @@ from itertools import batched, islice
 from shared.broker.wakeups import Wakeups, gather_if_busy
 from shared.db.database import RETRY_PAUSE
 from shared.features.inbox.limits import NoRoomError, StreamLimits
-from shared.features.inbox.store import InboxStore, Position, Watch
+from shared.features.inbox.store import InboxStore, Position
 from shared.features.inbox.stream import EXPIRED, KEEP_ALIVE, Connection, Stream
 from shared.features.preferences.tokens import Grant, Tokens
 from shared.model.errors import StoreUnavailableError
 
-POLL_INTERVAL = 2.0
+#: Each poll of 10,000 streams takes the gateway and PostgreSQL some tens of milliseconds.
+POLL_INTERVAL = 3.0
 #: Proxies close a connection that has been silent for about a minute.
 _KEEP_ALIVE_INTERVAL = 30.0
 _STREAMS_AT_ONCE = 500
@@ -159,7 +160,7 @@ class Streams:
             if stream.grant.client in revoked:
                 self._expire(stream)
         for streams in batched(started, _STREAMS_AT_ONCE, strict=False):
-            watches = [Watch(*each.grant[:3], each.version, each.after) for each in streams]
+            watches = [each.watch() for each in streams]
             for index, is_deleted in (await self._store.outdated(watches)).items():
                 (self._expire if is_deleted else self._make_due)(streams[index])
 
