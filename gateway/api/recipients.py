@@ -137,7 +137,7 @@ async def remove_contact(
     "/{id:path}/secret",
     summary="Rotate a webhook's secret",
     dependencies=[ONLY_CLIENT],
-    responses=NO_RECIPIENT | TOO_LARGE,
+    responses=NO_RECIPIENT | TOO_LARGE | documented({409: "The last rotation's overlap has not ended."}),
 )
 async def rotate_secret(
     client: ClientName,

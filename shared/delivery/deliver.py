@@ -39,7 +39,7 @@ class Delivery:
     forget_device: Callable[[str, str, Contact], Awaitable[None]]
 
     def stop(self) -> None:
-        self.sender.shutdown.has_begun = True
+        self.sender.stop()
 
     async def deliver(self, claim: Claim, waiter: InlineWaiter | None = None) -> Transition | None:
         """Makes one try and commits it. None if the claim was lost, so that only the attempts were recorded."""

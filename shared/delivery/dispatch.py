@@ -68,11 +68,11 @@ class Dispatcher:
         queue.note_admission(flow, size)
         return True
 
-    async def offer(self, messages: Sequence[QueueMessage]) -> None:
+    async def offer(self, client: str, messages: Sequence[QueueMessage]) -> None:
         # They may have been admitted on an old reading, to a queue that is long after all.
         queue = self._queues[messages[0].lane]
         may_be_long = time.monotonic() - queue.read_at > _READING_LIFE or queue.is_overfull
-        await self._entries.offer(messages, is_urgent=may_be_long and not queue.is_filled_by_one_flow)
+        await self._entries.offer(client, messages, is_urgent=may_be_long and not queue.is_filled_by_one_flow)
 
     async def run(self) -> None:
         while await self._wakeup.wait():

@@ -1,7 +1,7 @@
 """Publishes outbox entries, and clears those that the broker confirms."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 
@@ -29,14 +29,15 @@ class OutboxPublisher:
         self._loop = asyncio.get_running_loop()
         self._unconfirmed: set[asyncio.Task[bool]] = set()
         self._unconfirmed_bytes = 0
-        self._gathering = Gathering()
+        #: By client, so that one's load makes no other's lone message wait.
+        self._gatherings: dict[str, Gathering] = defaultdict(Gathering)
         self._confirmed: list[Published] = []
         #: By lane.
         self.unconfirmed: Counter[str] = Counter()
 
-    async def offer(self, messages: Sequence[QueueMessage], *, is_urgent: bool) -> None:
+    async def offer(self, client: str, messages: Sequence[QueueMessage], *, is_urgent: bool) -> None:
         """Starts publishing. The entries are already committed, so nobody needs to wait for the confirms."""
-        deadline, after = None, None if is_urgent else self._gathering.join()
+        deadline, after = None, None if is_urgent else self._gatherings[client].join()
         for message in messages:
             while self._is_full():
                 deadline = deadline or self._loop.time() + _BACKPRESSURE_LIMIT

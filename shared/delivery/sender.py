@@ -42,9 +42,9 @@ class Sender:
         tracer: Tracer,
         settings: DeliverySettings,
     ) -> None:
-        self.shutdown = Shutdown()
+        self._shutdown = Shutdown()
         self._before_slot: Sequence[Policy] = (
-            self.shutdown.requeue,
+            self._shutdown.requeue,
             skip_suppressed,
             skip_unwanted,
             wait_in_quiet_hours,
@@ -57,7 +57,7 @@ class Sender:
         # The wait for a slot takes time, so what may have changed is asked again.
         self._with_slot: Sequence[Policy] = (
             attachments.load_large,
-            self.shutdown.requeue,
+            self._shutdown.requeue,
             requeue_if_late,
             breakers.wait_or_probe,
         )
@@ -84,6 +84,10 @@ class Sender:
         finally:
             self._capacity.release(planned, was_made=call is not None)
         return self._within_max_wait(planned, call, wait) if wait else (call, None)
+
+    def stop(self) -> None:
+        self._shutdown.has_begun = True
+        self._capacity.empty_lines()
 
     def count_waiting(self) -> int:
         """The calls that are slow to be answered, or that sleep until their rate allows them."""

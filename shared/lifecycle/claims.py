@@ -219,7 +219,7 @@ class Claims:
             client=row["client"],
             notification=notification,
             deadline=started + self.lease,
-            size=memory_for(row["body"]),
+            size=memory_for(row["body"]) + len(row["recipient"] or ""),
             crashes=row["crashes"],
             held_seconds=row["held_seconds"],
             waited_for=row["waits_for"],

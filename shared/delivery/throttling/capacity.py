@@ -80,6 +80,11 @@ class Capacity:
             if self._lines:
                 self._serve_lines(is_call_of_other=was_made and flow not in self._lines)
 
+    def empty_lines(self) -> None:
+        """For a process that is stopping, which would render them only to requeue them."""
+        for line in self._lines.values():
+            line.shorten(0)
+
     def is_scarce_for(self, flow: Flow) -> bool:
         return 3 * self._held[flow] > self._units
 

@@ -12,6 +12,8 @@ REVIEW_SECONDS = 1.0
 MAX_WAIT_SECONDS = 5.0
 #: While other flows, which need no line, make more than this share of the calls, it must leave them prefetch.
 _OTHERS_SHARE = 0.2
+#: With none, nobody would be served again, and so the pace would stay at zero.
+MIN_PLACES = 4
 
 
 class Line:
@@ -50,7 +52,10 @@ class Line:
     def review(self) -> None:
         """Sets the length by the pace since the last review, and sends the newest away."""
         is_alone = self.calls_of_others <= _OTHERS_SHARE * (self._served + self.calls_of_others)
-        self._limit = self._served * (MAX_WAIT_SECONDS / REVIEW_SECONDS if is_alone else 1)
+        self.shorten(max(MIN_PLACES, self._served * (MAX_WAIT_SECONDS / REVIEW_SECONDS if is_alone else 1)))
         self._served = self.calls_of_others = 0
-        while len(self) > self._limit:
+
+    def shorten(self, limit: float) -> None:
+        self._limit = limit
+        while len(self) > limit:
             self._waiting.pop()[1].set_result(None)

@@ -83,7 +83,7 @@ class Storage:
                 )
         is_late = submitter.addressed_at and time.monotonic() - submitter.addressed_at > READ_LIFE
         if messages:
-            await self.dispatcher.offer(messages)
+            await self.dispatcher.offer(submitter.client.name, messages)
         if is_late:
             await self.addressing.check_again(
                 submitter.client.name, (notifications[n] for n, _, _ in offered)
