@@ -27,7 +27,8 @@ from gateway.http.key_checks import KeyChecks
 from gateway.http.limits import MAX_KEYLESS_BYTES, MAX_KEYLESS_REQUESTS, Load
 from gateway.http.plus_signs import keep_plus_signs
 from gateway.http.problems import answer_with_problems
-from gateway.public import inbox, me, receipts
+from gateway.http.turns import Turns
+from gateway.public import inbox, me, own_preferences, receipts
 from gateway.public.bell import routes as bell
 from gateway.public.event_stream import with_event_streams
 from gateway.public.preferences import routes as preference_page
@@ -50,12 +51,23 @@ def create_app(runtime: Runtime) -> ASGIApp:
     api.state.runtime = runtime
     api.state.load = load = Load()
     api.state.keyless_load = Load(MAX_KEYLESS_REQUESTS, MAX_KEYLESS_BYTES)
+    api.state.token_load, api.state.turns = Load(MAX_KEYLESS_REQUESTS, MAX_KEYLESS_BYTES), Turns()
     api.state.key_checks = keys = KeyChecks(runtime.keys)
     api.state.retention = settings.load(settings.RetentionSettings).retention
     answer_with_problems(api)
     keyed = (notifications, templates, suppressions, alertmanager, dead_letters, operations)
     people = (recipients, preferences, topics, categories, broadcasts)
-    for module in (*keyed, *people, health, receipts, me, inbox, preference_page, seen_page, bell):
+    for module in (
+        *keyed,
+        *people,
+        health,
+        receipts,
+        own_preferences,
+        inbox,
+        preference_page,
+        seen_page,
+        bell,
+    ):
         api.include_router(module.router)
     api.include_router(recipients.last_router)
     api.openapi()  # cached now, as building it would hold the event loop

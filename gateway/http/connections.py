@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from shared.buffered_writer import BufferedWriter
 
@@ -26,11 +26,23 @@ class BoundedProtocol(HttpToolsProtocol):
 
     #: Received since the last headers ended, or since the last part of a body.
     _header_bytes = 0
+    #: The request that is being answered. uvicorn's `cycle` is the newest, which may be pipelined behind it.
+    _answering: RequestResponseCycle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         # uvicorn would send a reply's headers and its body in a packet each.
         self.transport = cast(asyncio.Transport, BufferedWriter(transport))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._answering and not self._answering.response_complete:
+            self._answering.disconnected = True
+            self._answering.message_event.set()
+        super().connection_lost(exc)
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._answering = cycle
+        super()._start_asgi_task(cycle, app)
 
     def data_received(self, data: bytes | memoryview) -> None:
         while data and not self.transport.is_closing():

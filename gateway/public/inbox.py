@@ -6,12 +6,11 @@ from typing import Annotated, Any
 from fastapi import Header, Path, Query, Request, Response
 from pydantic import BaseModel
 
-from gateway.http.bodies import KEYLESS_LOAD, ReadBody
 from gateway.http.parameters import NO_QUERY, NO_REPEATS
 from gateway.http.problems import RETRY_SOON, TOO_LARGE, HttpError, documented
 from gateway.http.services import InboxesDep, StreamsDep, TokensDep
 from gateway.public.event_stream import MEDIA_TYPE, EventResponse, connection_of
-from gateway.public.me import BearerDep, GrantDep, holder, me_router, read_grant
+from gateway.public.me import BearerDep, GrantDep, holder, me_router, read_grant, read_json
 from shared.features.inbox.limits import NoRoomError, TooManyStreamsError
 from shared.features.inbox.model import (
     NEWEST,
@@ -25,7 +24,6 @@ from shared.features.inbox.model import (
 )
 from shared.model.fields import build
 from shared.model.filters import Text
-from shared.model.intake import decode_without_repeats
 
 _MAX_BODY_BYTES = 4096
 _INVALID = documented({422: "A parameter or the body is invalid."})
@@ -42,7 +40,7 @@ def _body(model: type[BaseModel]) -> dict[str, Any]:
 @router.get(
     "/inbox",
     summary="List inbox items, newest first",
-    dependencies=[KEYLESS_LOAD, NO_REPEATS],
+    dependencies=[NO_REPEATS],
     responses=_INVALID,
 )
 async def list_inbox(
@@ -61,12 +59,12 @@ async def list_inbox(
     openapi_extra=_body(InboxChange),
 )
 async def change_inbox(
-    grant: GrantDep, tokens: TokensDep, inboxes: InboxesDep, read: ReadBody
+    grant: GrantDep, tokens: TokensDep, inboxes: InboxesDep, request: Request
 ) -> ItemsChanged:
     """If it is cut short, repeat it."""
-    body = await read(_MAX_BODY_BYTES)
+    body = await read_json(request, _MAX_BODY_BYTES)
     await holder(tokens, grant)
-    return await inboxes.change_all(grant.client, grant.key, build(InboxChange, decode_without_repeats(body)))
+    return await inboxes.change_all(grant.client, grant.key, build(InboxChange, body))
 
 
 @router.patch(
@@ -81,12 +79,12 @@ async def change_inbox_item(
     tokens: TokensDep,
     inboxes: InboxesDep,
     item_id: Annotated[Text, Path(alias="id", examples=["notif-123"])],
-    read: ReadBody,
+    request: Request,
 ) -> ItemAndCount:
     """Either counts as seen, which ends an escalation."""
-    body = await read(_MAX_BODY_BYTES)
+    body = await read_json(request, _MAX_BODY_BYTES)
     await holder(tokens, grant)
-    change = build(ItemChange, decode_without_repeats(body))
+    change = build(ItemChange, body)
     return await inboxes.change_one(grant.client, grant.key, item_id, change)
 
 

@@ -1,26 +1,23 @@
-"""What a recipient's token opens, from any origin."""
+"""What the routes that a recipient's token opens, from any origin, have in common."""
 
-from typing import Annotated
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-from gateway.http.bodies import KEYLESS_LOAD, ReadBody
-from gateway.http.problems import COMMON_PROBLEMS, TOO_LARGE, HttpError, documented
-from gateway.http.services import PreferencesDep, TokensDep
-from shared.features.preferences.changes import EXAMPLE
+from gateway.http.limits import Reservation
+from gateway.http.problems import COMMON_PROBLEMS, HttpError, documented
+from gateway.http.services import TokensDep
 from shared.features.preferences.switches import Person
 from shared.features.preferences.tokens import Grant, Tokens
-from shared.features.preferences.views import OwnPreferences, own_change_schema, own_view
 from shared.model.intake import decode_without_repeats
-from shared.model.recipient import MAX_RECIPIENT_BYTES
 
 ROOT = "/me"
 
 _BEARER = HTTPBearer(scheme_name="Token", auto_error=False, description="From `POST /recipients/{id}/token`")
-_BODY = {"schema": own_change_schema(), "examples": {"example": {"value": EXAMPLE}}}
 
 
 def for_any_origin(app: ASGIApp) -> ASGIApp:
@@ -44,42 +41,31 @@ def read_grant(tokens: Tokens, token: str) -> Grant:
 BearerDep = Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
 
 
-async def _grant(tokens: TokensDep, bearer: BearerDep, response: Response) -> Grant:
+async def _grant(
+    request: Request, tokens: TokensDep, bearer: BearerDep, response: Response
+) -> AsyncIterator[Grant]:
+    """Neither one person nor one client's people can take all the room for these calls."""
     response.headers["Cache-Control"] = "no-store"
-    return read_grant(tokens, bearer.credentials if bearer else "")
+    grant = read_grant(tokens, bearer.credentials if bearer else "")
+    with Reservation(request.app.state.token_load, grant.client) as request.state.reservation:
+        async with request.app.state.turns.taking(grant.key):
+            yield grant
 
 
 GrantDep = Annotated[Grant, Depends(_grant)]
 
 
+async def read_json(request: Request, limit: int) -> Any:
+    """For a route that has `GrantDep`."""
+    length = int(request.headers.get("content-length", 0))
+    return decode_without_repeats(await request.state.reservation.read_body(request.receive, length, limit))
+
+
 def me_router() -> APIRouter:
-    responses = {code: COMMON_PROBLEMS[code] for code in (400, 503)} | documented({401: "No valid token."})
+    responses = {code: COMMON_PROBLEMS[code] for code in (400, 503)} | documented(
+        {401: "No valid token.", 429: "This person has too many requests in progress."}
+    )
     return APIRouter(prefix=ROOT, tags=["me"], responses=responses)
-
-
-router = me_router()
-
-
-@router.get("/preferences", summary="Show the token's recipient's preferences", dependencies=[KEYLESS_LOAD])
-async def show_own_preferences(
-    grant: GrantDep, tokens: TokensDep, preferences: PreferencesDep
-) -> OwnPreferences:
-    return own_view(await preferences.switches(await holder(tokens, grant)))
-
-
-@router.patch(
-    "/preferences",
-    summary="Change the token's recipient's preferences",
-    responses=TOO_LARGE
-    | documented({404: "The recipient has just been deleted.", 422: "The body is invalid."}),
-    openapi_extra={"requestBody": {"required": True, "content": {"application/json": _BODY}}},
-)
-async def change_own_preferences(
-    grant: GrantDep, tokens: TokensDep, preferences: PreferencesDep, read: ReadBody
-) -> OwnPreferences:
-    """The body is that of `PATCH /recipients/{id}/preferences`, and may also have `timeZone` and `quietHours`."""
-    body = await read(MAX_RECIPIENT_BYTES)
-    return own_view(await preferences.patch_own(await holder(tokens, grant), decode_without_repeats(body)))
 
 
 async def holder(tokens: Tokens, grant: Grant) -> Person:

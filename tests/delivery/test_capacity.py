@@ -102,7 +102,9 @@ async def test_one_that_has_been_rendered_goes_before_the_line():
     await finish(capacity, others)
 
 
-@pytest.mark.parametrize(("served", "calls_of_others", "kept"), [(0, 0, 0), (10, 0, 50), (10, 10, 10)])
+@pytest.mark.parametrize(
+    ("served", "calls_of_others", "kept"), [(0, 0, line.MIN_PLACES), (10, 0, 50), (10, 10, 10)]
+)
 async def test_a_line_keeps_only_what_it_will_soon_get_through(served, calls_of_others, kept):
     capacity = Capacity(UNITS)
     asked = ask(capacity, 200)
@@ -141,3 +143,11 @@ async def test_one_whose_broadcast_was_paused_while_it_waited_is_not_rendered():
     await finish(capacity, fitting)
     assert (await rendering).cause is WaitCause.BROADCAST
     templates.render_pinned.assert_not_called()
+
+
+async def test_a_process_that_stops_sends_those_in_line_away():
+    capacity = Capacity(UNITS)
+    asked = ask(capacity, FITTING + 3)
+    capacity.empty_lines()
+    waits = await asyncio.gather(*(task for _, task in asked[FITTING:]))
+    assert [wait.waits_for for wait in waits] == [CAPACITY] * 3

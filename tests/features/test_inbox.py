@@ -3,17 +3,22 @@
 import asyncio
 import json
 import random
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from http.client import IncompleteRead
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
+from gateway.http.turns import MAX_IN_PROGRESS, Turns
 from shared.db.inbox_writes import NewItem
+from shared.features.inbox.due import DueStreams
 from shared.features.inbox.limits import MAX_STREAMS_OF_A_PERSON, NoRoomError, StreamLimits, stream_budget
+from shared.features.inbox.stream import Stream
 from shared.features.preferences.tokens import Grant, serializer
 from shared.model.keys import new_key
 from shared.runtime import in_background
@@ -288,7 +293,7 @@ def test_a_stream_ends_with_its_token_its_recipient_or_its_clients_access(people
     leaving = People(people.system, people.system.new_client("leaving"))
     owners = expiring, deleted, _ = Owner(people), Owner(people), Owner(leaving)
     signer = serializer([SECRET_KEY])
-    expiring.token = signer.dumps([*signer.loads(expiring.token)[:-1], time.time() + 3])
+    expiring.token = signer.dumps([*signer.loads(expiring.token)[:3], time.time() + 3])
     with ExitStack() as stack:
         streams = [stack.enter_context(EventStream(second.url, token=each.token)) for each in owners]
         assert list(map(next, streams)) == [count(0, 0)] * 3
@@ -314,6 +319,45 @@ def test_a_person_has_a_limit_of_streams(ana, people):
         assert (status(ana), status(Owner(people))) == (429, 200)
         assert {next(stream).name for stream in streams} == {"unread"}
     eventually(lambda: status(ana) == 200)
+
+
+def test_a_request_pipelined_behind_a_stream_does_not_keep_its_place(ana):
+    request = f"GET /me/inbox/stream?token={ana.token} HTTP/1.1\r\nHost: x\r\n\r\n".encode()
+    for _ in range(MAX_STREAMS_OF_A_PERSON):
+        with socket.create_connection(("127.0.0.1", urlsplit(ana.system.gateway.url).port)) as connection:
+            connection.sendall(request * 2)
+            assert connection.recv(100).startswith(b"HTTP/1.1 200")
+
+    def has_room():
+        ana.send()  # a write finds that a socket has been closed
+        with ana.stream() as stream:
+            return stream.reply.status == 200
+
+    eventually(has_room)
+
+
+async def test_a_persons_requests_take_turns_up_to_a_limit():
+    turns, running, done = Turns(), [], asyncio.Event()
+
+    async def request(key):
+        async with turns.taking(key):
+            running.append(key)
+            await done.wait()
+
+    tasks = [asyncio.create_task(request(key)) for key in ["a"] * (MAX_IN_PROGRESS + 1) + ["b"]]
+    await asyncio.sleep(0)
+    assert running == ["a", "a", "a", "b"]
+    done.set()
+    assert [each.status_code for each in await asyncio.gather(*tasks, return_exceptions=True) if each] == [
+        429
+    ]
+
+
+def test_the_client_with_fewest_due_streams_is_read_first():
+    due = DueStreams()
+    for client in "aaaaaaab":
+        due.add(Stream(Grant(client, "id", "key", 0), None))
+    assert ([each.grant.client for each in due.take(4)], len(due)) == (list("baaa"), 4)
 
 
 def test_one_client_leaves_room_for_the_streams_of_others():

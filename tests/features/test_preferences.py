@@ -326,7 +326,7 @@ def test_a_token_shows_and_changes_its_recipients_preferences_from_any_origin(sh
     )
     person = shop.add(email(), timeZone="Europe/Lisbon")
     issued = shop.token(person)
-    assert serializer([SECRET_KEY]).loads(issued["token"])[-1] == pytest.approx(time.time() + 3600, abs=30)
+    assert serializer([SECRET_KEY]).loads(issued["token"])[3] == pytest.approx(time.time() + 3600, abs=30)
     shown = shop.me(issued["token"])
     assert shown.json() == {
         "preferences": {},
@@ -379,7 +379,7 @@ def test_a_token_is_no_key_and_no_link(shop, browser, unlinked):
 def test_a_token_ends_with_its_hour_and_with_its_clients_access(shop, people):
     issued = shop.token(person := shop.add(email()))
     signer = serializer([SECRET_KEY])
-    grant = signer.loads(issued["token"])[:-1]
+    grant = signer.loads(issued["token"])[:3]
     assert [shop.me(signer.dumps([*grant, time.time() + left])).status_code for left in (60, -1)] == [
         200,
         401,
@@ -388,6 +388,9 @@ def test_a_token_ends_with_its_hour_and_with_its_clients_access(shop, people):
     assert shop.me(issued["token"]).status_code == 401
     assert people.request("POST", f"/recipients/{person}/token", client=shop.name).status_code == 409
     assert shop.page(issued["preferencesUrl"]).reply.status_code == 200
+    shop.system.sql("INSERT INTO client_keys VALUES ('new', $1)", shop.name)
+    fresh = people.call("POST", f"/recipients/{person}/token", client=shop.name)
+    assert [shop.me(each["token"]).status_code for each in (issued, fresh)] == [401, 200]
 
 
 def test_no_link_or_token_opens_the_next_recipient_with_that_id(shop):

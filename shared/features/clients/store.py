@@ -19,6 +19,13 @@ _IS_VALID_KEY = (_k.client == _c.name) & sa.func.coalesce(_k.valid_until > NOW, 
 _BY_KEY = Query(
     sa.select(_k.key_hash, *_CLIENT).where(_k.key_hash == sa.any_(sa.bindparam("hashes")), _IS_VALID_KEY)
 )
+_HAS_ENDED = _k.valid_until <= NOW
+_GENERATIONS = Query(
+    sa.select(_k.client, sa.func.count().filter(_HAS_ENDED))
+    .where(_k.client == sa.any_(sa.bindparam("names")))
+    .group_by(_k.client)
+    .having(sa.func.count().filter(_HAS_ENDED) < sa.func.count())
+)
 
 
 class ClientRecord(NamedTuple):
@@ -31,6 +38,8 @@ class ClientStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.by_key = Batcher(self._by_key, database.batch_size).submit
+        #: Takes a name. How many of its keys have ended; None if it has no valid one.
+        self.key_generation = Batcher(self._key_generations, database.batch_size).submit
 
     async def add(self, client: Client, key_hash: bytes) -> bool:
         added = insert(clients).values(_row(client)).on_conflict_do_nothing().returning(_c.name).cte()
@@ -50,11 +59,6 @@ class ClientStore:
     async def exists(self, name: str) -> bool:
         return bool(await self._database.run(sa.select(_c.name).filter_by(name=name)))
 
-    async def has_valid_key(self, name: str) -> bool:
-        return bool(
-            await self._database.run(sa.select(_c.name).where(_c.name == name, _IS_VALID_KEY).limit(1))
-        )
-
     async def all(self) -> list[ClientRecord]:
         keys = sa.select(sa.func.count()).where(_IS_VALID_KEY).correlate(clients).scalar_subquery()
         rows = await self._database.run(sa.select(*_CLIENT, _c.created_at, keys).order_by(_c.name))
@@ -63,6 +67,9 @@ class ClientStore:
     async def _by_key(self, hashes: list[bytes]) -> list[Client | None]:
         found = {row[0]: _client(*row[1:]) for row in await self._database.run(_BY_KEY, hashes=hashes)}
         return [found.get(key_hash) for key_hash in hashes]
+
+    async def _key_generations(self, names: list[str]) -> list[int | None]:
+        return list(map(dict(await self._database.run(_GENERATIONS, names=list(set(names)))).get, names))
 
 
 def _row(client: Client) -> dict[str, object]:

@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import batched, islice
+from itertools import batched
 
 from shared.broker.wakeups import Wakeups, gather_if_busy
 from shared.db.database import RETRY_PAUSE
+from shared.features.inbox.due import DueStreams
 from shared.features.inbox.limits import NoRoomError, StreamLimits
 from shared.features.inbox.store import InboxStore, Position
 from shared.features.inbox.stream import EXPIRED, KEEP_ALIVE, Connection, Stream
@@ -29,8 +30,7 @@ class Streams:
         self._store, self._tokens, self._wakeups, self._limits = store, tokens, wakeups, limits
         self._by_inbox: dict[str, list[Stream]] = {}
         self._started: set[Stream] = set()
-        #: In order of their turns.
-        self._due: dict[Stream, None] = {}
+        self._due = DueStreams()
         #: The size of each one's last write, oldest first. Nothing more is read for them until it has gone.
         self._backlogs: dict[Stream, int] = {}
         self._backlog_bytes = 0
@@ -77,14 +77,12 @@ class Streams:
 
     def _make_due(self, stream: Stream) -> None:
         if stream in self._started and stream not in self._backlogs:
-            self._due[stream] = None
+            self._due.add(stream)
             self._has_due.set()
 
     async def _send_news(self) -> None:
         while await self._has_due.wait():
-            streams = list(islice(self._due, _STREAMS_AT_ONCE))
-            for stream in streams:
-                del self._due[stream]
+            streams = self._due.take(_STREAMS_AT_ONCE)
             if not self._due:
                 self._has_due.clear()
             try:
@@ -100,7 +98,7 @@ class Streams:
         if not streams:
             return
         found = await self._store.news([Position(each.grant.key, each.after) for each in streams])
-        # Those that the statement had no room for go first next time.
+        # Those that the statement had no room for go before those that it served.
         for stream, news in zip(streams, found, strict=True):
             if news.has_more and not news.items:
                 self._make_due(stream)
@@ -117,7 +115,7 @@ class Streams:
             return
         stream.write(events)
         if stream.connection.is_backed_up():
-            self._due.pop(stream, None)
+            self._due.discard(stream)
             self._backlogs[stream] = self._backlogs.get(stream, 0) + len(events)
             self._backlog_bytes += len(events)
             self._has_backlog.set()
@@ -155,9 +153,12 @@ class Streams:
 
     async def _compare_with_rows(self) -> None:
         started = list(self._started)
-        revoked = await self._tokens.without_access({stream.grant.client for stream in started})
-        for stream in started if revoked else ():
-            if stream.grant.client in revoked:
+        clients = list({stream.grant.client for stream in started})
+        generations = dict(
+            zip(clients, await asyncio.gather(*map(self._tokens.generation, clients)), strict=True)
+        )
+        for stream in started:
+            if stream.grant.generation != generations[stream.grant.client]:
                 self._expire(stream)
         for streams in batched(started, _STREAMS_AT_ONCE, strict=False):
             watches = [each.watch() for each in streams]
@@ -175,5 +176,5 @@ class Streams:
 
     def _forget(self, stream: Stream) -> None:
         self._started.discard(stream)
-        self._due.pop(stream, None)
+        self._due.discard(stream)
         self._backlog_bytes -= self._backlogs.pop(stream, 0)

@@ -27,6 +27,8 @@ class Grant(NamedTuple):
     id: str
     key: str
     expires_at: int  # Unix time
+    #: Of its client's keys, so that a token made with a stolen key ends with that key.
+    generation: int = 0
 
     @property
     def has_expired(self) -> bool:
@@ -49,9 +51,9 @@ class Tokens:
     async def issue(self, client: str, recipient: Recipient) -> TokenView:
         if not self.secret_keys:
             raise ConflictError("A token needs TIDINGS_SECRET_KEY, which is not set")
-        if not await self._has_access(client):
+        if (generation := await self.generation(client)) is None:
             raise ConflictError(f"The client `{client}` has no valid key, so its tokens would not work")
-        grant = Grant(client, recipient.id, recipient.key, int(time.time()) + LIFETIME)
+        grant = Grant(client, recipient.id, recipient.key, int(time.time()) + LIFETIME, generation)
         link = RecipientLink(client, "", recipient.id, recipient.key)
         return TokenView(
             token=serializer(self.secret_keys[:1]).dumps(grant),
@@ -68,19 +70,18 @@ class Tokens:
         return None
 
     async def holder(self, grant: Grant) -> Recipient | None:
-        """None once the recipient has been deleted, or its client's keys revoked."""
+        """None once the recipient has been deleted, or a key of its client has ended."""
         recipient = await self.recipients.get((grant.client, grant.id))
-        is_valid = recipient and recipient.key == grant.key and await self._has_access(grant.client)
+        is_valid = (
+            recipient
+            and recipient.key == grant.key
+            and await self.generation(grant.client) == grant.generation
+        )
         return recipient if is_valid else None
 
-    async def without_access(self, clients: set[str]) -> set[str]:
-        """Those whose keys have been revoked, in one query however many they are."""
-        if others := clients - {DEFAULT_CLIENT}:
-            return others - {each.client.name for each in await self.clients.all() if each.valid_keys}
-        return others
-
-    async def _has_access(self, client: str) -> bool:
-        return client == DEFAULT_CLIENT or await self.clients.has_valid_key(client)
+    async def generation(self, client: str) -> int | None:
+        """None if it has no valid key."""
+        return 0 if client == DEFAULT_CLIENT else await self.clients.key_generation(client)
 
 
 def serializer(keys: Sequence[str]) -> URLSafeSerializer:
