@@ -23,7 +23,7 @@ def parse_time_of_day(text: str) -> str:
 
 
 def parse_zone(text: str) -> str:
-    if zone := _zones().get(text.strip().lower().replace(" ", "_")):
+    if zone := known_zones().get(text.strip().lower().replace(" ", "_")):
         return zone
     raise ValueError("must be an IANA time zone, such as Europe/Lisbon")
 
@@ -55,5 +55,6 @@ def _occurrences(of: str, zone: ZoneInfo, near: datetime) -> Iterator[tuple[date
 
 
 @cache
-def _zones() -> dict[str, str]:
+def known_zones() -> dict[str, str]:
+    """By their names in lower case. The first call reads every zone's file."""
     return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from gateway.public import bell
-from gateway.public.preferences.language import TEXTS, read_texts
+from gateway.public.pages.language import TEXTS, read_texts
 from shared.features.preferences.tokens import serializer
 from tests.console.test_browser import chromium  # noqa: F401
 from tests.support.manual import blocks, runs

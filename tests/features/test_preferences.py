@@ -2,13 +2,15 @@
 
 import json
 import time
+from pathlib import Path
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 from selectolax.lexbor import LexborHTMLParser
 
-from gateway.public.preferences.language import TEXTS, choose_language
+from gateway.public import preferences as preference_page
+from gateway.public.pages.language import TEXTS, choose_language, read_texts
 from shared.channels.links import OptOut
 from shared.features.clients.access import hash_key
 from shared.features.preferences.tokens import serializer
@@ -20,6 +22,8 @@ from tests.support.receiver import HOLD
 from tests.support.sending import unanswered_port
 from tests.support.system import SECRET_KEY
 from tests.support.waiting import eventually
+
+WORDS = read_texts(Path(preference_page.__file__).parent)
 
 OFF, ON = {"email": False}, {"email": True}
 NIGHT = {"from": "22:00", "until": "08:00"}
@@ -257,7 +261,7 @@ def test_switching_on_lifts_only_that_categorys_opt_out_of_that_persons_addresse
     assert shop.preferences(person, {"*": ON}) == {"offers": ON, "news": OFF, "*": ON}
     assert shop.suppressed(address) == {"news", None}
     assert shop.suppressed(other) == rival.suppressed(address) == {"offers"}
-    assert TEXTS["en"]["blocked"] in shop.page_of(person).text
+    assert WORDS["en"]["blocked"] in shop.page_of(person).text
 
 
 def test_a_switch_is_on_while_any_address_still_gets_it(shop):
@@ -523,7 +527,7 @@ def test_the_page_edits_quiet_hours_and_an_old_form_leaves_them_alone(shop):
     for times in [("09:00", "09:00"), ("09:00", ""), ("", "")]:
         refused = saved.save("*:email", quiet="on", **dict(zip(NIGHT, times, strict=True)))
         assert (refused.reply.status_code, refused.boxes) == (422, {"*:email": False})
-        assert refused.html.css_first("[role=alert]").text() == TEXTS["en"]["bad_hours"]
+        assert refused.html.css_first("[role=alert]").text() == WORDS["en"]["bad_hours"]
     assert stored() == (NIGHT, "Europe/Lisbon", {})
     corrected = refused.save(zone="", **NIGHT)
     assert stored() == (None, None, {"*": OFF})
@@ -582,7 +586,8 @@ def test_accept_language(header, language):
 
 
 def test_each_language_has_every_text():
-    shapes = {name: {key: text.count("{}") for key, text in texts.items()} for name, texts in TEXTS.items()}
+    merged = {name: TEXTS[name] | WORDS[name] for name in TEXTS | WORDS}
+    shapes = {name: {key: text.count("{}") for key, text in texts.items()} for name, texts in merged.items()}
     assert shapes == dict.fromkeys(["en", "ru", "pt", "de", "es", "fr"], shapes["en"])
 
 

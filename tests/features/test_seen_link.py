@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from gateway.public import seen
-from gateway.public.preferences.language import TEXTS, read_texts
+from gateway.public.pages.language import TEXTS, read_texts
 from shared.channels.links import Links
 from shared.features.templates.variables import mentions_in, variables_of
 from shared.model.errors import InvalidInputError

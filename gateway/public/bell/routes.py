@@ -7,8 +7,9 @@ from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 
-from gateway.public.preferences.language import TEXTS, read_texts
-from gateway.public.preferences.quiet_hours import usual_zones
+from gateway.public import preferences
+from gateway.public.pages.language import read_texts
+from gateway.public.preferences.quiet_hours import USUAL_ZONES
 
 router = APIRouter(include_in_schema=False)
 
@@ -46,13 +47,14 @@ async def inbox_script(request: Request) -> Response:
 @cache
 def _script(default_zone: str) -> tuple[bytes, str]:
     """With its ETag."""
+    shared = read_texts(Path(preferences.__file__).parent)
     texts = {
-        language: {key: text for key, text in TEXTS[language].items() if key.startswith(_SHARED_TEXTS)} | own
+        language: {key: text for key, text in shared[language].items() if key.startswith(_SHARED_TEXTS)} | own
         for language, own in read_texts(_FOLDER).items()
     }
     constants = {
         "TEXTS": texts,
-        "ZONES": usual_zones(),
+        "ZONES": USUAL_ZONES,
         "DEFAULT_ZONE": default_zone,
         "STYLES": _read("styles.css"),
     }

@@ -1,18 +1,19 @@
 """A recipient's quiet hours and zone, as form fields."""
 
 import re
-import zoneinfo
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 from shared.features.preferences.changes import Timing, read_timing
 from shared.model.errors import InvalidInputError
+from shared.model.local_time import known_zones
 from shared.model.recipient import QuietHours, Recipient
 
 _SUGGESTED = QuietHours("22:00", "08:00")
 #: The other names are old aliases and fixed offsets.
 _PLACE = re.compile(r"(Africa|America|Antarctica|Arctic|Asia|Atlantic|Australia|Europe|Indian|Pacific)/|UTC$")
+#: Made at the start, as reading the zones' files would hold the event loop.
+USUAL_ZONES = sorted(filter(_PLACE.match, known_zones().values()))
 
 
 def fields_of(recipient: Recipient, entered: Mapping[str, str]) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def fields_of(recipient: Recipient, entered: Mapping[str, str]) -> dict[str, Any
         "start": entered.get("from", hours.start),
         "end": entered.get("until", hours.end),
         "zone": entered.get("zone", zone),
-        "zones": usual_zones() if not zone or zone in usual_zones() else [zone, *usual_zones()],
+        "zones": USUAL_ZONES if not zone or zone in USUAL_ZONES else [zone, *USUAL_ZONES],
         "was_hours": entered.get("was:hours", f"{hours.start}-{hours.end}" if recipient.quiet_hours else ""),
         "was_zone": entered.get("was:zone", zone),
     }
@@ -41,8 +42,3 @@ def touched_timing(form: Mapping[str, str]) -> Timing:
     if given.get("quietHours") and not timing["quiet_hours"]:
         raise InvalidInputError.of("quietHours", "are switched on, but have no times")
     return timing
-
-
-@cache
-def usual_zones() -> list[str]:
-    return sorted(filter(_PLACE.match, zoneinfo.available_timezones()))

@@ -11,10 +11,10 @@ from fastapi.responses import HTMLResponse
 from gateway.http.bodies import ReadBody
 from gateway.http.forms import parse_form
 from gateway.http.services import PreferencesDep, SecretKeysDep
+from gateway.public.pages.language import choose_language
+from gateway.public.pages.render import PAGE_ERRORS, Page, sender_name
 from gateway.public.preferences.form import Undo, rows_of, touched
-from gateway.public.preferences.language import choose_language
 from gateway.public.preferences.quiet_hours import fields_of, touched_timing
-from gateway.public.preferences.render import PAGE_ERRORS, Page, sender_name
 from shared.channels.links import read_link
 from shared.features.preferences.changes import Change
 from shared.features.preferences.service import PreferenceService

@@ -7,8 +7,8 @@ from fastapi.responses import HTMLResponse
 
 from gateway.http.bodies import KEYLESS_LOAD
 from gateway.http.services import ChannelsDep, RecipientsDep, SecretKeysDep, SeenDep
-from gateway.public.preferences.language import choose_language
-from gateway.public.preferences.render import PAGE_ERRORS, Page, sender_name
+from gateway.public.pages.language import choose_language
+from gateway.public.pages.render import PAGE_ERRORS, Page, sender_name
 from shared.channels.links import read_seen_link
 from shared.features.notifications.store import Lookup, Stored
 from shared.features.recipients.store import RecipientStore

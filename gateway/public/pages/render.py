@@ -7,7 +7,7 @@ from fastapi.responses import HTMLResponse
 from minijinja import Environment
 
 from gateway.http.problems import RETRY_SOON, HttpError, problem_of
-from gateway.public.preferences.language import TEXTS, read_texts
+from gateway.public.pages.language import TEXTS, read_texts
 from shared.channels.base import Channel
 from shared.channels.email.channel import Email
 from shared.model.errors import InvalidInputError, NotFoundError, StoreUnavailableError

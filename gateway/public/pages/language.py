@@ -1,4 +1,4 @@
-"""The page's words, and which language to use."""
+"""The pages' words, and which language to use."""
 
 import re
 import tomllib
