@@ -1,5 +1,6 @@
 """`seen_url` and its page."""
 
+import json
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -148,6 +149,16 @@ def test_it_needs_its_settings_unless_the_name_means_something_else():
         variables(b"{{seen_url}}")
     assert variables(b"{{ last_seen_url }} {{ order.seen_url }}") == {}
     assert variables(b"{{ seen_url }}", data={"seen_url": "own"}) == {"seen_url": "own"}
+
+
+@pytest.mark.parametrize("name", ["seen_url", "unsubscribe_url", "preferences_url"])
+def test_only_a_links_whole_name_counts(name):
+    def names(text):
+        return mentions_in(json.dumps({"message": text.replace("NAME", name)}).encode()).names
+
+    for text in ("{{NAME}}", "{{\nNAME }}", "{{\tNAME|upper }}", "{{\u00a0NAME }}"):
+        assert names(text) == {name}
+    assert not names("{{ unNAME }} {{\nunNAME }} {{ my_NAME }} {{ order.NAME }} {{ NAMEs }} {{ NAME_2 }}")
 
 
 def test_without_the_database_the_page_says_so(people, browser, template, receiver):

@@ -12,8 +12,8 @@ from shared.model.notification import Notification
 from shared.model.values import MAX_DATA_DEPTH
 
 _LINKS = ("unsubscribe_url", "preferences_url")
-#: Not as part of another name, such as `last_seen_url`.
-_SEEN_URL = re.compile(rb"(?<![_.])seen_url\b")
+#: Not within another name, such as `unseen_url`. The body is JSON, so an escape such as `\n` may come before it.
+_NAME_START = rb"(?:(?<![\w.])|(?<=\\[fnrt])|(?<=\\u[0-9a-fA-F]{4}))"
 _RECIPIENT_DATA = re.compile(rb"(\bin\s+)?recipient\.data((?:\.\w+)+)(\()?")
 #: The names that a template binds itself.
 _BOUND = re.compile(rb"\b(?:for|set|with)\s+([\w\s,]{1,200}?)\s*(?:\bin\b|=|%)|\bmacro\s+\w+\(([^)]{0,200})")
@@ -31,9 +31,8 @@ class Mentions(NamedTuple):
 
 
 def mentions_in(body: bytes) -> Mentions:
-    names = frozenset(name for name in ("recipient", "locale", *_LINKS) if name.encode() in body)
-    if _SEEN_URL.search(body):
-        names |= {"seen_url"}
+    names = frozenset(name for name in ("recipient", "locale") if name.encode() in body)
+    names |= {name for name in (*_LINKS, "seen_url") if _has_name(body, name.encode())}
     if not names:
         return Mentions(names, frozenset(), {})
     bound = re.findall(r"\w+", b" ".join(map(b" ".join, _BOUND.findall(body))).decode(errors="replace"))
@@ -48,6 +47,10 @@ def mentions_in(body: bytes) -> Mentions:
         if not is_called:
             place.setdefault(last, [] if is_looped else "1")
     return Mentions(names, frozenset(bound), made_up)
+
+
+def _has_name(body: bytes, name: bytes) -> bool:
+    return name in body and bool(re.search(_NAME_START + name + rb"\b", body))
 
 
 def may_be_recipients_fault(error: InvalidInputError, notification: Notification, mentions: Mentions) -> bool:
