@@ -250,7 +250,7 @@ def test_it_says_when_the_connection_is_lost_and_then_catches_up(user):
         page = open_panel(user.open(gateway=proxy.url.rstrip("/")))
         expect(page.get_by_text("There is nothing here.")).to_be_visible()
         proxy.disconnect()
-        expect(page.get_by_text("No connection")).to_be_visible()
+        expect(page.get_by_text("No connection")).to_be_visible(timeout=15_000)
         user.send({"subject": "Missed"})
         proxy.reconnect()
         expect_unread(page, 1)
@@ -300,6 +300,112 @@ def test_switches_and_quiet_hours_are_saved(user):
         button(page, "Save").click()
     stored = user.people.call("GET", path)
     assert (stored["quietHours"], stored["timeZone"]) == ({"from": "21:30", "until": "08:00"}, "Asia/Tokyo")
+
+
+def refuse(page, method, *statuses):
+    """Answers the next calls with these statuses. The list that it returns has those that are left."""
+    left = list(statuses)
+
+    def answer(route):
+        if left and route.request.method == method:
+            return route.fulfill(status=left.pop(0), headers={"Access-Control-Allow-Origin": "*"})
+        return route.continue_()
+
+    page.route(re.compile("/me/(?!inbox/stream)"), answer)
+    return left
+
+
+def open_preferences(page):
+    button(open_panel(page), "Preferences").click()
+    expect(page.get_by_label("Use quiet hours")).to_be_visible()
+    return page
+
+
+def save(page):
+    """Returns what was sent."""
+    with page.expect_response(lambda reply: reply.request.method == "PATCH" and reply.ok) as saved:
+        button(page, "Save").click()
+    return saved.value.request.post_data_json
+
+
+@in_chromium
+def test_reads_and_changes_are_retried_while_the_gateway_is_busy(user):
+    user.send({"subject": "First"})
+    page = user.open()
+    expect_unread(page, 1)
+    reads = refuse(page, "GET", 503, 429)
+    expect(open_panel(page).get_by_text("That did not work")).to_be_visible()
+    titles(page).to_have_text(["First"], timeout=15_000)
+    expect(page.locator(".problem")).to_have_text(["", ""])
+    changes = refuse(page, "PATCH", 429, 503)
+    button(page, "Mark as read").click()
+    expect_unread(page, 0)
+    assert reads == changes == []
+
+
+@in_chromium
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_a_renewed_token_keeps_the_view_and_its_changes(user, is_compressed):
+    user.id = unique("a" * 60) if is_compressed else "z"
+    user.people.call("PUT", path := f"/recipients/{user.id}", {"contacts": [email()]})
+    category = user.people.category(label=(label := unique()), channels=["inbox", "email"])
+    token = user.token()
+    assert token.startswith(".") == is_compressed
+    page = open_preferences(user.open(token))
+    page.get_by_label("Use quiet hours").check()
+    page.get_by_label("From").fill("21:30")
+    refuse(page, "PATCH", 401)
+    page.evaluate("document.addEventListener('tidings-token-expired', () => window.asked = true)")
+    for channel in ("In the app", "Email"):
+        page.get_by_role("group", name=label).get_by_label(channel).uncheck()
+    eventually(lambda: page.evaluate("window.asked"))
+    set_token = "(bell, token) => { bell.token = token }"
+    page.locator("tidings-inbox").evaluate(
+        set_token, eventually(lambda: (new := user.token()) != token and new)
+    )
+    chosen = {category: {"inbox": False, "email": False}}
+    # Playwright passes intercepted requests on only during a call to it.
+    eventually(lambda: page.evaluate("true") and user.people.call("GET", f"{path}/preferences") == chosen)
+    expect(page.get_by_label("From")).to_have_value("21:30")
+    expect(page.locator(".problem")).to_have_text(["", ""])
+    page.get_by_label("From").fill("20:00")
+    page.locator("tidings-inbox").evaluate(set_token, user.token(user.people.add()))
+    expect(page.get_by_label("From")).to_have_value("22:00")
+
+
+@in_chromium
+def test_a_dead_token_leaves_nothing_on_screen(user):
+    user.send({"subject": "Private"})
+    again = "document.addEventListener('tidings-token-expired', ({target}) => window.asked ??= target.token += '')"
+    page = open_panel(user.open(js=again))
+    titles(page).to_have_text(["Private"])
+    user.people.call("DELETE", f"/recipients/{user.id}")
+    page.evaluate(_SET_VISIBILITY, "visible")
+    expect(page.get_by_text("Your session has ended")).to_be_visible(timeout=15_000)
+    titles(page).to_have_count(0)
+    expect_unread(page, 0)
+    expect(page.get_by_text("Loading")).to_be_hidden()
+
+
+@in_chromium
+def test_only_what_was_changed_of_the_quiet_hours_is_sent(user):
+    user.id = user.people.add(email(), timeZone="Asia/Tokyo", quietHours={"from": "22:00", "until": "07:00"})
+    page = open_preferences(user.open())
+    page.get_by_label("From").fill("21:30")
+    assert save(page) == {"quietHours": {"from": "21:30", "until": "07:00"}}
+    page.get_by_label("Time zone").select_option("Europe/Lisbon")
+    assert save(page) == {"timeZone": "Europe/Lisbon"}
+    assert save(page) == {}
+
+
+@in_chromium
+def test_items_whose_ids_are_dots_can_be_marked(user):
+    user.send({"id": "."}, {"id": ".."}, {})
+    page = open_panel(user.open())
+    for left in (2, 1):
+        expect(button(page, "Mark as read")).to_have_count(left + 1)
+        button(page, "Mark as read").last.click()
+        expect_unread(page, left)
 
 
 @in_chromium

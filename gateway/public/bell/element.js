@@ -63,9 +63,13 @@ class TidingsInbox extends HTMLElement {
   }
 
   attributeChangedCallback(name, old, value) {
-    if (!this.#attached || (old === value && !this.#session?.isExpired)) return;
-    if (name === "lang") this.#build();
-    this.#start();
+    if (!this.#attached) return;
+    if (name === "token") {
+      if (old !== value || !this.#session || this.#session.isExpired) this.#changeToken();
+    } else if (old !== value) {
+      this.#build();
+      this.#start();
+    }
   }
 
   get #isOpen() {
@@ -108,12 +112,24 @@ class TidingsInbox extends HTMLElement {
     this.#root.replaceChildren(bell, panel, status);
   }
 
-  /** A new token may be another person's, so nothing that the old one has shown stays. */
+  /** The view and its unsaved changes stay only if the token is the same person's. */
+  async #changeToken() {
+    const [session, token] = [this.#session, this.token.trim()];
+    if (!session || !token) return this.#start();
+    let holders = [session.token, token].map(holderOf);
+    if (holders.some((each) => each instanceof Promise)) {
+      holders = await Promise.all(holders);
+      if (!this.#attached || token !== this.token.trim()) return;
+    }
+    if (session !== this.#session || !holders[0] || holders[0] !== holders[1]) return this.#start();
+    clearTimeout(this.#askTimer);
+    session.renew(token);
+    this.#followIfVisible();
+  }
+
   #start() {
-    this.#stop();
-    const { connection, problem, status } = this.#parts;
-    connection.textContent = status.textContent = "";
-    this.#count(0);
+    this.#clear("");
+    const { connection, problem } = this.#parts;
     if (this.token) {
       this.#session = new Session(this.token.trim(), {
         counted: (unread) => this.#count(unread),
@@ -136,6 +152,14 @@ class TidingsInbox extends HTMLElement {
     this.#followIfVisible();
   }
 
+  #clear(reason) {
+    this.#stop();
+    const { connection, status, notice } = this.#parts;
+    connection.textContent = reason;
+    status.textContent = notice.textContent = "";
+    this.#count(0);
+  }
+
   #stop() {
     clearTimeout(this.#askTimer);
     this.#session?.close();
@@ -151,7 +175,10 @@ class TidingsInbox extends HTMLElement {
   /** Again and again, since the page's own request for one may fail. */
   #askForToken(delay) {
     this.#askTimer = setTimeout(() => {
-      if (delay) this.#parts.connection.textContent = this.#texts.expired;
+      if (delay) {
+        this.#clear(this.#texts.expired);
+        this.#show(this.#viewName);
+      }
       this.#askForToken(MAX_BACKOFF);
       this.dispatchEvent(new Event("tidings-token-expired", { bubbles: true, composed: true }));
     }, delay);
@@ -165,7 +192,7 @@ class TidingsInbox extends HTMLElement {
   }
 
   #show(name) {
-    const { panel, tabs, problem, body } = this.#parts;
+    const { panel, tabs, connection, problem, body } = this.#parts;
     this.#viewName = name;
     for (const tab of tabs) tab.ariaPressed = tab.name === name;
     if (hasFocus(body)) panel.focus();
@@ -178,7 +205,8 @@ class TidingsInbox extends HTMLElement {
       report: (key) => (problem.textContent = key ? this.#texts[key] : ""),
     };
     this.#view = this.#isOpen && this.#session ? VIEWS[name](context) : null;
-    body.replaceChildren(this.#view?.node ?? element("p", { class: "note" }, this.#texts.loading));
+    const hidden = connection.textContent === this.#texts.expired;
+    body.replaceChildren(this.#view?.node ?? element("p", { class: "note", hidden }, this.#texts.loading));
     this.#view?.refresh();
   }
 

@@ -13,6 +13,11 @@ function timeAgo(date, language) {
   return new Intl.RelativeTimeFormat(language, { numeric: "auto" }).format(-Math.trunc(age / length), unit);
 }
 
+/** A browser resolves `.` and `..` in a path, even encoded, unless the slash before them is encoded. */
+function pathOf({ id }) {
+  return `inbox${[".", ".."].includes(id) ? "%2F" : "/"}${encodeURIComponent(id)}`;
+}
+
 class Row {
   static #count = 0;
   #context;
@@ -68,11 +73,13 @@ class ItemList {
   #note;
   #markAll;
   #more;
+  #retry;
 
   /** `context` has `session`, `texts`, `language`, `announce(text)` and `report(problem)`. */
   constructor(context, isArchive) {
     const { texts } = (this.#context = context);
     this.#isArchive = isArchive;
+    this.#retry = new Retry(this, context.report);
     this.#note = element("p", { class: "note" }, texts.loading);
     this.#markAll = element("button", { class: "wide", hidden: true, click: () => this.#readAll() }, texts.mark_all);
     this.#more = element("button", { class: "wide", hidden: true, click: () => this.#loadMore() }, texts.load_more);
@@ -98,10 +105,11 @@ class ItemList {
     try {
       while (this.#isStale || this.#wantsMore) {
         await (this.#wantsMore ? this.#readNextPage() : this.#readAgain());
+        this.#retry.succeeded();
         await sleep(READ_INTERVAL);
       }
     } catch {
-      this.#context.report("failed");
+      this.#retry.failed();
     }
     this.#isReading = false;
   }
@@ -118,9 +126,9 @@ class ItemList {
   }
 
   async #readNextPage() {
+    const page = this.#cursor && (await this.#page(this.#cursor, PAGE_SIZE));
     this.#wantsMore = false;
-    if (!this.#cursor) return;
-    const page = await this.#page(this.#cursor, PAGE_SIZE);
+    if (!page) return;
     const hadFocus = hasFocus(this.#more);
     this.#size += PAGE_SIZE;
     this.#show([...[...this.#rows.values()].map((row) => row.item), ...page.items], page);
@@ -135,7 +143,7 @@ class ItemList {
   #show(items, { nextCursor, unread }) {
     const focused = hasFocus(this.node) && this.node.getRootNode().activeElement;
     const place = [...this.#list.children].findIndex(hasFocus);
-    const change = (item, fields) => this.#change(`inbox/${encodeURIComponent(item.id)}`, fields);
+    const change = (item, fields) => this.#change(pathOf(item), fields);
     const old = this.#rows;
     this.#rows = new Map(items.map((item) => [item.id, old.get(item.id) ?? new Row(item, this.#context, change)]));
     for (const [id, row] of old) if (!this.#rows.has(id)) row.node.remove();

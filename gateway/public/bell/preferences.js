@@ -22,9 +22,11 @@ class Preferences {
   #boxes = [];
   #calls = Promise.resolve();
   #unsaved = 0;
+  #retry;
 
   constructor(context) {
     this.#context = context;
+    this.#retry = new Retry(this, context.report);
     this.node = element("div", {}, element("p", { class: "note" }, context.texts.loading));
   }
 
@@ -36,8 +38,10 @@ class Preferences {
       if (this.#shown) return;
       this.#shown = shown;
     } catch {
-      return this.#context.report("failed");
+      if (!this.#shown) this.#retry.failed();
+      return;
     }
+    this.#retry.succeeded();
     const groups = this.#categories().map((category) => this.#switches(category));
     this.node.replaceChildren(...groups, this.#quietHours());
   }
@@ -92,11 +96,19 @@ class Preferences {
     const zone = element("select", {}, byDefault, ...names.map((name) => new Option(name)));
     zone.value = timeZone ?? "";
     isOn.addEventListener("change", () => isOn.checked && (zone.value ||= ownZone() ?? ""));
+    const entered = () => ({
+      quietHours: isOn.checked ? { from: from.value, until: until.value } : null,
+      timeZone: zone.value || null,
+    });
+    let saved = entered();
     const submit = (event) => {
       event.preventDefault();
-      const hours = isOn.checked ? { from: from.value, until: until.value } : null;
+      const values = entered();
+      const hours = values.quietHours;
       if (hours && (!hours.from || !hours.until || hours.from === hours.until)) return report("bad_hours");
-      this.#save(() => ({ quietHours: hours, timeZone: zone.value || null }));
+      // Only what differs from what the form itself had, so that it undoes no change made elsewhere.
+      const isChanged = ([key, value]) => JSON.stringify(value) !== JSON.stringify(saved[key]);
+      this.#save(() => Object.fromEntries(Object.entries(values).filter(isChanged)), () => (saved = values));
     };
     const fields = { quiet_from: from, quiet_until: until, time_zone: zone };
     const labels = Object.entries(fields).map(([key, field]) => element("label", {}, texts[key], field));
@@ -113,13 +125,14 @@ class Preferences {
   }
 
   /** In order. After the last, the switches show what the gateway has. */
-  #save(makeChange) {
+  #save(makeChange, onSaved) {
     const { session, texts, announce, report } = this.#context;
     report(null);
     this.#unsaved++;
     this.#calls = this.#calls.then(async () => {
       try {
         this.#shown = await session.call("preferences", makeChange());
+        onSaved?.();
         announce(texts.saved, true);
       } catch {
         report("failed");

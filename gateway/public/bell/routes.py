@@ -15,7 +15,7 @@ router = APIRouter(include_in_schema=False)
 
 _FOLDER = Path(__file__).parent
 #: Each uses only those before it.
-_SOURCES = ("dom.js", "session.js", "list.js", "preferences.js", "element.js")
+_SOURCES = ("dom.js", "token.js", "session.js", "retry.js", "list.js", "preferences.js", "element.js")
 #: Of the preference page's texts, by the start of their keys.
 _SHARED_TEXTS = (
     "channel_",

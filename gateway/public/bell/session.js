@@ -1,4 +1,4 @@
-// The calls and the event stream of one token.
+// The calls and the event stream of one person.
 
 // A module has no `currentScript`.
 const SCRIPT_URL = (document.currentScript ?? document.querySelector("script[src*='/inbox.js']")).src;
@@ -6,6 +6,10 @@ const CALL_TIMEOUT = 30_000;
 // The gateway writes to an idle stream more often than this.
 const MAX_SILENCE = 75_000;
 const MAX_BACKOFF = 30_000;
+// A gateway that restarts drops every stream at the same moment.
+const RECONNECT_SPREAD = 6000;
+const BUSY_STATUSES = [429, 503];
+const MAX_CHANGE_RETRIES = 3;
 
 function backoff(failures) {
   return Math.min(MAX_BACKOFF, 1000 * 2 ** failures) * (0.5 + Math.random() / 2);
@@ -31,15 +35,16 @@ async function* eventsOf(body) {
 
 class Session {
   isExpired = false;
-  #token;
+  token;
   #listener;
   #isClosed = false;
   #stream = null;
   #eventCount = 0;
+  #awaitingToken = [];
 
   /** `listener` has `counted(unread)`, `changed(newItem)`, `expired()` and `reachable(isReachable)`. */
   constructor(token, listener) {
-    this.#token = token;
+    this.token = token;
     this.#listener = listener;
   }
 
@@ -47,8 +52,15 @@ class Session {
   call(path, change) {
     return new Promise((resolve, reject) => {
       const ifOpen = (settle) => (result) => this.#isClosed || settle(result);
-      this.#call(path, change).then(ifOpen(resolve), ifOpen(reject));
+      this.#callWithRetries(path, change).then(ifOpen(resolve), ifOpen(reject));
     });
+  }
+
+  /** Goes on with another token of the same person. */
+  renew(token) {
+    this.token = token;
+    this.isExpired = false;
+    for (const resume of this.#awaitingToken.splice(0)) resume();
   }
 
   /** Opens the stream, or opens it again at once. Its first event catches up. */
@@ -61,7 +73,7 @@ class Session {
       await this.#readStream(signal).catch(() => {});
       if (this.#eventCount > before) failures = 0;
       else if (!signal.aborted) this.#listener.reachable(false);
-      await sleep(backoff(failures));
+      await sleep(backoff(failures) + (failures ? 0 : Math.random() * RECONNECT_SPREAD));
     }
   }
 
@@ -72,6 +84,20 @@ class Session {
   close() {
     this.#isClosed = true;
     this.pause();
+  }
+
+  /** A change is safe to repeat. A read that fails is repeated by its view, unless it only lacked a valid token. */
+  async #callWithRetries(path, change) {
+    for (let retries = 0; !this.#isClosed; ) {
+      if (this.isExpired) await new Promise((resume) => this.#awaitingToken.push(resume));
+      try {
+        return await this.#call(path, change);
+      } catch (error) {
+        if (error.status === 401) continue;
+        if (!change || !BUSY_STATUSES.includes(error.status) || retries === MAX_CHANGE_RETRIES) throw error;
+        await sleep(backoff(retries++));
+      }
+    }
   }
 
   async #call(path, change) {
@@ -108,11 +134,12 @@ class Session {
   }
 
   async #fetch(path, options) {
-    const headers = { Authorization: `Bearer ${this.#token}` };
+    const { token } = this;
+    const headers = { Authorization: `Bearer ${token}` };
     if (options.body) headers["Content-Type"] = "application/json";
     const url = new URL(`me/${path}`, SCRIPT_URL);
     const reply = await fetch(url, { ...options, headers, cache: "no-store", credentials: "omit" });
-    if (reply.status === 401) this.#expire();
+    if (reply.status === 401 && token === this.token) this.#expire();
     if (!reply.ok) throw Object.assign(new Error(`${url} answered ${reply.status}`), { status: reply.status });
     return reply;
   }
