@@ -39,7 +39,8 @@ from shared.runtime import Runtime
 _SUBMIT_PATHS = ("/notifications", "/notifications/")
 
 
-def create_app(runtime: Runtime) -> ASGIApp:
+def create_api() -> FastAPI:
+    """The part that depends only on the code."""
     api = FastAPI(
         title="Tidings",
         version=version("tidings"),
@@ -48,12 +49,6 @@ def create_app(runtime: Runtime) -> ASGIApp:
         generate_unique_id_function=lambda route: to_camel(route.name),
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    api.state.runtime = runtime
-    api.state.load = load = Load()
-    api.state.keyless_load = Load(MAX_KEYLESS_REQUESTS, MAX_KEYLESS_BYTES)
-    api.state.token_load, api.state.turns = Load(MAX_KEYLESS_REQUESTS, MAX_KEYLESS_BYTES), Turns()
-    api.state.key_checks = keys = KeyChecks(runtime.keys)
-    api.state.retention = settings.load(settings.RetentionSettings).retention
     answer_with_problems(api)
     keyed = (notifications, templates, suppressions, alertmanager, dead_letters, operations)
     people = (recipients, preferences, topics, categories, broadcasts)
@@ -71,6 +66,17 @@ def create_app(runtime: Runtime) -> ASGIApp:
         api.include_router(module.router)
     api.include_router(recipients.last_router)
     api.openapi()  # cached now, as building it would hold the event loop
+    return api
+
+
+def create_app(runtime: Runtime) -> ASGIApp:
+    api = create_api()
+    api.state.runtime = runtime
+    api.state.load = load = Load()
+    api.state.keyless_load = Load(MAX_KEYLESS_REQUESTS, MAX_KEYLESS_BYTES)
+    api.state.token_load, api.state.turns = Load(MAX_KEYLESS_REQUESTS, MAX_KEYLESS_BYTES), Turns()
+    api.state.key_checks = keys = KeyChecks(runtime.keys)
+    api.state.retention = settings.load(settings.RetentionSettings).retention
     submit = Submit(keys, runtime.validate, runtime.acceptor, runtime.lookup, runtime.metrics, load)
     console, cross_origin = create_console(api.state), with_event_streams(me.for_any_origin(api))
 

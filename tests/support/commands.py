@@ -30,7 +30,7 @@ def fork_server(directory):
     script.chmod(0o700)
     with server:
         yield
-        server.kill()
+        server.terminate()
 
 
 def search_path():

@@ -1,86 +1,93 @@
 """Runs `python -m MODULE` in a fork of a process that has imported Tidings, which saves a second each time.
 
 `fork_client.py` asks for a fork, and stands in for it until it ends. The fork has the client's arguments,
-environment, directory and standard streams. It shares the server's hash seed, imports and OpenAPI
-document, so tests/local and tests/system/test_upgrade.py start real commands.
+environment, directory and standard streams. It shares the server's hash seed and what preloading.py
+prepares, so tests/local and tests/system/test_upgrade.py start real commands.
 """
 
 import atexit
 import gc
-import importlib
 import marshal
 import os
-import pkgutil
 import runpy
 import select
 import signal
 import socket
 import sys
 from contextlib import suppress
-from unittest import mock
 
-PACKAGES = ("shared", "gateway", "worker", "tidings.commands", "tidings.client")
-MODULES = ("tidings.cli", "alembic.config", "sqlalchemy.dialects.postgresql.asyncpg")
+from tests.support.preloading import preload
 
 
-def import_everything():
-    for package in PACKAGES:
-        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-            importlib.import_module(module.name)
-    for name in MODULES:
-        importlib.import_module(name)
+def serve(listener):
+    """Returns a command in each fork. The server reports a fork's exit code, and kills it if its client ends.
 
-
-def build_the_openapi_document_once():
-    """It depends only on the code, and takes most of a forked gateway's start-up."""
-    from fastapi import applications
-
-    from gateway.app import create_app
-
-    build, built = applications.get_openapi, []
-
-    def get_openapi(**arguments):
-        if not built:
-            built.append(build(**arguments))
-        return built[0]
-
-    applications.get_openapi = get_openapi
-    create_app(mock.MagicMock())
-
-
-def accept(listener):
-    """Returns a connection in each new child. The server itself exits when its standard input closes."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
-        connection, _ = listener.accept()
-        if not os.fork():
-            listener.close()
-            return connection
-        connection.close()
-    os._exit(0)
-
-
-def supervise(connection):
-    """Returns in the fork. Its parent reports its pid and exit code, and kills it if the client or the run ends."""
+    When its standard input closes, or on a signal, the server kills every fork and exits.
+    """
     ended, on_signal = os.pipe()
     os.set_blocking(on_signal, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     signal.set_wakeup_fd(on_signal)
-    if not (pid := os.fork()):
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for descriptor in (ended, on_signal, connection.detach()):
-            os.close(descriptor)
-        return
-    with suppress(OSError):
-        connection.sendall(b"%d\n" % pid)
-    while not (status := os.waitpid(pid, os.WNOHANG))[0]:
-        if select.select([connection, sys.stdin, ended], [], [])[0] != [ended]:
+    clients, abandoned = {}, set()
+    try:
+        while True:
+            waited_for = [client for pid, client in clients.items() if pid not in abandoned]
+            readable = select.select([listener, sys.stdin, ended, *waited_for], [], [])[0]
+            if sys.stdin in readable:
+                sys.exit()
+            for pid, client in clients.items():
+                if client in readable:
+                    abandoned.add(pid)
+                    os.kill(pid, signal.SIGKILL)
+            if ended in readable:
+                os.read(ended, 1024)
+                abandoned -= report_exits(clients)
+            if listener in readable and (request := accept(listener)):
+                client, streams, command = request
+                if not (pid := os.fork()):
+                    break
+                clients[pid] = client
+                for stream in streams:
+                    os.close(stream)
+    except SystemExit, KeyboardInterrupt:
+        for pid in clients:
             os.kill(pid, signal.SIGKILL)
-        os.read(ended, 1)
-    with suppress(OSError):
-        connection.sendall(b"%d\n" % os.waitstatus_to_exitcode(status[1]))
-    os._exit(0)
+        os._exit(0)
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    client.sendall(b"%d\n" % os.getpid())
+    for descriptor in (ended, on_signal, *(each.detach() for each in (listener, client, *clients.values()))):
+        os.close(descriptor)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    return command
+
+
+def accept(listener):
+    """The client, its standard streams and its command; or None if it was killed before it had asked."""
+    client, _ = listener.accept()
+    streams = []
+    try:
+        streams = socket.recv_fds(client, 1, 3)[1]
+        with client.makefile("rb") as reader:
+            return client, streams, marshal.load(reader)
+    except EOFError, OSError:
+        for descriptor in (client.detach(), *streams):
+            os.close(descriptor)
+        return None
+
+
+def report_exits(clients):
+    """Returns the pids of the forks that have ended."""
+    pids = set()
+    while clients and (status := os.waitpid(-1, os.WNOHANG))[0]:
+        pids.add(status[0])
+        with clients.pop(status[0]) as client, suppress(OSError):
+            client.sendall(b"%d\n" % os.waitstatus_to_exitcode(status[1]))
+    return pids
 
 
 def run(arguments, environment, directory):
@@ -110,16 +117,7 @@ def run(arguments, environment, directory):
 
 if __name__ == "__main__":
     gc.disable()
-    import_everything()
-    build_the_openapi_document_once()
+    preload()
     gc.freeze()
     gc.enable()
-    connection = accept(socket.socket(fileno=int(sys.argv[1])))
-    request, streams, *_ = socket.recv_fds(connection, 1, 3)
-    with connection.makefile("rb") as reader:
-        request = marshal.load(reader)
-    supervise(connection)
-    for number, stream in enumerate(streams):
-        os.dup2(stream, number)
-        os.close(stream)
-    run(*request)
+    run(*serve(socket.socket(fileno=int(sys.argv[1]))))

@@ -135,7 +135,9 @@ class Servers:
     def new_database(self, migrated=False):
         name = _new_name()
         template = self._template if migrated else "template1"
-        run(query(self.postgres.url, f"CREATE DATABASE {name} TEMPLATE {template}"))
+        # Copying files takes less CPU time than logging each page, where a checkpoint costs no fsync.
+        strategy = "STRATEGY FILE_COPY" if self._quick and int(self._postgres_version) >= 15 else ""
+        run(query(self.postgres.url, f"CREATE DATABASE {name} TEMPLATE {template} {strategy}"))
         return f"{self.postgres.url.rpartition('/')[0]}/{name}"
 
     def new_vhost(self):
