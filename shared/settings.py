@@ -110,15 +110,19 @@ class Section(BaseSettings):
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
-        """`.env` is read by `env_file`, in place of the library's reader."""
-        init_settings, env_settings = sources["init_settings"], sources["env_settings"]
-        given, in_file, values = init_settings() | env_settings(), env_file(), {}
+        """`.env` is read by `env_file`, in place of the library's reader.
+
+        Variables are passed on as text too: the library's search for JSON fields takes most of a load's time.
+        """
+        environment, in_file = sources["env_settings"].env_vars, env_file()
+        values = dict(sources["init_settings"]())
         for field in cls.model_fields:
-            if field not in given and (value := in_file.get(name := f"{PREFIX}{field}".upper())):
+            name = f"{PREFIX}{field}".upper()
+            if field not in values and (value := environment.get(name.lower()) or in_file.get(name)):
                 if isinstance(value, Unreadable):
                     raise SetupError(f"{name} in .env: {value.cause}")
                 values[field] = value
-        return init_settings, env_settings, InitSettingsSource(cls, values)
+        return (InitSettingsSource(cls, values),)
 
 
 class DatabaseSettings(Section):
