@@ -1,6 +1,6 @@
 import gc
 import os
-from contextlib import ExitStack, chdir
+from contextlib import ExitStack, chdir, suppress
 
 import pytest
 import structlog
@@ -75,6 +75,10 @@ def pytest_configure():
             del os.environ[name]
     # Each process that a run starts would compile the project and its libraries again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Every process of the run inherits this. One that wakes then preempts no other, which saves context switches.
+    if hasattr(os, "SCHED_BATCH"):
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def pytest_collection_modifyitems(items):
