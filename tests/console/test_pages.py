@@ -185,3 +185,20 @@ def test_a_wrong_address_gets_a_page_that_says_why(operator, path, code, words):
     reply = operator.get(f"/console{path}")
     assert (reply.status_code, reply.headers["content-type"]) == (code, "text/html; charset=utf-8")
     assert words in text_of(reply)
+
+
+def test_the_timeline_says_what_an_item_or_an_escalation_waits_for(system, operator, receiver):
+    def page_of(id_):
+        found = operator.get("/console/notifications", id=id_)
+        return text_of(operator.get(addresses_in(found, "/console/notification?")[0]))
+
+    system.api.put("/categories/merged", json={"digest": {"window": "1h"}}).raise_for_status()
+    item = system.send(contacts=None, to={"id": "reader"}, category="merged")
+    steps = system.send(
+        receiver.contact("/1"), receiver.contact("/2"), strategy="send_until_seen", isImmediate=True
+    )
+    assert "Waiting for its digest" in page_of(item)
+    assert "Next step, unless it is seen" in page_of(steps)
+    system.api.post(f"/notifications/{steps}/seen").raise_for_status()
+    assert re.search("Sent to .* Seen .* Its later steps were stopped", page_of(steps))
+    system.api.delete(f"/notifications/{item}").raise_for_status()
