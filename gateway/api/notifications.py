@@ -13,9 +13,8 @@ from gateway.http.problems import NO_SUCH_CLIENT, documented
 from gateway.http.services import CancellerDep, KeysDep, ReporterDep, SeenDep
 from shared.features.notifications.cancel import Stopped
 from shared.features.notifications.report import Detail, NotificationQuery, Summary
-from shared.features.notifications.store import Search
+from shared.features.notifications.store import Search, no_such_notification
 from shared.lifecycle.states import Status
-from shared.model.errors import NotFoundError
 from shared.model.filters import ClientFilters, Text
 from shared.model.views import Page, View
 
@@ -92,7 +91,7 @@ async def show_notification(
 ) -> Response:
     if detail := await reporter.find(Search(client=client, id=notification_id)):
         return exact(detail)
-    raise NotFoundError("There is no notification with this id")
+    raise no_such_notification()
 
 
 @router.delete(

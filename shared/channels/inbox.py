@@ -17,6 +17,8 @@ class Inbox(Channel):
 
     def check(self, notification: Notification) -> None:
         if notification.sensitive:
-            raise InvalidInputError.of(
-                "sensitive", "cannot go with the `inbox` channel, which keeps its items"
-            )
+            raise sensitive_in_inbox()
+
+
+def sensitive_in_inbox() -> InvalidInputError:
+    return InvalidInputError.of("sensitive", "cannot go with the `inbox` channel, which keeps its items")

@@ -10,6 +10,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from shared.channels.base import Channel
 from shared.channels.contacts import channel_named
+from shared.channels.inbox import sensitive_in_inbox
 from shared.db.batcher import Batcher
 from shared.db.database import Database
 from shared.db.query import Query, unnest
@@ -46,9 +47,7 @@ class Categories:
             if given.required and value:
                 raise InvalidInputError.of(field, "cannot be given together with `required`")
         if given.sensitive and INBOX in (given.channels or ()):
-            raise InvalidInputError.of(
-                "sensitive", "cannot go with the `inbox` channel, which keeps its items"
-            )
+            raise sensitive_in_inbox()
         if given.sensitive and given.digest:
             raise InvalidInputError.of("digest", "cannot be given together with `sensitive`")
         for index, channel in enumerate(given.channels or ()):

@@ -6,14 +6,12 @@ from contextlib import suppress
 from shared.db.database import Database
 from shared.features.broadcasts.store import BroadcastStore
 from shared.features.dead_letters.queue import Sweep
-from shared.features.notifications.store import Lookup, Search, Stored
+from shared.features.notifications.store import Lookup, no_such_notification
 from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.states import UNFINISHED, Status
-from shared.model.errors import ConflictError, NotFoundError
+from shared.model.errors import ConflictError
 from shared.model.keys import AFTER_ALL_KEYS
 from shared.model.views import View
-
-_NOT_FOUND = "There is no notification with this id"
 
 
 class Stopped(View):
@@ -35,11 +33,11 @@ class Canceller:
 
         Its dead letter is discarded, and an inbox item that is its only delivery is withdrawn.
         """
-        stored = await self._find(client, notification_id)
+        stored = await self._lookup.by_id(client, notification_id)
         if stored.digest_id and stored.status is not Status.CANCELLED:
             raise ConflictError(f"It has been merged into the digest `{stored.digest_id}`")
         if (found := await self._cancellation.cancel(stored.key)) is None:
-            raise NotFoundError(_NOT_FOUND)
+            raise no_such_notification()
         if found.is_in_digest:
             return await self.cancel(client, notification_id, sweep_timeout)
         if found.claimed and not (found.had_next_step and await self._outwait_step(stored.key)):
@@ -79,8 +77,3 @@ class Canceller:
             await self._cancellation.stop_and_wait([key])
             return True
         return False
-
-    async def _find(self, client: str, notification_id: str) -> Stored:
-        for stored in await self._lookup.search(Search(client=client, id=notification_id, limit=1)):
-            return stored
-        raise NotFoundError(_NOT_FOUND)

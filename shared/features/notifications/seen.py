@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shared.channels.links import SeenLink
-from shared.features.notifications.store import Lookup, Search, Stored
+from shared.features.notifications.store import Lookup, Stored
 from shared.lifecycle.cancellation import Cancellation
 from shared.lifecycle.seen import SeenStore
 from shared.model.errors import NotFoundError, StoreUnavailableError
@@ -30,11 +30,11 @@ class Seen:
                     raise StoreUnavailableError("A step is still under way") from None
 
     async def mark_by_id(self, client: str, notification_id: str) -> None:
-        await self.mark([(await self._find(client, notification_id)).key])
+        await self.mark([(await self.lookup.by_id(client, notification_id)).key])
 
     async def linked(self, link: SeenLink, retention: float | None) -> Stored:
         """Raises NotFoundError once it has been erased or deleted, even if its id has been used again."""
-        found = await self._find(link.client, link.id)
+        found = await self.lookup.by_id(link.client, link.id)
         # An id is free only once retention has passed since its row's last change, which came after the link.
         is_later = created_at(found.key).timestamp() > link.made_at / 1000 + min(
             _LEEWAY, retention or _LEEWAY
@@ -43,8 +43,3 @@ class Seen:
         if is_later or is_erased:
             raise NotFoundError("This link's notification is gone")
         return found
-
-    async def _find(self, client: str, notification_id: str) -> Stored:
-        if not (found := await self.lookup.search(Search(client=client, id=notification_id, limit=1))):
-            raise NotFoundError("There is no notification with this id")
-        return found[0]

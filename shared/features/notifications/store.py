@@ -14,6 +14,7 @@ from shared.features.notifications.search import Search as Search
 from shared.features.notifications.search import search_statement
 from shared.lifecycle.records import Attempt
 from shared.lifecycle.states import Status
+from shared.model.errors import NotFoundError
 from shared.model.keys import BEFORE_ALL_KEYS
 from shared.model.messages import DeadReason
 
@@ -52,6 +53,10 @@ class Event(NamedTuple):
     detail: dict[str, Any]
 
 
+def no_such_notification() -> NotFoundError:
+    return NotFoundError("There is no notification with this id")
+
+
 class Lookup:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -64,6 +69,11 @@ class Lookup:
             Stored(key, body, size, addresses, client, Status(status), *rest)
             for key, body, size, addresses, client, status, *rest in rows
         ]
+
+    async def by_id(self, client: str, notification_id: str) -> Stored:
+        for stored in await self.search(Search(client=client, id=notification_id, limit=1)):
+            return stored
+        raise no_such_notification()
 
     async def bodies(self, found: Sequence[Stored]) -> dict[str, str]:
         """By key. One that has been deleted since the search may be missing."""
